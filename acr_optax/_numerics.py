@@ -1,0 +1,60 @@
+"""Arithmetic that stays finite, and differentiable, where the textbook form does not."""
+
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+
+Scalar: TypeAlias = float | jax.Array
+Integer: TypeAlias = int | jax.Array
+
+
+def statistics_dtype(*leaves: Any) -> DTypeLike:
+    """float32, or float64 if a leaf is: squares of gradients do not fit in half precision."""
+    is_double = any(jnp.result_type(leaf) == jnp.float64 for leaf in leaves)
+    return jnp.float64 if is_double else jnp.float32
+
+
+def zero_statistics(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: jnp.zeros_like(leaf, statistics_dtype(leaf)), tree)
+
+
+def cast_like(tree: Any, like: Any) -> Any:
+    """Gives each leaf of `tree` the dtype of its counterpart in `like`."""
+    return jax.tree.map(lambda leaf, other: jnp.asarray(leaf, jnp.result_type(other)), tree, like)
+
+
+def safe_power(x: jax.Array, exponent: Scalar) -> jax.Array:
+    """`x ** exponent` for `x >= 0`, with value and derivative 0 at 0."""
+    return jnp.where(x == 0, 0, jnp.where(x == 0, 1, x) ** cast_like(exponent, x))
+
+
+def safe_sqrt(x: jax.Array) -> jax.Array:
+    """The square root, with derivative 0 at 0."""
+    return jnp.where(x == 0, 0, jnp.sqrt(jnp.where(x == 0, 1, x)))
+
+
+def safe_divide(numerator: jax.Array, denominator: jax.Array) -> jax.Array:
+    """The quotient, and 0 where the denominator is 0, as it can be with `eps=0`."""
+    return jnp.where(denominator == 0, 0, numerator / jnp.where(denominator == 0, 1, denominator))
+
+
+def log_decay(decay: Scalar, dtype: DTypeLike) -> jax.Array:
+    """`log(decay)`. A Python float is subtracted from 1 before rounding, which keeps its digits."""
+    return jnp.log1p(-jnp.asarray(1 - decay, dtype))
+
+
+def sample_weight(decay: Scalar, count: jax.Array, dtype: DTypeLike) -> jax.Array:
+    """The share of sample number `count` in a bias-corrected moving average.
+
+    It is `(1 - decay) / (1 - decay ** count)`, and 0 for a count of 0.
+    """
+    rate = log_decay(decay, dtype)
+    weight = jnp.expm1(rate) / jnp.expm1(jnp.maximum(count, 1).astype(dtype) * rate)
+    return jnp.where(count > 0, weight, 0)
+
+
+def blend(average: jax.Array, sample: jax.Array, weight: Scalar) -> jax.Array:
+    weight = cast_like(weight, average)
+    return (1 - weight) * average + weight * sample
