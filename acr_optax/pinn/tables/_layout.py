@@ -1,0 +1,116 @@
+"""Finds the header and the separator of a text table, below whatever title it has."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from acr_optax.pinn.tables._names import Request, match_names, quoted
+from acr_optax.pinn.tables._numerals import marks_that_fit
+
+HEAD_LINES = 1000  # the header must be among these
+
+_SEPARATORS = ("\t", ";", ",", "|", " ")
+# A spreadsheet's #N/A or #DIV/0! is a missing value, which must not pass for a comment.
+_COMMENT = re.compile(r"\s*(#(?!N/A|NV\b|[A-Z/0]+[!?]|#+[,;\t])|%|//)[#%\s]*")
+_BRACKETED = re.compile(r"\[.*\]|\(.*\)")
+
+
+class Layout(NamedTuple):
+    line: int  # of the header, from 1
+    separator: str
+    headers: list[str]
+    numeric: list[bool]
+
+
+def rows(lines: Iterable[str], separator: str, start: int) -> Iterator[tuple[int, list[str]]]:
+    """The cells of each row with its line number, without comments and blank rows."""
+    if separator == " ":
+        lines = (line.replace("\t", " ").strip() for line in lines)
+    lines = ("" if _COMMENT.match(line) else line for line in lines)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    done = 0
+    try:
+        for cells in reader:
+            if "".join(cells).strip():
+                yield start + done, cells
+            done = reader.line_num
+    except csv.Error as error:
+        raise ValueError(f"Line {start + done} is malformed ({error}). Check its quotes.") from None
+
+
+def is_units_row(cells: Sequence[str]) -> bool:
+    return all(_BRACKETED.fullmatch(cell.strip()) for cell in cells if cell.strip())
+
+
+def find_layout(head: Sequence[str], request: Request) -> Layout:
+    """Tries every line under every separator, and takes the one most like a header."""
+    candidates = [
+        (_likeness(headers, head, line, separator, request), line, separator, headers)
+        for line, text in enumerate(head, 1)
+        for separator in _SEPARATORS
+        if (headers := _as_headers(text, separator))
+    ]
+    likeness, line, separator, headers = max(
+        candidates, key=lambda candidate: candidate[0], default=((0, 0), 0, "", [])
+    )
+    if not any(likeness[:2]):
+        first = next((text.strip() for text in head if text.strip()), "")
+        raise ValueError(
+            f"No line names the columns; the file starts with {quoted(first)}. Put a header "
+            f"such as {','.join(request.headers.values()) or 'x,y'!r} above the numbers."
+        )
+    sample = _sample(head, line, separator, HEAD_LINES)
+    numeric = [
+        any(marks_that_fit(cell) for cells in sample for cell in cells[position : position + 1])
+        for position in range(len(headers))
+    ]
+    return Layout(line, separator, headers, numeric)
+
+
+def _as_headers(text: str, separator: str) -> list[str]:
+    """The names on a line, if it could be a header. NumPy and COMSOL write it as a comment."""
+    if comment := _COMMENT.match(text):
+        text = text[comment.end() :]
+    if separator == " ":
+        cells = re.findall(r'"[^"]*"|[^\s[(]+(?:\s?(?:\[[^][]*\]|\([^()]*\)))?', text)
+        cells = [cell.strip('"') for cell in cells]
+    else:
+        try:
+            cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True))
+        except csv.Error:
+            return []
+    headers = [cell.strip() for cell in _trimmed(cells)]
+    return [] if all(not header or marks_that_fit(header) for header in headers) else headers
+
+
+def _likeness(
+    headers: Sequence[str], head: Sequence[str], line: int, separator: str, request: Request
+) -> tuple[int, ...]:
+    """Wanted names count most, then the numbers right below, then not being a comment."""
+    names = len(match_names(list(request.headers.values()), headers, strict=False))
+    numbers = 0
+    if not any(map(marks_that_fit, headers)):
+        for below in _sample(head, line, separator, 1):
+            if len(_trimmed(below)) <= len(headers) <= len(below):
+                numbers = sum(bool(marks_that_fit(cell)) for cell in below)
+    return names, numbers, not _COMMENT.match(head[line - 1])
+
+
+def _sample(head: Sequence[str], line: int, separator: str, count: int) -> list[list[str]]:
+    """The first rows below a line. Their faults are reported when the table is read."""
+    sample = []
+    try:
+        for _, cells in rows(head[line:], separator, line + 1):
+            if not is_units_row(cells):
+                sample.append(cells)
+            if len(sample) == count:
+                break
+    except ValueError:
+        return sample
+    return sample
+
+
+def _trimmed(cells: Sequence[str]) -> Sequence[str]:
+    width = max((position + 1 for position, cell in enumerate(cells) if cell.strip()), default=0)
+    return cells[:width]

@@ -1,0 +1,76 @@
+"""Opens a source and hands it to the reader for its format."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from acr_optax.pinn.tables._archives import read_mat, read_npz
+from acr_optax.pinn.tables._arrays import flatten, select
+from acr_optax.pinn.tables._limits import check_bytes
+from acr_optax.pinn.tables._names import Request
+from acr_optax.pinn.tables._text import read_text
+
+Source: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
+
+_ARCHIVES = {".npz": read_npz, ".mat": read_mat}
+
+
+def read_table(
+    source: Source,
+    required: Iterable[str] | None,
+    optional: Iterable[str] = (),
+    *,
+    columns: Mapping[str, str] | None = None,
+    axes: Iterable[str] | None = None,
+    decimal: str | None = None,
+) -> dict[str, np.ndarray]:
+    """Reads finite float64 columns of equal length.
+
+    Args:
+        source: A text, `.npz` or `.mat` file, or a mapping of arrays.
+        required: The coordinates, which must be there. `None` takes every column of numbers.
+        optional: The fields. Those that are absent are left out of the result.
+        columns: The source's name for a column, where it differs: `{"u": "usol"}`.
+        axes: The coordinate along each axis of a grid, where lengths do not tell.
+        decimal: `"."` or `","`, where the values of a text file do not tell.
+
+    Raises:
+        FileNotFoundError: There is no such file.
+        ValueError: The source is malformed, ambiguous or too large.
+    """
+    request = Request(None if required is None else _names(required), _names(optional), {})
+    for name, header in (columns or {}).items():
+        if request.required is not None and name not in request.headers:
+            raise ValueError(
+                f"columns= maps {name!r} to {header!r}, but its keys must be among "
+                f"{tuple(request.headers)}. The source's own name goes on the right."
+            )
+    request = request._replace(renames={name: str(own) for name, own in (columns or {}).items()})
+    order = None if axes is None else _names(axes)
+    if decimal not in (None, ".", ","):
+        raise ValueError(f"decimal must be '.' or ',', got {decimal!r}.")
+
+    if not isinstance(source, str | os.PathLike):
+        if not hasattr(source, "keys"):
+            raise TypeError(
+                f"Expected a path or a mapping of names to arrays, got {type(source).__name__}."
+            )
+        return flatten(select(source, request), request.required, order)
+
+    path = Path(source).expanduser()
+    if not path.is_file():
+        raise FileNotFoundError(f"There is no file at {str(path.absolute())!r}.")
+    try:
+        check_bytes(path.stat().st_size)
+        if read_archive := _ARCHIVES.get(path.suffix.lower()):
+            return flatten(read_archive(path, request), request.required, order)
+        return read_text(path, request, decimal)
+    except ValueError as error:
+        raise ValueError(f"{str(path)!r}: {error}") from None
+
+
+def _names(names: Iterable[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)

@@ -1,0 +1,109 @@
+"""Reads the rows of a text table, in one pass and at eight bytes a value."""
+
+import array
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TextIO
+
+import numpy as np
+
+from acr_optax.pinn.tables._layout import HEAD_LINES, Layout, find_layout, is_units_row, rows
+from acr_optax.pinn.tables._limits import check_rows
+from acr_optax.pinn.tables._names import Request, quoted
+from acr_optax.pinn.tables._numerals import OTHER_MARK, marks_that_fit, parse, plain_parser
+
+
+def read_text(path: Path, request: Request, decimal: str | None) -> dict[str, np.ndarray]:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            layout = find_layout(list(itertools.islice(file, HEAD_LINES)), request)
+            positions = request.locate(layout.headers, layout.numeric)
+            _check_length(file, layout)
+            decimal = decimal or _decimal_mark(file, layout, positions)
+            table = _values(file, layout, positions, decimal)
+    except UnicodeDecodeError:
+        raise ValueError("It is not UTF-8 text. Save it as CSV in UTF-8.") from None
+    if not table.size:
+        raise ValueError(f"There are no rows below the header on line {layout.line}.")
+    return {name: column.copy() for name, column in zip(positions, table.T, strict=True)}
+
+
+def _check_length(file: TextIO, layout: Layout) -> None:
+    """Counting lines takes a hundredth of the time that parsing them does."""
+    file.seek(0)
+    lines = -layout.line
+    while block := file.read(2**20):
+        lines += block.count("\n")
+        check_rows(lines)
+
+
+def _body(file: TextIO, layout: Layout) -> Iterator[tuple[int, list[str]]]:
+    file.seek(0)
+    body = rows(itertools.islice(file, layout.line, None), layout.separator, layout.line + 1)
+    return itertools.dropwhile(lambda row: is_units_row(row[1]), body)
+
+
+def _decimal_mark(file: TextIO, layout: Layout, positions: Mapping[str, int]) -> str:
+    """The mark of the first value that can be read in one way only."""
+    doubt = None
+    for line, cells in _body(file, layout):
+        for cell in (cells[position] for position in positions.values() if position < len(cells)):
+            if "," not in cell and "." not in cell:
+                continue
+            marks = marks_that_fit(cell)
+            if len(marks) == 1:
+                return marks[0]
+            # Only the locales that separate by semicolons write a thousand as 1.000.
+            if marks and not doubt and ("," in cell or layout.separator == ";"):
+                doubt = ValueError(
+                    f"Line {line} has {quoted(cell)}, which is {parse(cell, '.')} with "
+                    f"decimal='.' and {parse(cell, ',')} with decimal=','. Pass one of the two."
+                )
+    if doubt:
+        raise doubt
+    return "."
+
+
+def _values(file: TextIO, layout: Layout, positions: Mapping[str, int], decimal: str) -> np.ndarray:
+    values = array.array("d")
+    wanted, width, to_float = list(positions.values()), len(layout.headers), plain_parser(decimal)
+    for line, cells in _body(file, layout):
+        try:
+            row = [to_float(cells[position]) for position in wanted]
+        except (IndexError, ValueError):
+            row = [math.nan]
+        if len(cells) != width or not math.isfinite(sum(row)):
+            row = _careful_row(line, cells, layout, wanted, decimal)
+        values.extend(row)
+    return np.frombuffer(values).reshape(-1, len(wanted))
+
+
+def _careful_row(
+    line: int, cells: list[str], layout: Layout, wanted: list[int], decimal: str
+) -> list[float]:
+    """Reads an unusual row, or says what is wrong with it."""
+    width = len(layout.headers)
+    if [cell.strip() for cell in cells[:width]] == layout.headers:
+        return []  # files that were joined end to end
+    # Between spaces, a gap in one column would move all those after it.
+    if "".join(cells[width:]).strip() or (len(cells) < width and layout.separator == " "):
+        raise ValueError(
+            f"Line {line} has {len(cells)} values, {quoted(cells)}, under a header of {width}. "
+            "Give each column one name and one value; decimal commas need ';' between columns."
+        )
+    row = []
+    for position in wanted:
+        cell = cells[position].strip() if position < len(cells) else ""
+        value = parse(cell, decimal)
+        if value is None or not math.isfinite(value):
+            advice = "Put a finite number there, or delete the row."
+            if value is None and parse(cell, OTHER_MARK[decimal]) is not None:
+                advice = f"The decimal mark was taken as {decimal!r}: use one mark throughout."
+            raise ValueError(
+                f"Line {line} has {quoted(cell) if cell else 'no value'} in the column "
+                f"{quoted(layout.headers[position])}. {advice}"
+            )
+        row.append(value)
+    return row
