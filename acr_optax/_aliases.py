@@ -1,15 +1,231 @@
 """Whole optimizers: a preconditioner, a rectifier, weight decay and a learning rate."""
 
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
 import optax
 
+from acr_optax import _checks
 from acr_optax._acr import rectify_by_acr
+from acr_optax._adahessian import precondition_by_adahessian
+from acr_optax._adam import precondition_by_adam
+from acr_optax._numerics import Integer, Scalar
 from acr_optax._soap import precondition_by_soap
+from acr_optax._sophia import precondition_by_sophia
+
+Mask: TypeAlias = Any | Callable[[optax.Params], Any] | None
 
 
-def soap(learning_rate, *, weight_decay=0.0, weight_decay_mask=None, rectifier=None, **settings):
+def soap(
+    learning_rate: optax.ScalarOrSchedule,
+    *,
+    b1: Scalar = 0.99,
+    b2: Scalar = 0.993,
+    eps: Scalar = 1e-8,
+    shampoo_beta: Scalar | None = None,
+    precondition_frequency: Integer = 10,
+    max_precond_dim: int = 10000,
+    precondition_1d: bool = False,
+    weight_decay: optax.ScalarOrSchedule = 0.0,
+    weight_decay_mask: Mask = None,
+    rectifier: optax.GradientTransformation | None = None,
+) -> optax.GradientTransformationExtraArgs:
+    """SOAP with ACR: Adam in the eigenbasis of Shampoo's factors.
+
+    With `factor` from the rectifier::
+
+        step   = rotate_back(factor * m / (sqrt(v) + eps))
+        update = -learning_rate * (step + weight_decay * params)
+
+    `precondition_by_soap` has the other arguments and the reference.
+
+    Args:
+        learning_rate: A number or a schedule.
+        weight_decay: Decoupled, as in AdamW. Unless it is 0, `update` needs `params`.
+        weight_decay_mask: A tree of booleans, or a function that returns one: the leaves to decay.
+        rectifier: `rectify_by_acr()` by default; `unrectified()` gives plain SOAP.
+
+    Examples:
+        >>> import acr_optax, jax.numpy as jnp
+        >>> tx = acr_optax.soap(0.1, b1=0.9)
+        >>> params = jnp.array([[1.0, 2.0], [3.0, 5.0]])
+        >>> state = tx.init(params)
+        >>> for _ in range(2):  # The first update is zero.
+        ...     updates, state = tx.update(params, state)
+        >>> print(jnp.vdot(updates, params) < 0)
+        True
+    """
+    preconditioner = precondition_by_soap(
+        b1=b1,
+        b2=b2,
+        eps=eps,
+        shampoo_beta=shampoo_beta,
+        precondition_frequency=precondition_frequency,
+        max_precond_dim=max_precond_dim,
+        precondition_1d=precondition_1d,
+    )
+    return _chain(preconditioner, rectifier, b2, weight_decay, weight_decay_mask, learning_rate)
+
+
+def adam(
+    learning_rate: optax.ScalarOrSchedule,
+    *,
+    b1: Scalar = 0.99,
+    b2: Scalar = 0.993,
+    eps: Scalar = 1e-8,
+    weight_decay: optax.ScalarOrSchedule = 0.0,
+    weight_decay_mask: Mask = None,
+    rectifier: optax.GradientTransformation | None = None,
+) -> optax.GradientTransformationExtraArgs:
+    """Adam with ACR: steps scaled by the size of recent gradients.
+
+    With `factor` from the rectifier::
+
+        step   = factor * m / (sqrt(v) + eps)
+        update = -learning_rate * (step + weight_decay * params)
+
+    `precondition_by_adam` has the other arguments and the reference.
+
+    Args:
+        learning_rate: A number or a schedule.
+        weight_decay: Decoupled, as in AdamW. Unless it is 0, `update` needs `params`.
+        weight_decay_mask: A tree of booleans, or a function that returns one: the leaves to decay.
+        rectifier: `rectify_by_acr()` by default; `unrectified()` gives plain Adam.
+
+    Examples:
+        >>> import acr_optax, jax.numpy as jnp, optax
+        >>> tx = acr_optax.adam(optax.cosine_decay_schedule(0.5, 1000), weight_decay=0.25)
+        >>> params = jnp.array([4.0, -8.0])
+        >>> updates, _ = tx.update(params, tx.init(params), params)
+        >>> print(optax.apply_updates(params, updates))
+        [ 3.  -6.5]
+    """
+    preconditioner = precondition_by_adam(b1=b1, b2=b2, eps=eps)
+    return _chain(preconditioner, rectifier, b2, weight_decay, weight_decay_mask, learning_rate)
+
+
+def sophia(
+    learning_rate: optax.ScalarOrSchedule,
+    *,
+    b1: Scalar = 0.99,
+    b2: Scalar = 0.993,
+    eps: Scalar = 1e-8,
+    gamma: Scalar = 0.01,
+    clip_threshold: Scalar = 1.0,
+    update_interval: Integer = 1,
+    num_probes: Integer = 1,
+    seed: Integer = 0,
+    weight_decay: optax.ScalarOrSchedule = 0.0,
+    weight_decay_mask: Mask = None,
+    rectifier: optax.GradientTransformation | None = None,
+) -> optax.GradientTransformationExtraArgs:
+    """Sophia with ACR: a clipped Newton step on the Hessian's diagonal.
+
+    With `factor` from the rectifier::
+
+        step   = clip(factor * m / max(gamma v, eps))
+        update = -learning_rate * (step + weight_decay * params)
+
+    `precondition_by_sophia` has the other arguments and the reference. `update` needs
+    `value_fn=` or `hessian_diagonal=`.
+
+    Args:
+        learning_rate: A number or a schedule.
+        weight_decay: Decoupled, as in AdamW. Unless it is 0, `update` needs `params`.
+        weight_decay_mask: A tree of booleans, or a function that returns one: the leaves to decay.
+        rectifier: `rectify_by_acr()` by default; `unrectified()` gives plain Sophia.
+
+    Examples:
+        >>> import acr_optax, jax.numpy as jnp
+        >>> tx, params = acr_optax.sophia(0.25), jnp.array([1.0, -2.0])
+        >>> updates, _ = tx.update(params, tx.init(params), hessian_diagonal=jnp.ones(2))
+        >>> print(updates)
+        [-0.25  0.25]
+    """
+    preconditioner = precondition_by_sophia(
+        b1=b1,
+        b2=b2,
+        eps=eps,
+        gamma=gamma,
+        clip_threshold=clip_threshold,
+        update_interval=update_interval,
+        num_probes=num_probes,
+        seed=seed,
+    )
+    return _chain(preconditioner, rectifier, b2, weight_decay, weight_decay_mask, learning_rate)
+
+
+def adahessian(
+    learning_rate: optax.ScalarOrSchedule,
+    *,
+    b1: Scalar = 0.99,
+    b2: Scalar = 0.993,
+    eps: Scalar = 1e-8,
+    hessian_power: Scalar = 1.0,
+    update_interval: Integer = 1,
+    num_probes: Integer = 1,
+    seed: Integer = 0,
+    weight_decay: optax.ScalarOrSchedule = 0.0,
+    weight_decay_mask: Mask = None,
+    rectifier: optax.GradientTransformation | None = None,
+) -> optax.GradientTransformationExtraArgs:
+    """AdaHessian with ACR: a Newton step on the size of the Hessian's diagonal.
+
+    With `factor` from the rectifier::
+
+        step   = factor * m / (sqrt(v)^hessian_power + eps)
+        update = -learning_rate * (step + weight_decay * params)
+
+    `precondition_by_adahessian` has the other arguments and the reference. `update` needs
+    `value_fn=` or `hessian_diagonal=`.
+
+    Args:
+        learning_rate: A number or a schedule.
+        weight_decay: Decoupled, as in AdamW. Unless it is 0, `update` needs `params`.
+        weight_decay_mask: A tree of booleans, or a function that returns one: the leaves to decay.
+        rectifier: `rectify_by_acr()` by default; `unrectified()` gives plain AdaHessian.
+
+    Examples:
+        >>> import acr_optax, jax.numpy as jnp
+        >>> tx, params = acr_optax.adahessian(0.25), jnp.array([1.0, -2.0])
+        >>> updates, _ = tx.update(params, tx.init(params), hessian_diagonal=jnp.ones(2))
+        >>> print(updates)
+        [-0.25  0.5 ]
+    """
+    preconditioner = precondition_by_adahessian(
+        b1=b1,
+        b2=b2,
+        eps=eps,
+        hessian_power=hessian_power,
+        update_interval=update_interval,
+        num_probes=num_probes,
+        seed=seed,
+    )
+    return _chain(preconditioner, rectifier, b2, weight_decay, weight_decay_mask, learning_rate)
+
+
+def _chain(
+    preconditioner: optax.GradientTransformation,
+    rectifier: optax.GradientTransformation | None,
+    b2: Scalar,
+    weight_decay: optax.ScalarOrSchedule,
+    weight_decay_mask: Mask,
+    learning_rate: optax.ScalarOrSchedule,
+) -> optax.GradientTransformationExtraArgs:
+    if rectifier is None:
+        _checks.check_rectifiable(b2)
+        rectifier = rectify_by_acr()
+    elif not isinstance(rectifier, optax.GradientTransformation):
+        raise ValueError(
+            "rectifier must be a stage such as acr_optax.rectify_by_radam() or "
+            f"acr_optax.unrectified(), with the parentheses, got {rectifier!r}."
+        )
+    rates = {"learning_rate": learning_rate, "weight_decay": weight_decay}
+    _checks.check_at_least(0, **{name: rate for name, rate in rates.items() if not callable(rate)})
+    decay = optax.add_decayed_weights(weight_decay, weight_decay_mask)
+    if isinstance(weight_decay, int | float) and weight_decay == 0:
+        # The same state, but no need for params.
+        decay = optax.GradientTransformation(decay.init, optax.identity().update)
     return optax.chain(
-        precondition_by_soap(**settings),
-        rectify_by_acr() if rectifier is None else rectifier,
-        optax.add_decayed_weights(weight_decay, weight_decay_mask),
-        optax.scale_by_learning_rate(learning_rate),
+        preconditioner, rectifier, decay, optax.scale_by_learning_rate(learning_rate)
     )

@@ -49,6 +49,10 @@ def check_integer(low: int, /, **values: Any) -> None:
         _check(name, value, lambda x: x >= low and x.is_integer(), f"an integer, {low} or more")
 
 
+def check_seed(seed: Any) -> None:
+    _check("seed", seed, lambda x: 0 <= x < 2**32 and x.is_integer(), "an integer in [0, 2**32)")
+
+
 def check_rectifiable(b2: Any) -> None:
     """Refuses a `b2` whose average never gets longer than 4, where the factor is not real."""
     _check("b2", b2, lambda x: x > 0.6, "above 0.6 to be rectified (or use unrectified())")

@@ -71,7 +71,7 @@ def bootstrap_confidence(replicas: int = 5, seed: Integer = 0) -> Confidence:
     """
     _checks.check_static(replicas=replicas)
     _checks.check_integer(2, replicas=replicas)
-    _checks.check_integer(0, seed=seed)
+    _checks.check_seed(seed)
     size = int(replicas)
 
     def init(zeros: Stacks) -> BootstrapState:

@@ -6,6 +6,8 @@ from typing import TypeVar
 import jax
 import jax.numpy as jnp
 
+from acr_optax._numerics import Integer
+
 Tree = TypeVar("Tree")
 
 
@@ -17,6 +19,10 @@ def _for_any_member(due: jax.Array) -> jax.Array:
 @_for_any_member.def_vmap
 def _reduce_members(_size: int, _batched: list[bool], due: jax.Array) -> tuple[jax.Array, bool]:
     return _for_any_member(jnp.any(due)), False
+
+
+def is_multiple(count: jax.Array, period: Integer) -> jax.Array:
+    return count % jnp.asarray(period, count.dtype) == 0
 
 
 def when(due: jax.Array, work: Callable[[Tree], Tree], tree: Tree) -> Tree:

@@ -11,7 +11,7 @@ from acr_optax._eigenbasis import PerAxis
 from acr_optax._handoff import Preconditioned, as_transformation
 from acr_optax._moments import adam_direction, update_average
 from acr_optax._numerics import Integer, Scalar, cast_like
-from acr_optax._periodic import when
+from acr_optax._periodic import is_multiple, when
 from acr_optax._stacks import Stacking
 
 
@@ -97,7 +97,7 @@ def precondition_by_soap(
         gradients = cast_like(stacking.stack(updates), mu)
 
         # The refresh that follows a step opens the next call, when nothing needs the old bases.
-        due = (step > 0) & ((step - 1) % jnp.asarray(precondition_frequency, step.dtype) == 0)
+        due = (step > 0) & is_multiple(step - 1, precondition_frequency)
         bases, mu = when(due, lambda old: _refresh(factors, *old, first=step == 1), (bases, mu))
 
         rotated = tuple(map(_eigenbasis.rotate, gradients, bases))
