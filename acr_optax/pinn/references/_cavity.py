@@ -1,0 +1,81 @@
+"""The lid-driven cavity, by Newton's method on finite differences of the stream function."""
+
+import functools
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from scipy.interpolate import RectBivariateSpline
+from scipy.sparse.linalg import splu
+
+from acr_optax.pinn.references._arguments import within
+
+_REYNOLDS = 100.0
+_MAX_ITERATIONS = 12
+
+
+def cavity(x: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """The steady velocity `(u, v)` in the unit square at Re 100.
+
+    The lid at `y = 1` moves at `u = 1`. Its two ends, where the velocity jumps, move with it.
+    """
+    x, y = np.broadcast_arrays(within("x", x, 0, 1), within("y", y, 0, 1))
+    u, v = (component.ev(x, y) for component in solve())
+    return np.where(y == 1, 1.0, u), v
+
+
+@functools.lru_cache(maxsize=1)
+def solve(cells: int = 96) -> tuple[RectBivariateSpline, RectBivariateSpline]:
+    """Solves `laplacian(w) = Re (u w_x + v w_y)`: `w = laplacian(psi)`, `u, v = psi_y, -psi_x`."""
+    even = np.linspace(0, 1, cells + 1)
+    nodes = even - 0.8 * np.sin(2 * np.pi * even) / (2 * np.pi)  # 5 times as dense at the walls
+    first, second = _differences(nodes)
+    # From the inner nodes to all nodes, where psi is zero on the walls.
+    pad = sparse.eye_array(cells + 1, cells - 1, k=-1)
+    inner, widen = pad.T, sparse.kron(pad, pad)
+    d_x, d_y = sparse.kron(first, inner), sparse.kron(inner, first)
+    laplacian = sparse.kron(second, inner) + sparse.kron(inner, second)
+
+    # No slip enters through the vorticity on the walls, from a mirror node (Thom's formula).
+    gap = nodes[1]
+    walls = sparse.coo_array(([2 / gap**2] * 2, ([0, cells], [0, cells - 2])), shape=pad.shape)
+    curvature = pad @ second @ pad + walls
+    vorticity = sparse.kron(curvature, pad) + sparse.kron(pad, curvature)
+    lid = np.zeros((cells + 1, cells + 1))
+    lid[:, -1] = 2 / gap
+
+    to_u, to_v = d_y @ widen, -d_x @ widen
+    psi = np.zeros((cells - 1) ** 2)
+    for _ in range(_MAX_ITERATIONS):
+        w = vorticity @ psi + lid.ravel()
+        transport = laplacian / _REYNOLDS - _times(to_u @ psi, d_x) - _times(to_v @ psi, d_y)
+        jacobian = transport @ vorticity - _times(d_x @ w, to_u) - _times(d_y @ w, to_v)
+        step = splu(sparse.csc_array(jacobian)).solve(transport @ w)
+        psi -= step
+        if abs(step).max() < 1e-6:  # convergence is quadratic, so the next would be rounding
+            break
+    else:
+        raise RuntimeError(f"Newton's method did not converge on {cells} cells.")
+
+    u, v = ((widen @ (matrix @ psi)).reshape(lid.shape) for matrix in (to_u, to_v))
+    u[1:-1, -1] = 1
+    return RectBivariateSpline(nodes, nodes, u), RectBivariateSpline(nodes, nodes, v)
+
+
+def _differences(nodes: np.ndarray) -> tuple[sparse.dia_array, sparse.dia_array]:
+    """Three-point first and second derivatives, from all nodes of a line to its inner ones."""
+    before, after = np.diff(nodes)[:-1], np.diff(nodes)[1:]
+    both = before + after
+
+    def stencil(left: np.ndarray, right: np.ndarray) -> sparse.dia_array:
+        shape = (len(nodes) - 2, len(nodes))
+        return sparse.diags_array([left, -left - right, right], offsets=(0, 1, 2), shape=shape)
+
+    return (
+        stencil(-after / (before * both), before / (after * both)),
+        stencil(2 / (before * both), 2 / (after * both)),
+    )
+
+
+def _times(factors: np.ndarray, matrix: sparse.sparray) -> sparse.sparray:
+    return sparse.diags_array(factors) @ matrix

@@ -1,0 +1,48 @@
+"""Fourier modes in space and ETDRK4 in time (Kassam and Trefethen 2005), over `t` in [0, 1]."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from scipy.interpolate import NdBSpline, make_interp_spline
+
+_DEGREE = 7
+
+
+def wavenumbers(points: int) -> np.ndarray:
+    """Those of `rfft` on a period of 2."""
+    return np.pi * np.arange(points // 2 + 1)
+
+
+def etdrk4(
+    modes: np.ndarray, linear: np.ndarray, nonlinear: Callable[[np.ndarray], np.ndarray], steps: int
+) -> Iterator[np.ndarray]:
+    """Yields the solution of `v' = linear v + nonlinear(v)` at the start and after each step."""
+    dt = 1 / steps
+    whole, half = np.exp(dt * linear), np.exp(dt * linear / 2)
+    # The weights cancel catastrophically near zero; their means round a circle do not.
+    z = dt * linear[:, None] + np.exp(2j * np.pi * (np.arange(32) + 0.5) / 32)
+    stage = dt * np.mean((np.exp(z / 2) - 1) / z, axis=1)
+    first = dt * np.mean((np.exp(z) * (4 - 3 * z + z**2) - 4 - z) / z**3, axis=1)
+    middle = dt * np.mean(2 * (np.exp(z) * (z - 2) + 2 + z) / z**3, axis=1)
+    last = dt * np.mean((np.exp(z) * (4 - z) - 4 - 3 * z - z**2) / z**3, axis=1)
+
+    yield modes
+    for _ in range(steps):
+        drifted, slope = half * modes, nonlinear(modes)
+        a = drifted + stage * slope
+        slope_a = nonlinear(a)
+        slope_b = nonlinear(drifted + stage * slope_a)
+        slope_c = nonlinear(half * a + stage * (2 * slope_b - slope))
+        modes = whole * modes + first * slope + middle * (slope_a + slope_b) + last * slope_c
+        yield modes
+
+
+def interpolant(x: np.ndarray, snapshots: np.ndarray) -> NdBSpline:
+    """A spline in `(t, x)` through evenly timed snapshots; any point then costs the same."""
+    in_time = make_interp_spline(np.linspace(0, 1, len(snapshots)), snapshots, k=_DEGREE)
+    in_space = make_interp_spline(x, in_time.c.T, k=_DEGREE)
+    return NdBSpline((in_time.t, in_space.t), in_space.c.T, _DEGREE)
+
+
+def evaluate(spline: NdBSpline, t: np.ndarray, x: np.ndarray) -> np.ndarray:
+    return spline(np.stack(np.broadcast_arrays(t, x), axis=-1))
