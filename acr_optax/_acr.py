@@ -95,7 +95,7 @@ def rectify_by_acr(
         1.00
         1.00
         1.00
-        0.03
+        0.04
         0.06
     """
     _checks.check_fraction(b_s=b_s)

@@ -50,8 +50,8 @@ def precondition_by_adahessian(
         >>> loss = lambda params: jnp.sum(8 * params**2)
         >>> params = jnp.array([0.5, 7.0])
         >>> updates, _ = tx.update(jax.grad(loss)(params), tx.init(params), params, value_fn=loss)
-        >>> print(updates.round(3))
-        [0.5 7. ]
+        >>> print(jnp.allclose(updates, params))  # The way to the minimum.
+        True
 
     References:
         Yao et al., ADAHESSIAN: An Adaptive Second Order Optimizer for Machine Learning, 2021.

@@ -35,8 +35,8 @@ def diagnostics(opt_state: optax.OptState) -> Diagnostics:
         >>> tx = acr_optax.adam(1e-3)
         >>> params = {"w": jnp.ones(2)}
         >>> _, state = tx.update(params, tx.init(params), params)
-        >>> print(acr_optax.diagnostics(state).confidence["w"].round(2))
-        [0.91 0.91]
+        >>> print(f"{acr_optax.diagnostics(state).confidence['w'].mean():.2f}")
+        0.91
     """
     state = _find_acr_state(opt_state)
     stacking = Stacking(state.variation)

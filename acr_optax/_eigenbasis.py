@@ -5,6 +5,7 @@ else an array `(leaves, length, length)`. The rows of a basis are the eigenvecto
 memory order that LAPACK wants, and makes sorting them a copy of whole rows.
 """
 
+from collections.abc import Callable
 from typing import TypeAlias
 
 import jax
@@ -54,7 +55,7 @@ def rotate_back(stack: jax.Array, bases: PerAxis) -> jax.Array:
 
 
 def exact_basis(factor: jax.Array) -> jax.Array:
-    return jnp.linalg.eigh(_normalized(factor), symmetrize_input=False).eigenvectors.mT
+    return _each_matrix(lambda matrix: jnp.linalg.eigh(matrix)[1].T, _normalized(factor))
 
 
 def refined_basis(factor: jax.Array, basis: jax.Array) -> jax.Array:
@@ -65,8 +66,18 @@ def refined_basis(factor: jax.Array, basis: jax.Array) -> jax.Array:
     """
     images = jnp.matmul(basis, _normalized(factor), precision=_PRECISION)
     order = jnp.argsort(jnp.sum(images * basis, axis=-1), descending=True)
-    orthonormal = jnp.linalg.qr(_take_rows(images, order).mT).Q.mT
+    orthonormal = _each_matrix(lambda rows: jnp.linalg.qr(rows.T).Q.T, _take_rows(images, order))
     return _take_rows(orthonormal, jnp.argsort(order))
+
+
+def _each_matrix(decompose: Callable[[jax.Array], jax.Array], matrices: jax.Array) -> jax.Array:
+    """Decomposes the matrices as a batch on accelerators, and one by one on CPU.
+
+    A batched LAPACK call waits for XLA's thread pool from inside that pool. As many such calls at
+    once as there are cores can hang for ever, so not even an outer `vmap` may batch them.
+    """
+    in_turn = jax.custom_batching.sequential_vmap(decompose)
+    return jax.lax.platform_dependent(matrices, cpu=jax.vmap(in_turn), default=jax.vmap(decompose))
 
 
 def _normalized(factor: jax.Array) -> jax.Array:
