@@ -17,15 +17,21 @@ _MAX_ITERATIONS = 12
 def cavity(x: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     """The steady velocity `(u, v)` in the unit square at Re 100.
 
-    The lid at `y = 1` moves at `u = 1`. Its two ends, where the velocity jumps, move with it.
+    The lid at `y = 1` moves at `u = 1`. Its two ends, where the velocity jumps, are at rest.
     """
     x, y = np.broadcast_arrays(within("x", x, 0, 1), within("y", y, 0, 1))
-    u, v = (component.ev(x, y) for component in solve())
-    return np.where(y == 1, 1.0, u), v
+    u, v = extrapolated(x, y, cells=96)
+    return np.where((y == 1) & (x > 0) & (x < 1), 1.0, u), v
 
 
-@functools.lru_cache(maxsize=1)
-def solve(cells: int = 96) -> tuple[RectBivariateSpline, RectBivariateSpline]:
+def extrapolated(x: np.ndarray, y: np.ndarray, cells: int) -> list[np.ndarray]:
+    """Richardson's extrapolation, which cancels the second-order error of two grids."""
+    pairs = zip(_solve(cells), _solve(cells // 2), strict=True)
+    return [(4 * fine.ev(x, y) - coarse.ev(x, y)) / 3 for fine, coarse in pairs]
+
+
+@functools.cache
+def _solve(cells: int) -> tuple[RectBivariateSpline, RectBivariateSpline]:
     """Solves `laplacian(w) = Re (u w_x + v w_y)`: `w = laplacian(psi)`, `u, v = psi_y, -psi_x`."""
     even = np.linspace(0, 1, cells + 1)
     nodes = even - 0.8 * np.sin(2 * np.pi * even) / (2 * np.pi)  # 5 times as dense at the walls
@@ -50,7 +56,9 @@ def solve(cells: int = 96) -> tuple[RectBivariateSpline, RectBivariateSpline]:
         w = vorticity @ psi + lid.ravel()
         transport = laplacian / _REYNOLDS - _times(to_u @ psi, d_x) - _times(to_v @ psi, d_y)
         jacobian = transport @ vorticity - _times(d_x @ w, to_u) - _times(d_y @ w, to_v)
-        step = splu(sparse.csc_array(jacobian)).solve(transport @ w)
+        # The diagonal is a safe pivot here; a search for better ones would ruin the sparsity.
+        factors = splu(sparse.csc_array(jacobian), "MMD_AT_PLUS_A", diag_pivot_thresh=0)
+        step = factors.solve(transport @ w)
         psi -= step
         if abs(step).max() < 1e-6:  # convergence is quadratic, so the next would be rounding
             break
