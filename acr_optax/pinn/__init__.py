@@ -1,0 +1,32 @@
+"""Physics-informed neural networks. The names below are the whole public API."""
+
+try:
+    import flax as _
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError("acr_optax.pinn needs the extra [pinn] of acr-optax") from error
+
+from acr_optax.pinn.domain import Box, Disk, Domain, Points, Polygon
+from acr_optax.pinn.loading import load
+from acr_optax.pinn.models import MLP, PirateNet, ResNet
+from acr_optax.pinn.problem import Data, Problem, Term
+from acr_optax.pinn.problems import builtin_problem
+from acr_optax.pinn.run import Run
+from acr_optax.pinn.training import train
+
+__all__ = [
+    "MLP",
+    "Box",
+    "Data",
+    "Disk",
+    "Domain",
+    "PirateNet",
+    "Points",
+    "Polygon",
+    "Problem",
+    "ResNet",
+    "Run",
+    "Term",
+    "builtin_problem",
+    "load",
+    "train",
+]

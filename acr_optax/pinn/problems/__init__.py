@@ -1,0 +1,79 @@
+"""The built-in problems, and the loader of a user's own."""
+
+import contextlib
+import inspect
+import runpy
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from acr_optax.pinn import checks
+from acr_optax.pinn.problem import Problem
+from acr_optax.pinn.problems import (
+    allen_cahn,
+    burgers,
+    burgers_inverse,
+    cavity,
+    kdv,
+    poisson,
+    taylor_green,
+    wave,
+    wave_2d,
+)
+
+BUILT_IN: dict[str, Callable[..., Problem]] = {
+    "allen_cahn": allen_cahn.problem,
+    "burgers": burgers.problem,
+    "burgers_inverse": burgers_inverse.problem,
+    "cavity": cavity.problem,
+    "kdv": kdv.problem,
+    "poisson": poisson.problem,
+    "taylor_green": taylor_green.problem,
+    "wave": wave.problem,
+    "wave_2d": wave_2d.problem,
+}
+
+
+def builtin_problem(name: str, /, **parameters: Any) -> Problem:
+    """A problem that ships with the library, such as `"burgers"`, with its reference solution."""
+    checks.one_of("problem", name.lower(), BUILT_IN)
+    return _made(BUILT_IN[name.lower()], parameters)
+
+
+def resolve(source: str, parameters: Mapping[str, Any]) -> Problem:
+    """A built-in name, or `file.py:name` for a `Problem` or a function that returns one."""
+    if ".py" not in source:
+        return builtin_problem(source, **parameters)
+    file, _, name = source.rpartition(".py")
+    path, name = Path(f"{file}.py"), name.lstrip(": ") or "problem"
+    if not path.is_file():
+        raise FileNotFoundError(f"there is no problem file {str(path)!r}")
+    with _beside(path):
+        defined = runpy.run_path(str(path))
+        checks.one_of(f"name in {path.name!r}:", name, [n for n in defined if n[0] != "_"])
+        found = defined[name]
+        problem = _made(found if callable(found) else lambda: found, parameters)
+    if not isinstance(problem, Problem):
+        raise TypeError(f"{name!r} in {path.name!r} must be a pinn.Problem, got {problem!r}")
+    return problem
+
+
+def _made(make: Callable[..., Any], parameters: Mapping[str, Any]) -> Any:
+    accepted = inspect.signature(make).parameters
+    if parameters and not accepted:
+        raise ValueError(f"this problem takes no parameters, got {', '.join(map(repr, parameters))}")
+    for name in parameters:
+        checks.one_of("parameter", name, accepted)
+    return make(**parameters)
+
+
+@contextlib.contextmanager
+def _beside(path: Path) -> Iterator[None]:
+    """A problem file finds its data and its imports in its own folder."""
+    sys.path.insert(0, str(path.parent))
+    try:
+        with contextlib.chdir(path.parent):
+            yield
+    finally:
+        sys.path.remove(str(path.parent))

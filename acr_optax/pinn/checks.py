@@ -1,0 +1,41 @@
+"""Checks of single arguments. Each error names the argument, its value and what would do."""
+
+import difflib
+import math
+import numbers
+from collections.abc import Collection
+from typing import Annotated, Any
+
+Choice = Annotated[str, "one of a few words, which a config may give in any case"]
+
+
+def whole(name: str, value: Any, least: int = 1, most: int = 2**31 - 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise ValueError(f"{name} must be a whole number, got {value!r}")
+    if not least <= int(value) <= most:
+        raise ValueError(f"{name} must be from {least} to {most:,}, got {value}")
+
+
+def between(name: str, value: Any, least: float = -math.inf, most: float = math.inf) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
+        raise ValueError(f"{name} must be a finite number, got {value!r}")
+    if not least <= float(value) <= most:
+        limits = f"at least {least}" if most == math.inf else f"from {least} to {most}"
+        raise ValueError(f"{name} must be {limits}, got {value}")
+
+
+def positive(name: str, value: Any) -> None:
+    between(name, value)
+    if value <= 0:
+        raise ValueError(f"{name} must be above 0, got {value}")
+
+
+def one_of(name: str, value: Any, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"unknown {name} {value!r}; {suggestion(value, choices)}")
+
+
+def suggestion(value: Any, choices: Collection[str]) -> str:
+    if nearest := difflib.get_close_matches(str(value).lower(), list(choices), n=1):
+        return f"did you mean {nearest[0]!r}?"
+    return f"choose from {', '.join(map(repr, choices))}"

@@ -1,0 +1,149 @@
+"""The `acr-pinn` command."""
+
+import contextlib
+import os
+import sys
+import traceback
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import jax
+import psutil
+import typer
+
+from acr_optax.pinn import presets
+from acr_optax.pinn.config import parse_changes, read_config
+from acr_optax.pinn.loading import load
+from acr_optax.pinn.tables import read_table
+from acr_optax.pinn.training import Training
+
+_MOST_CPU_DEVICES = 4
+
+app = typer.Typer(
+    help="Solve differential equations with physics-informed neural networks.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Changes = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a key, as in model.width=64."),
+]
+
+
+@app.command()
+def train(
+    name_or_file: Annotated[str, typer.Argument(help="A preset or a YAML file.")],
+    out: Annotated[Path | None, typer.Option(help="The run folder; runs/NAME by default.")] = None,
+    changes: Changes = None,
+    seeds: Annotated[int | None, typer.Option(help="Train an ensemble of this size.")] = None,
+    distributed: Annotated[
+        bool, typer.Option("--distributed", help="Join the other hosts of a cluster job.")
+    ] = False,
+) -> None:
+    """Train a preset or a config. The same command resumes a run that was stopped."""
+    if distributed:
+        jax.distributed.initialize()
+    with _errors_in_one_line():
+        ensemble = {} if seeds is None else {"seeds": seeds}
+        config = read_config(name_or_file, parse_changes(changes or []) | ensemble)
+        out = out or Path("runs", _run_name(name_or_file))
+        run = Training(*config.build(), config, out, config.as_dict()).run()
+    if jax.process_index() == 0:
+        typer.echo("\n".join([*_results(run.summary), f"saved in {out}"]))
+
+
+@app.command()
+def predict(
+    run_folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")],
+    points: Annotated[Path, typer.Argument(help="A CSV, .npz or .mat file of coordinates.")],
+    decimal: Annotated[str | None, typer.Option(help="The file's decimal mark: . or ,")] = None,
+) -> None:
+    """Print the solution at the points of a file, as CSV."""
+    with _errors_in_one_line():
+        run = load(run_folder)
+        columns = read_table(points, run.coordinates, decimal=decimal)
+        members = run.members(**columns)
+        columns = {name: columns[name] for name in run.coordinates}
+    columns |= {name: values.mean(0) for name, values in members.items()}
+    columns |= {f"{n}_std": v.std(0, ddof=1) for n, v in members.items() if len(v) > 1}
+    typer.echo(",".join(columns))
+    # NumPy prints the shortest text that reads back as the same float32 or float64.
+    sys.stdout.writelines(
+        ",".join(map(str, row)) + "\n" for row in zip(*columns.values(), strict=True)
+    )
+
+
+@app.command("list")
+def list_presets() -> None:
+    """List the presets."""
+    files = presets.files()
+    width = max(map(len, files))
+    for name, path in files.items():
+        typer.echo(f"{name:{width}}  {presets.description(path)}")
+
+
+def main() -> None:
+    # XLA keeps small products on one thread, so each core becomes a device with its own points.
+    chosen = "host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    if not chosen and "JAX_NUM_CPU_DEVICES" not in os.environ:
+        jax.config.update("jax_num_cpu_devices", min(_cores(), _MOST_CPU_DEVICES))
+    app()
+
+
+def _cores() -> int:
+    allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+    return min(allowed or 1, psutil.cpu_count(logical=False) or 1)
+
+
+def _run_name(name_or_file: str) -> str:
+    is_preset = name_or_file.lower() in presets.files()
+    return name_or_file.lower() if is_preset else Path(name_or_file).stem
+
+
+def _results(summary: Mapping[str, Any]) -> Iterator[str]:
+    ensemble = summary.get("ensemble")
+
+    def figure(value: float, digits: str, spread: Any) -> str:
+        over = f" +- {spread['std']:.1e} over {len(spread['all'])} seeds" if spread else ""
+        return f"{value:{digits}}{over}"
+
+    yield f"{summary['steps']} steps in {summary['seconds']:.0f} s on {summary['device']}"
+    for name, residual in summary["residuals"].items():
+        yield f"residual of {name!r} on fresh points: {residual:.2e}"
+    for name, value in summary["unknowns"].items():
+        yield f"{name} = {figure(value, '.6g', ensemble and ensemble['unknowns'][name])}"
+    if (error := summary["relative_l2"]) is not None:
+        yield f"relative L2 error: {figure(error, '.2e', ensemble and ensemble['relative_l2'])}"
+
+
+@contextlib.contextmanager
+def _errors_in_one_line() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        typer.echo("interrupted; the same command resumes", err=True)
+        raise typer.Exit(130) from None
+    except Exception as error:
+        place = _place_in_problem_file(error)
+        expected = ValueError | TypeError | OSError | MemoryError | FloatingPointError | SyntaxError
+        if not place and not isinstance(error, expected):
+            raise
+        line = f"error: {place}{error}".splitlines()[0]
+        typer.echo("".join(c if c.isprintable() else repr(c)[1:-1] for c in line), err=True)
+        raise typer.Exit(1) from None
+
+
+def _place_in_problem_file(error: BaseException | None) -> str:
+    """The last line of the user's own code that the error passed through, if any."""
+    if error is None:
+        return ""
+    places = [
+        f"{Path(frame.f_code.co_filename).name}, line {line}: "
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_globals.get("__name__") == "<run_path>"
+    ]
+    return places[-1] if places else _place_in_problem_file(error.__cause__)

@@ -1,0 +1,164 @@
+"""Configs: a YAML file and `--set` changes become a problem, a model and an optimizer."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import optax
+
+import acr_optax
+from acr_optax.pinn import checks, presets, problems, schema, yaml_input
+from acr_optax.pinn.checks import Choice
+from acr_optax.pinn.models import MODELS, Model
+from acr_optax.pinn.options import Options
+from acr_optax.pinn.problem import Problem
+
+PRECONDITIONERS = {
+    "soap": acr_optax.precondition_by_soap,
+    "adam": acr_optax.precondition_by_adam,
+    "sophia": acr_optax.precondition_by_sophia,
+    "adahessian": acr_optax.precondition_by_adahessian,
+}
+RECTIFIERS = ("acr", "radam", "none")
+SCHEDULES = ("quadratic", "cosine", "exponential", "constant")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ModelConfig:
+    name: Choice = "mlp"
+    width: int = Model.width
+    depth: int = Model.depth
+    activation: Choice = "tanh"
+    fourier_scale: float | None = None
+    harmonics: int = 1
+    factorize: bool = False
+
+    def build(self) -> Model:
+        settings = dataclasses.asdict(self)
+        checks.one_of("model.name", name := settings.pop("name"), MODELS)
+        return MODELS[name](**settings)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AcrConfig:
+    b_s: float = 0.99
+    tau: float = 0.1
+    gain: float = 0.1
+    rho_safe: float = 10.0
+    fallback: Choice = "unrectified"
+    bootstrap: bool = False
+
+    def build(self) -> optax.GradientTransformation:
+        settings = dataclasses.asdict(self)
+        confidence = acr_optax.bootstrap_confidence() if settings.pop("bootstrap") else None
+        return acr_optax.rectify_by_acr(**settings, confidence=confidence)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OptimizerConfig:
+    name: Choice = "soap"
+    rectifier: Choice = "acr"
+    learning_rate: float = 3e-3
+    schedule: Choice = "quadratic"
+    warmup: int = 200
+    hold: float = 0.3
+    final_fraction: float = 0.0
+    b1: float = 0.99
+    b2: float = 0.993
+    eps: float = 1e-8
+    weight_decay: float = 0.0
+    clip_norm: float | None = None
+    precondition_frequency: int = 10
+    precondition_1d: bool = False
+    acr: AcrConfig = AcrConfig()
+
+    def __post_init__(self) -> None:
+        checks.one_of("optimizer.name", self.name, PRECONDITIONERS)
+        checks.one_of("optimizer.rectifier", self.rectifier, RECTIFIERS)
+        checks.one_of("optimizer.schedule", self.schedule, SCHEDULES)
+        checks.positive("optimizer.learning_rate", self.learning_rate)
+        checks.whole("optimizer.warmup", self.warmup, least=0)
+        checks.between("optimizer.hold", self.hold, 0, 1)
+        checks.between("optimizer.final_fraction", self.final_fraction, 0, 1)
+        checks.between("optimizer.weight_decay", self.weight_decay, 0)
+        if self.schedule == "exponential":
+            checks.positive("optimizer.final_fraction", self.final_fraction)
+        if self.clip_norm is not None:
+            checks.positive("optimizer.clip_norm", self.clip_norm)
+
+    def build(self, steps: int) -> optax.GradientTransformation:
+        settings: dict[str, Any] = {"b1": self.b1, "b2": self.b2, "eps": self.eps}
+        if self.name == "soap":
+            settings["precondition_frequency"] = self.precondition_frequency
+            settings["precondition_1d"] = self.precondition_1d
+        rectifiers = {
+            "acr": self.acr.build,
+            "radam": acr_optax.rectify_by_radam,
+            "none": acr_optax.unrectified,
+        }
+        return optax.chain(
+            optax.clip_by_global_norm(self.clip_norm) if self.clip_norm else optax.identity(),
+            PRECONDITIONERS[self.name](**settings),
+            rectifiers[self.rectifier](),
+            optax.add_decayed_weights(self.weight_decay) if self.weight_decay else optax.identity(),
+            optax.scale_by_learning_rate(self.rate(steps)),
+        )
+
+    def rate(self, steps: int) -> optax.Schedule:
+        """A linear warm-up, the peak until `hold` of the steps, then the decay."""
+        peak, final = self.learning_rate, self.final_fraction
+        decay_from = max(round(self.hold * steps), self.warmup)
+        length = max(steps - decay_from, 1)
+        decays = {
+            "quadratic": lambda: optax.polynomial_schedule(peak, final * peak, 2, length),
+            "cosine": lambda: optax.cosine_decay_schedule(peak, length, final),
+            "exponential": lambda: optax.exponential_decay(peak, length, final),
+            "constant": lambda: optax.constant_schedule(peak),
+        }
+        rise = optax.linear_schedule(0 if self.warmup else peak, peak, max(self.warmup, 1))
+        return optax.join_schedules([rise, decays[self.schedule]()], [decay_from])
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config(Options):
+    """The options of `train`, and what to train."""
+
+    problem: str
+    parameters: dict[str, Any] = dataclasses.field(default_factory=dict)
+    model: ModelConfig = ModelConfig()
+    optimizer: OptimizerConfig = OptimizerConfig()
+
+    def build(self) -> tuple[Problem, Model, optax.GradientTransformation]:
+        model, optimizer = self.model.build(), self.optimizer.build(self.steps)
+        return problems.resolve(self.problem, self.parameters), model, optimizer
+
+    def as_dict(self) -> dict[str, Any]:
+        return {"problem": self.problem} | dataclasses.asdict(self)
+
+
+def read_config(name_or_file: str, changes: Mapping[str, Any]) -> Config:
+    """A preset or a YAML file, with changes by dotted key."""
+    path = presets.locate(name_or_file)
+    values = _anchored(schema.merged({}, yaml_input.read(path)), path.parent)
+    return schema.build(Config, schema.merged(values, _anchored(changes, Path.cwd())))
+
+
+def parse_changes(assignments: Iterable[str]) -> dict[str, Any]:
+    changes = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not equals:
+            raise ValueError(f"--set takes key=value, got {assignment!r}")
+        changes[key.strip()] = yaml_input.parse(value, f"--set {assignment!r}")
+    return changes
+
+
+def _anchored(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """Makes the problem's file absolute, so that the saved config works from anywhere."""
+
+    def anchor(key: str, value: Any) -> Any:
+        is_file = key.lower() == "problem" and isinstance(value, str) and ".py" in value
+        return str(folder.resolve() / Path(value).expanduser()) if is_file else value
+
+    return {key: anchor(key, value) for key, value in values.items()}

@@ -1,0 +1,135 @@
+"""What a residual sees: fields that can be called and differentiated, as in `u.d("x")(t, x)`."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from acr_optax.pinn import checks, taylor
+
+TIME = "t"
+
+Fields = Mapping[str, tuple[str, ...]]
+"""The coordinates that each field depends on."""
+
+Group = Callable[[tuple[str, ...], jax.Array], jax.Array]
+"""Maps some coordinates, and a point in them, to all the fields of just those coordinates."""
+
+
+class Request(NamedTuple):
+    """One derivative of one field."""
+
+    field: str
+    index: taylor.Index
+
+
+@dataclasses.dataclass(frozen=True)
+class Field:
+    """A field of the problem, or a derivative of one. Call it with its coordinates."""
+
+    _request: Request
+    _coordinates: tuple[str, ...]
+    _point: Mapping[str, Any]
+    _answer: Callable[[Request, list[Any] | None], jax.Array]
+
+    def d(self, *coordinates: str) -> "Field":
+        """The partial derivative along the named coordinates: `u.d("x", "x", "t")`."""
+        name, index = self._request
+        for coordinate in coordinates:
+            if not isinstance(coordinate, str):
+                raise TypeError(f'{name}.d takes names, as in {name}.d("{self._coordinates[0]}")')
+            checks.one_of(f"coordinate of {name}:", coordinate, self._coordinates)
+        index = tuple(sorted((*index, *map(self._coordinates.index, coordinates))))
+        return dataclasses.replace(self, _request=Request(name, index))
+
+    def __call__(self, *positional: Any, **named: Any) -> jax.Array:
+        names = self._coordinates
+        given = dict(zip(names, positional, strict=False)) | named
+        time_misplaced = TIME in names and any(
+            value is self._point[TIME] and name != TIME
+            for name, value in zip(names, positional, strict=False)
+        )
+        if len(positional) + len(named) != len(names) or set(given) != set(names) or time_misplaced:
+            field = self._request.field
+            raise TypeError(f"call {field} as {field}({', '.join(names)}), in that order")
+        if all(given[name] is self._point[name] for name in names):
+            return self._answer(self._request, None)
+        return self._answer(self._request, [given[name] for name in names])
+
+
+def evaluate(
+    function: Callable[..., Any], fields: Fields, group: Group, values: Mapping[str, Any]
+) -> Any:
+    """Calls a residual at one point, with one Taylor pass for all that it asks for there.
+
+    `values` holds the coordinates and whatever else the residual may name.
+    """
+
+    def expand(wanted: Collection[Request], at: list[Any]) -> dict[Request, jax.Array]:
+        coordinates = fields[next(iter(wanted)).field]
+        siblings = [name for name in fields if fields[name] == coordinates]
+        series = taylor.derivatives(
+            lambda point: group(coordinates, point),
+            jnp.stack([jnp.asarray(value, float).reshape(()) for value in at]),
+            [request.index for request in wanted],
+        )
+        return {request: series[request.index][siblings.index(request.field)] for request in wanted}
+
+    here = [request for request, is_here in requests(function, fields, values) if is_here]
+    known: dict[Request, jax.Array] = {}
+    for coordinates in dict.fromkeys(fields[request.field] for request in here):
+        wanted = [request for request in here if fields[request.field] == coordinates]
+        known |= expand(wanted, [values[name] for name in coordinates])
+
+    def answer(request: Request, elsewhere: list[Any] | None) -> jax.Array:
+        return (known if elsewhere is None else expand([request], elsewhere))[request]
+
+    return call_with_answers(function, fields, values, answer)
+
+
+def requests(
+    function: Callable[..., Any], fields: Fields, values: Mapping[str, Any]
+) -> list[tuple[Request, bool]]:
+    """What a residual asks for, and whether at its own point, found by tracing it."""
+    found: dict[tuple[Request, bool], None] = {}
+
+    def record(request: Request, elsewhere: list[Any] | None) -> jax.Array:
+        found[request, elsewhere is None] = None
+        return jnp.zeros(())
+
+    jax.eval_shape(lambda values: call_with_answers(function, fields, values, record), dict(values))
+    return list(found)
+
+
+def call_with_answers(
+    function: Callable[..., Any],
+    fields: Fields,
+    values: Mapping[str, Any],
+    answer: Callable[[Request, list[Any] | None], jax.Array],
+) -> Any:
+    """Calls a residual with fields whose values come from `answer`."""
+    proxies = {name: Field(Request(name, ()), fields[name], values, answer) for name in fields}
+    return call_by_name(function, {**values, **proxies})
+
+
+def call_by_name(function: Callable[..., Any], values: Mapping[str, Any], *leading: Any) -> Any:
+    """Calls `function` with those of `values` that it names, after the `leading` arguments."""
+    arguments = {}
+    for parameter in list(inspect.signature(function).parameters.values())[len(leading) :]:
+        if parameter.kind is parameter.VAR_KEYWORD:
+            arguments |= values
+        elif parameter.name in values or parameter.default is parameter.empty:
+            checks.one_of("argument", parameter.name, values)
+            arguments[parameter.name] = values[parameter.name]
+    return function(*leading, **arguments)
+
+
+def read(wanted: Iterable[Request], fields: Fields, values: Mapping[str, Any]) -> jax.Array:
+    """Inside a residual that takes `**values`: the wanted derivatives at its own point."""
+    return jnp.stack([
+        values[field].d(*(fields[field][axis] for axis in index))(*map(values.get, fields[field]))
+        for field, index in wanted
+    ])  # fmt: skip

@@ -1,0 +1,105 @@
+"""The training step of an Optax optimizer."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from acr_optax.pinn import losses, resampling, weighting
+from acr_optax.pinn.derivatives import TIME
+from acr_optax.pinn.losses import Batches, Objective
+from acr_optax.pinn.network import Params
+from acr_optax.pinn.options import Options
+from acr_optax.pinn.phase import Phase, State, note_failures
+
+
+class DescentState(NamedTuple):
+    optimizer: optax.OptState
+    pools: Batches
+    weights: dict[str, Any]
+
+
+class Descent(Phase):
+    name, steps_option = "training", "steps"
+
+    def __init__(
+        self,
+        objective: Objective,
+        block: int,
+        options: Options,
+        optimizer: optax.GradientTransformation,
+    ) -> None:
+        super().__init__(objective, block, options)
+        self.steps = options.steps
+        self.log_every, self.checkpoint_every = options.log_every, options.checkpoint_every
+        self.float64 = jnp.result_type(float) == jnp.float64
+        self.optimizer = optax.with_extra_args_support(optimizer)
+        self.rules = _weighting_rules(objective, options)
+        adaptive = options.sampling == "adaptive"
+        self._pooled = resampling.adaptive_terms(objective) if adaptive else []
+
+    def working_bytes(self) -> int:
+        return super().working_bytes() * (resampling.POOL_FACTOR if self._pooled else 1)
+
+    def init(self, params: Params, key: jax.Array, previous: Params | None) -> DescentState:
+        pools = {name: resampling.empty_pool(self.objective, name) for name in self._pooled}
+        weights = {name: rule.init() for name, rule in self.rules.items()}
+        return DescentState(self.optimizer.init(params), pools, weights)
+
+    def step(self, state: State, number: jax.Array) -> State:
+        objective, params = self.objective, state.params
+        optimizer_state, pools, weights = state.method
+        draw = 0 if self.options.sampling == "fixed" else number
+        key = jax.random.fold_in(jax.random.wrap_key_data(state.key), draw)
+
+        pools = jax.lax.cond(
+            number % resampling.RENEW_EVERY == 0,
+            lambda: {name: resampling.renew(objective, name, params, key) for name in pools},
+            lambda: pools,
+        )
+        means = objective.draw(key, state.previous)
+        means |= {name: resampling.draw(pool, key) for name, pool in pools.items()}
+        plain = losses.scaled(means, {name: c.weight for name, c in objective.conditions.items()})
+        batches = plain
+        for name, rule in self.rules.items():
+            batches = losses.scaled(batches, rule.factors(weights[name], plain))
+
+        def total(squares: dict[str, jax.Array]) -> Any:
+            return sum(losses.losses(batches, squares).values())
+
+        squares, gradients = objective.gradients(params, batches)
+        gradient = jax.tree.map(lambda *parts: sum(parts), *gradients.values())
+        seen = weighting.Step(number, key, params, optimizer_state, plain, squares, gradients)
+        weights = {name: rule.update(weights[name], seen) for name, rule in self.rules.items()}
+        updates, optimizer_state = self.optimizer.update(
+            gradient,
+            optimizer_state,
+            params,
+            value=total(squares),
+            grad=gradient,
+            value_fn=lambda params: total(objective.squares(params, batches)),
+        )
+
+        state = state._replace(
+            params=optax.apply_updates(params, updates),
+            method=DescentState(optimizer_state, pools, weights),
+            losses=losses.losses(means, squares),
+        )
+        finite = {n: _is_finite((loss, gradients[n])) for n, loss in state.losses.items()}
+        return note_failures(state, number, finite)
+
+
+def _is_finite(tree: Any) -> jax.Array:
+    return jnp.isfinite(jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(tree)])).all()
+
+
+def _weighting_rules(objective: Objective, options: Options) -> dict[str, weighting.Weighting]:
+    rules: dict[str, weighting.Weighting] = {}
+    if options.balance is not None:
+        rules["balance"] = weighting.Balance(objective, options.balance, options.balance_every)
+    if options.causal is not None:
+        if TIME not in objective.network.layout.bounds:
+            raise ValueError(f"causal weights need a coordinate named {TIME}")
+        rules["causal"] = weighting.Causal(objective, options.causal)
+    return rules

@@ -1,0 +1,42 @@
+"""The options of `train`. They are also the keys of a config, under the same names."""
+
+import dataclasses
+
+from acr_optax.pinn import checks
+from acr_optax.pinn.checks import Choice
+from acr_optax.pinn.weighting import BALANCES
+
+SAMPLINGS = ("adaptive", "uniform", "fixed")
+MAX_BATCH = 2**24
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Options:
+    """See `train`."""
+
+    steps: int
+    batch_size: int = 1024
+    seed: int = 0
+    seeds: int = 1
+    sampling: Choice = "adaptive"
+    balance: Choice | None = None
+    balance_every: int = 1000
+    causal: float | None = None
+    march: int = 1
+    march_weight: float = 100.0
+    log_every: int = 100
+    checkpoint_every: int = 5000
+
+    def __post_init__(self) -> None:
+        for name in ("steps", "balance_every", "log_every", "checkpoint_every"):
+            checks.whole(name, getattr(self, name))
+        checks.whole("batch_size", self.batch_size, most=MAX_BATCH)
+        checks.whole("seeds", self.seeds, most=4096)
+        checks.whole("seed", self.seed, least=0, most=2**31 - self.seeds)
+        checks.whole("march", self.march, most=256)
+        checks.positive("march_weight", self.march_weight)
+        checks.one_of("sampling", self.sampling, SAMPLINGS)
+        if self.balance is not None:
+            checks.one_of("balance", self.balance, BALANCES)
+        if self.causal is not None:
+            checks.positive("causal", self.causal)

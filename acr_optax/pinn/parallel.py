@@ -1,0 +1,89 @@
+"""Work on a batch of points: shared among devices, and in chunks that bound the memory."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+_AXIS = "points"
+
+ChunkFunction = Callable[[str, Any, jax.Array], tuple[Any, Any]]
+"""Maps a batch's name, a chunk of it and a mask of its real rows to (rows, a sum)."""
+
+
+def chunk_size() -> int:
+    """On a CPU a chunk's activations should stay in cache; elsewhere it only bounds memory."""
+    return 256 if jax.default_backend() == "cpu" else 16_384
+
+
+def replicated() -> NamedSharding:
+    """A whole copy on every device of every host."""
+    return NamedSharding(_mesh(), PartitionSpec())
+
+
+def sweep(function: ChunkFunction, batches: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
+    """Applies `function` to every chunk of every batch; joins its rows and adds up its sums.
+
+    A batch is a pytree of arrays with one row a point. Results must be floating-point.
+    """
+    if jax.device_count() == 1:
+        return {name: _sweep_share(function, name, batches[name], 0, 1) for name in batches}
+
+    def on_device(batches: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
+        device, devices = jax.lax.axis_index(_AXIS), jax.device_count()
+        shares = {n: _sweep_share(function, n, batches[n], device, devices) for n in batches}
+        # One exchange for everything: on small networks each costs as much as a layer.
+        packed, unpack = ravel_pytree(shares)
+        return unpack(jax.lax.psum(packed, _AXIS))
+
+    whole = PartitionSpec()
+    shared = jax.shard_map(
+        on_device, mesh=_mesh(), in_specs=whole, out_specs=whole, check_vma=False
+    )
+    return shared(dict(batches))
+
+
+def _sweep_share(
+    function: ChunkFunction, name: str, batch: Any, device: Any, devices: int
+) -> tuple[Any, Any]:
+    """One device's part of a sweep. The rows of other devices come back as zeros."""
+    rows = len(jax.tree.leaves(batch)[0])
+    chunks = math.ceil(rows / devices / chunk_size())
+    size = math.ceil(rows / devices / chunks)
+    padding = devices * chunks * size - rows
+
+    def cut(array: jax.Array) -> jax.Array:
+        # Padding repeats a real point, since a residual may be undefined at any other.
+        padded = jnp.pad(array, [(0, padding)] + [(0, 0)] * (array.ndim - 1), mode="edge")
+        return padded.reshape(devices, chunks, size, *array.shape[1:])[device]
+
+    def join(array: jax.Array) -> jax.Array:
+        everywhere = jnp.zeros((devices, *array.shape), array.dtype).at[device].set(array)
+        return everywhere.reshape(devices * chunks * size, *array.shape[2:])[:rows]
+
+    numbers = (device * chunks * size + jnp.arange(chunks * size)).reshape(chunks, size)
+    share = jax.tree.map(cut, batch), numbers < rows
+    # Under jit the trace that finds the shape of the sum also serves the loop.
+    on_chunk = jax.jit(functools.partial(function, name))
+    first = jax.tree.map(lambda array: array[0], share)
+    if chunks == 1:
+        results, total = on_chunk(*first)
+        return jax.tree.map(lambda array: join(array[None]), results), total
+
+    def add_chunk(total: Any, chunk: tuple[Any, jax.Array]) -> tuple[Any, Any]:
+        results, part = on_chunk(*chunk)
+        return jax.tree.map(jnp.add, total, part), results
+
+    zero = jax.tree.map(jnp.zeros_like, on_chunk.eval_shape(*first)[1])
+    total, results = jax.lax.scan(add_chunk, zero, share)
+    return jax.tree.map(join, results), total
+
+
+def _mesh() -> Mesh:
+    return Mesh(np.array(jax.devices()), _AXIS)

@@ -1,0 +1,30 @@
+"""Burgers' equation: a sine wave steepens into a shock."""
+
+from typing import Any
+
+import jax.numpy as jnp
+
+from acr_optax.pinn import references
+from acr_optax.pinn.domain import Box
+from acr_optax.pinn.problem import Problem, Term
+
+VISCOSITY = 0.01 / jnp.pi
+
+
+def equation(u: Any, t: Any, x: Any, viscosity: Any = VISCOSITY) -> Any:
+    return u.d("t")(t, x) + u(t, x) * u.d("x")(t, x) - viscosity * u.d("x", "x")(t, x)
+
+
+def with_conditions(raw: Any, t: Any, x: Any) -> Any:
+    """Starts as `-sin(pi x)` and is zero at both ends, whatever the network gives."""
+    return -jnp.sin(jnp.pi * x) + t * (1 - x**2) * raw
+
+
+def problem() -> Problem:
+    box = Box(t=(0, 1), x=(-1, 1))
+    return Problem(
+        box,
+        {"equation": Term(equation, box)},
+        transforms={"u": with_conditions},
+        reference=references.burgers,
+    )

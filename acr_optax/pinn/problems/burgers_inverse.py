@@ -1,0 +1,25 @@
+"""Finds the viscosity in Burgers' equation from noisy measurements of the solution."""
+
+import numpy as np
+
+from acr_optax.pinn import references
+from acr_optax.pinn.domain import Box
+from acr_optax.pinn.problem import Data, Problem, Term
+from acr_optax.pinn.problems import burgers
+
+
+def problem(samples: int = 500, noise: float = 0.01, data_seed: int = 0) -> Problem:
+    """Sensors at random places; `noise` is relative to the solution's standard deviation."""
+    random = np.random.default_rng(data_seed)
+    t, x = random.uniform(0, 1, samples), random.uniform(-1, 1, samples)
+    u = references.burgers(t, x)
+    measured = u + noise * u.std() * random.standard_normal(samples)
+
+    box = Box(t=(0, 1), x=(-1, 1))
+    return Problem(
+        box,
+        {"equation": Term(burgers.equation, box), "sensors": Data(t=t, x=x, u=measured)},
+        unknowns={"viscosity": 0.02},
+        transforms={"u": burgers.with_conditions},
+        reference=references.burgers,
+    )

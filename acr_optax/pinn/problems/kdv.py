@@ -1,0 +1,23 @@
+"""The Korteweg-de Vries equation: a cosine breaks up into solitons."""
+
+from typing import Any
+
+import jax.numpy as jnp
+
+from acr_optax.pinn import references
+from acr_optax.pinn.domain import Box
+from acr_optax.pinn.problem import Problem, Term
+
+
+def equation(u: Any, t: Any, x: Any) -> Any:
+    return u.d("t")(t, x) + u(t, x) * u.d("x")(t, x) + 0.022**2 * u.d("x", "x", "x")(t, x)
+
+
+def start(u: Any, t: Any, x: Any) -> Any:
+    return u(t, x) - jnp.cos(jnp.pi * x)
+
+
+def problem() -> Problem:
+    box = Box(t=(0, 1), x=(-1, 1), periodic="x")
+    terms = {"equation": Term(equation, box), "start": Term(start, box.at(t=0), weight=100)}
+    return Problem(box, terms, reference=references.kdv)

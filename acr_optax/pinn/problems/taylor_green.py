@@ -1,0 +1,46 @@
+"""The Taylor-Green vortex: incompressible Navier-Stokes, periodic in both directions."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from acr_optax.pinn.domain import Box
+from acr_optax.pinn.problem import Problem, Term
+
+VISCOSITY = 0.01
+
+
+def navier_stokes(u: Any, v: Any, p: Any, t: Any, x: Any, y: Any) -> Any:
+    at = t, x, y
+
+    def momentum(w: Any, direction: str) -> Any:
+        transport = w.d("t")(*at) + u(*at) * w.d("x")(*at) + v(*at) * w.d("y")(*at)
+        friction = VISCOSITY * (w.d("x", "x")(*at) + w.d("y", "y")(*at))
+        return transport + p.d(direction)(*at) - friction
+
+    return momentum(u, "x"), momentum(v, "y"), u.d("x")(*at) + v.d("y")(*at)
+
+
+def start(u: Any, v: Any, t: Any, x: Any, y: Any) -> Any:
+    return u(t, x, y) - jnp.cos(x) * jnp.sin(y), v(t, x, y) + jnp.sin(x) * jnp.cos(y)
+
+
+def solution(t: np.ndarray, x: np.ndarray, y: np.ndarray) -> dict[str, np.ndarray]:
+    decay = np.exp(-2 * VISCOSITY * t)
+    return {
+        "u": np.cos(x) * np.sin(y) * decay,
+        "v": -np.sin(x) * np.cos(y) * decay,
+        "p": -(np.cos(2 * x) + np.cos(2 * y)) * decay**2 / 4,
+    }
+
+
+def problem() -> Problem:
+    box = Box(t=(0, 1), x=(0, 2 * np.pi), y=(0, 2 * np.pi), periodic=("x", "y"))
+    terms = {
+        "equations": Term(navier_stokes, box),
+        "start": Term(start, box.at(t=0), weight=10),
+        # The equations leave a function of time free in the pressure; one point fixes it.
+        "gauge": Term(lambda p, t, x, y: p(t, x, y), box.at(x=np.pi / 2, y=0), batch_size=16),
+    }
+    return Problem(box, terms, fields=("u", "v", "p"), reference=solution)

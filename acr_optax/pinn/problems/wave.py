@@ -1,0 +1,34 @@
+"""A vibrating string with two modes, one four times as fast as the other."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from acr_optax.pinn.domain import Box
+from acr_optax.pinn.problem import Problem, Term
+
+
+def equation(u: Any, t: Any, x: Any) -> Any:
+    return u.d("t", "t")(t, x) - 4 * u.d("x", "x")(t, x)
+
+
+def start(u: Any, t: Any, x: Any) -> Any:
+    shape = jnp.sin(jnp.pi * x) + jnp.sin(4 * jnp.pi * x) / 2
+    return u(t, x) - shape, u.d("t")(t, x) / 10
+
+
+def solution(t: np.ndarray, x: np.ndarray) -> np.ndarray:
+    slow = np.sin(np.pi * x) * np.cos(2 * np.pi * t)
+    return slow + np.sin(4 * np.pi * x) * np.cos(8 * np.pi * t) / 2
+
+
+def problem() -> Problem:
+    box = Box(t=(0, 1), x=(0, 1))
+    terms = {
+        # Each derivative is about ten times the one before; the weights put all on one scale.
+        "equation": Term(equation, box, weight=1e-2),
+        "start": Term(start, box.at(t=0), weight=100),
+        "ends": Term(lambda u, t, x: u(t, x), box.boundary, weight=100),
+    }
+    return Problem(box, terms, reference=solution)

@@ -1,0 +1,28 @@
+"""A square membrane, held at its rim and released from rest."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from acr_optax.pinn.domain import Box
+from acr_optax.pinn.problem import Problem, Term
+from acr_optax.pinn.problems.poisson import zero_on_rim
+
+
+def equation(u: Any, t: Any, x: Any, y: Any) -> Any:
+    return u.d("t", "t")(t, x, y) - u.d("x", "x")(t, x, y) - u.d("y", "y")(t, x, y)
+
+
+def start(u: Any, t: Any, x: Any, y: Any) -> Any:
+    return u(t, x, y) - jnp.sin(jnp.pi * x) * jnp.sin(2 * jnp.pi * y), u.d("t")(t, x, y) / 5
+
+
+def solution(t: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return np.sin(np.pi * x) * np.sin(2 * np.pi * y) * np.cos(np.sqrt(5) * np.pi * t)
+
+
+def problem() -> Problem:
+    box = Box(t=(0, 1), x=(0, 1), y=(0, 1))
+    terms = {"equation": Term(equation, box), "start": Term(start, box.at(t=0), weight=1000)}
+    return Problem(box, terms, transforms={"u": zero_on_rim}, reference=solution)

@@ -1,0 +1,227 @@
+"""`train`: runs the phases in turn, and keeps the record of them."""
+
+import contextlib
+import dataclasses
+import importlib.metadata
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+
+from acr_optax.pinn import marching, progress, scoring
+from acr_optax.pinn.descent import Descent
+from acr_optax.pinn.network import Layout, Params
+from acr_optax.pinn.options import Options
+from acr_optax.pinn.phase import Phase, State
+from acr_optax.pinn.problem import Problem
+from acr_optax.pinn.record import Record
+from acr_optax.pinn.run import Run
+from acr_optax.pinn.solution import Solution
+from acr_optax.pinn.storage import Progress
+
+Callback = Callable[[dict[str, float]], object]
+
+
+def train(
+    problem: Problem,
+    model: Any,
+    optimizer: optax.GradientTransformation,
+    *,
+    steps: int,
+    batch_size: int = Options.batch_size,
+    seed: int = Options.seed,
+    out: str | os.PathLike[str] | None = None,
+    seeds: int = Options.seeds,
+    sampling: str = Options.sampling,
+    balance: str | None = Options.balance,
+    balance_every: int = Options.balance_every,
+    causal: float | None = Options.causal,
+    march: int = Options.march,
+    march_weight: float = Options.march_weight,
+    log_every: int = Options.log_every,
+    checkpoint_every: int = Options.checkpoint_every,
+    callback: Callback | None = None,
+    progress: bool = True,
+) -> Run:
+    """Trains a network to solve a problem, on all devices.
+
+    Args:
+        problem: The equations, conditions and measurements.
+        model: A Flax module, linen or NNX, from one point's features to its fields.
+        optimizer: Any Optax transformation. Its `update` gets `value`, `grad` and `value_fn`.
+        steps: Optimizer steps, for each block of time.
+        batch_size: Points a step inside the domain; see `Term`.
+        seed: Fixes the initial weights and all points.
+        out: A folder to save the run in. Called again with it, `train` resumes.
+        seeds: Trains an ensemble of this many members under `vmap`, from `seed` upwards.
+        sampling: `"adaptive"` draws more points where the residual is large, `"uniform"` does
+            not, and `"fixed"` keeps one uniform batch throughout, as L-BFGS needs.
+        balance: `"grad_norm"` or `"ntk"` evens out the terms' pull on the parameters.
+        balance_every: Steps between updates of that balance.
+        causal: The tolerance of causal weights, which hold later times back; 1 is usual.
+        march: Cuts time into this many blocks, and trains a network for each in turn.
+        march_weight: The weight of the term that ties a block to the one before.
+        log_every: Steps between rows of metrics, and in one compiled call.
+        checkpoint_every: Steps between checkpoints.
+        callback: Gets each row of metrics as a dict, with the `seconds` so far.
+        progress: Whether to show the progress on standard error.
+
+    Raises:
+        FloatingPointError: If a term stops being finite. The last good checkpoint is kept.
+        MemoryError: Before training, if the run cannot fit.
+    """
+    arguments = locals()
+    options = Options(**{f.name: arguments[f.name] for f in dataclasses.fields(Options)})
+    return Training(problem, model, optimizer, options, out).run(callback, progress)
+
+
+class Training:
+    """A run that has passed every check. Nothing is trained or written before `run`."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        model: Any,
+        optimizer: optax.GradientTransformation,
+        options: Options,
+        out: str | os.PathLike[str] | None = None,
+        config: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._began = time.monotonic()
+        if not isinstance(problem, Problem):
+            raise TypeError(f"problem must be a pinn.Problem, got {problem!r}")
+        if not hasattr(optimizer, "update"):
+            raise TypeError("optimizer must be an Optax transformation: acr_optax.soap(3e-3)")
+        self.problem, self.options = problem, options
+        self.objectives = marching.objectives(problem, model, options)
+        self.phases: list[Phase] = [
+            Descent(objective, block, options, optimizer)
+            for block, objective in enumerate(self.objectives)
+        ]
+        for phase in self.phases:
+            phase.check_memory()
+        self.record = None if out is None else Record(out, problem, self.phases, config)
+        saved = self.record and self.record.resume()
+        self.progress, self.blocks, self.state = saved or (Progress(), list[Params](), None)
+        self._began -= self.progress.seconds
+        self._saved_step = self.progress.step
+        self.scorer = None if problem.reference is None else scoring.Scorer(problem)
+
+    def run(self, callback: Callback | None = None, show_progress: bool = True) -> Run:
+        if self.record:
+            self.record.begin()
+        total = sum(phase.steps for phase in self.phases)
+        display = contextlib.nullcontext(lambda row: None)
+        if show_progress and jax.process_index() == 0:
+            display = progress.display(self.progress.step, total)
+        with display as show:
+            try:
+                for row in self._rows():
+                    show(row)
+                    if callback:
+                        callback(row | {"seconds": self._seconds()})
+            except (KeyboardInterrupt, FloatingPointError):
+                if jax.process_count() == 1:  # other hosts might never join the save
+                    self._save()
+                raise
+
+        run = Run(Layout.of(self.problem), self._solution(), self._summary(), self.progress.metrics)
+        if self.record:
+            self.record.finish(run, self.progress)
+        return run
+
+    def _rows(self) -> Iterator[dict[str, float]]:
+        """Trains, and yields the metrics as they come."""
+        for number in range(max(len(self.progress.phase_steps) - 1, 0), len(self.phases)):
+            phase, earlier = self.phases[number], self.progress.phase_steps[:number]
+            done = sum(self.progress.phase_steps[number:])
+            state = self.state if done and self.state else self._start(phase)
+            for stop in _stops(phase, done):
+                state = phase.advance(state, done, stop)
+                self._raise_if_diverged(state, sum(earlier))
+                blocks = [*self.blocks[: phase.block], jax.device_get(state.params)]
+                logged = stop % phase.log_every == 0 or stop == phase.steps
+                rows = [self._row(phase, state, blocks, sum(earlier) + stop)] if logged else []
+                reached = Progress([*earlier, stop], self._seconds(), self.progress.metrics + rows)
+                # One statement, so that Ctrl-C never finds these out of step with each other.
+                self.progress, self.blocks, self.state, done = reached, blocks, state, stop
+                if stop % phase.checkpoint_every == 0 or stop == phase.steps:
+                    self._save()
+                yield from rows
+
+    def _start(self, phase: Phase) -> State:
+        previous = self.blocks[phase.block - 1] if phase.block else None
+        return phase.start(self.blocks[-1] if self.blocks else None, previous)
+
+    def _raise_if_diverged(self, state: State, earlier_steps: int) -> None:
+        for name, steps in jax.device_get(state.failed_at).items():
+            if steps.any():
+                member = np.flatnonzero(steps)[0]
+                raise FloatingPointError(
+                    f"term {name!r} became NaN or infinite at step {earlier_steps + steps[member]} "
+                    f"(seed {self.options.seed + member}); check it, or lower the learning rate"
+                )
+
+    def _row(
+        self, phase: Phase, state: State, blocks: Sequence[Params], step: int
+    ) -> dict[str, float]:
+        conditions, losses = phase.objective.conditions, jax.device_get(state.losses)
+        columns = {
+            "loss": sum(term.weight * losses[name] for name, term in conditions.items()),
+            **{f"loss/{name}": losses[name] for name in conditions},
+            **{f"unknown/{n}": v for n, v in Layout.of(self.problem).unknowns(blocks[-1]).items()},
+        }
+        if self.scorer:
+            columns["relative_l2"] = self.scorer.quick_error(self._solution(blocks))
+        return {"step": step} | {name: float(np.mean(values)) for name, values in columns.items()}
+
+    def _save(self) -> None:
+        finite = all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(self.blocks))
+        if self.record and self.state and finite and self.progress.step > self._saved_step:
+            self.record.checkpoint(self.progress, self._solution(), self.state)
+            self._saved_step = self.progress.step
+
+    def _solution(self, blocks: Sequence[Params] | None = None) -> Solution:
+        return Solution([objective.network for objective in self.objectives], blocks or self.blocks)
+
+    def _seconds(self) -> float:
+        return time.monotonic() - self._began
+
+    def _summary(self) -> dict[str, Any]:
+        solution, options = self._solution(), self.options
+        errors = self.scorer.error(solution) if self.scorer else None
+        unknowns = Layout.of(self.problem).unknowns(self.blocks[-1])
+        summary = {
+            "relative_l2": None if errors is None else float(errors.mean()),
+            "unknowns": {name: float(values.mean()) for name, values in unknowns.items()},
+            **scoring.fresh_residuals(self.objectives, solution),
+        }
+        if options.seeds > 1:
+            summary["ensemble"] = {
+                "seeds": list(range(options.seed, options.seed + options.seeds)),
+                "relative_l2": None if errors is None else _spread(errors),
+                "unknowns": {name: _spread(values) for name, values in unknowns.items()},
+            }
+        packages = ("acr-optax", "jax", "optax", "flax", "orbax-checkpoint")
+        return summary | {
+            "steps": self.progress.step,
+            "seconds": round(self._seconds(), 2),
+            "device": f"{jax.device_count()} x {jax.devices()[0].device_kind}",
+            "versions": {name: importlib.metadata.version(name) for name in packages},
+        }
+
+
+def _stops(phase: Phase, done: int) -> Iterator[int]:
+    """The steps at which a compiled call ends: for a row of metrics or a checkpoint."""
+    while done < phase.steps:
+        intervals = (phase.log_every, phase.checkpoint_every, phase.steps)
+        done = min((done // interval + 1) * interval for interval in intervals)
+        yield done
+
+
+def _spread(values: np.ndarray) -> dict[str, Any]:
+    return {"mean": float(values.mean()), "std": float(values.std(ddof=1)), "all": values.tolist()}

@@ -1,0 +1,7 @@
+"""Loss weights that change during training."""
+
+from acr_optax.pinn.weighting.balance import BALANCES, Balance
+from acr_optax.pinn.weighting.causal import Causal
+from acr_optax.pinn.weighting.protocol import Step, Weighting
+
+__all__ = ["BALANCES", "Balance", "Causal", "Step", "Weighting"]

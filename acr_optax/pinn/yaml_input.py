@@ -1,0 +1,62 @@
+"""YAML as people type it: `1e-3` is a number, keys may have any case, and none may repeat."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+MAX_BYTES = 100_000
+MAX_VALUES = 10_000
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if (name := str(key.value).lower()) in seen:
+                raise yaml.MarkedYAMLError(None, None, f"{name!r} is given twice", key.start_mark)
+            seen.add(name)
+        return super().construct_mapping(node, deep)
+
+
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"^[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), "-+.0123456789"
+)
+
+
+def read(path: Path) -> dict[Any, Any]:
+    source = repr(str(path))
+    if path.stat().st_size > MAX_BYTES:
+        raise ValueError(f"{source} is larger than the limit of {MAX_BYTES:,} bytes")
+    content = parse(path.read_bytes(), source)
+    if not isinstance(content, dict):
+        raise ValueError(f"{source} must hold lines of `key: value`")
+    return content
+
+
+def parse(text: str | bytes, source: str) -> Any:
+    try:
+        # Aliases can stand for billions of values, so count them before building any.
+        for count, _ in enumerate(_nodes(yaml.compose(text, _Loader))):
+            if count > MAX_VALUES:
+                raise ValueError(
+                    f"{source} expands to more than the limit of {MAX_VALUES:,} values"
+                )
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise ValueError(f"{source}{line}: {error.problem}") from error
+    except yaml.YAMLError as error:
+        raise ValueError(f"{source} is not text; save it as UTF-8") from error
+    except RecursionError as error:
+        raise ValueError(f"{source} is nested too deeply") from error
+
+
+def _nodes(node: yaml.Node | None) -> Iterator[object]:
+    yield node
+    if isinstance(node, yaml.CollectionNode):
+        for item in node.value:
+            for child in item if isinstance(item, tuple) else (item,):
+                yield from _nodes(child)
