@@ -112,13 +112,14 @@ class Polygon(Outlined):
 
     def _holds(self, points: Columns, tolerance: float) -> Array:
         x, y = (points[name] for name in self.coordinates)
+        xp = namespace(x, y)
 
         def cross(inside: Array, edge: Array) -> Array:
             x0, y0, x1, y1 = edge
-            left_of_edge = (_turn(x0, y0, x1, y1, x, y) > 0) == (y1 > y0)
+            left_of_edge = _turn(x0, y0, x1, y1, x, y) * xp.sign(y1 - y0) > 0
             return inside ^ (((y0 > y) != (y1 > y)) & left_of_edge)
 
-        inside = fold(cross, namespace(x, y).zeros_like(x, bool), self._edges)
+        inside = fold(cross, xp.zeros_like(x, bool), self._edges)
         return inside | self._on_edges(points, tolerance)
 
     def _rim(self) -> Domain:

@@ -13,6 +13,7 @@ HEAD_LINES = 1000  # the header must be among these
 _SEPARATORS = ("\t", ";", ",", "|", " ")
 # A spreadsheet's #N/A or #DIV/0! is a missing value, which must not pass for a comment.
 _COMMENT = re.compile(r"\s*(#(?!N/A|NV\b|[A-Z/0]+[!?]|#+[,;\t])|%|//)[#%\s]*")
+_MISSING = re.compile(r"#.*|n/?a|null|none", re.IGNORECASE)
 _BRACKETED = re.compile(r"\[.*\]|\(.*\)")
 
 
@@ -40,7 +41,8 @@ def rows(lines: Iterable[str], separator: str, start: int) -> Iterator[tuple[int
 
 
 def is_units_row(cells: Sequence[str]) -> bool:
-    return all(_BRACKETED.fullmatch(cell.strip()) for cell in cells if cell.strip())
+    """Whether the row below a header gives units: neither numbers nor marks of missing ones."""
+    return not any(marks_that_fit(cell) or _MISSING.fullmatch(cell.strip()) for cell in cells)
 
 
 def find_layout(head: Sequence[str], request: Request) -> Layout:
@@ -102,7 +104,8 @@ def _sample(head: Sequence[str], line: int, separator: str, count: int) -> list[
     sample = []
     try:
         for _, cells in rows(head[line:], separator, line + 1):
-            if not is_units_row(cells):
+            # Units without brackets look just like a header, so only these are passed over.
+            if not all(_BRACKETED.fullmatch(cell.strip()) for cell in cells if cell.strip()):
                 sample.append(cells)
             if len(sample) == count:
                 break

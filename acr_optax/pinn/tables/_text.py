@@ -42,7 +42,8 @@ def _check_length(file: TextIO, layout: Layout) -> None:
 def _body(file: TextIO, layout: Layout) -> Iterator[tuple[int, list[str]]]:
     file.seek(0)
     body = rows(itertools.islice(file, layout.line, None), layout.separator, layout.line + 1)
-    return itertools.dropwhile(lambda row: is_units_row(row[1]), body)
+    first = [row for row in itertools.islice(body, 1) if not is_units_row(row[1])]
+    return itertools.chain(first, body)
 
 
 def _decimal_mark(file: TextIO, layout: Layout, positions: Mapping[str, int]) -> str:
