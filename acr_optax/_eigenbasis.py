@@ -5,18 +5,19 @@ else an array `(leaves, length, length)`. The rows of a basis are the eigenvecto
 memory order that LAPACK wants, and makes sorting them a copy of whole rows.
 """
 
-from collections.abc import Callable
-from typing import TypeAlias
+import itertools
+from collections.abc import Hashable
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 
+from acr_optax._decompositions import PRECISION, eigenvectors, matmul, orthonormalize
 from acr_optax._numerics import Scalar, blend, safe_divide
+from acr_optax._periodic import when
 
 PerAxis: TypeAlias = tuple[jax.Array | None, ...]
-
-# The default on accelerators keeps three digits, which drowns the small eigenvalues.
-_PRECISION = jax.lax.Precision.HIGHEST
+Tree: TypeAlias = Any
 
 
 def zero_factors(stack: jax.Array, max_length: int, rotate_vectors: bool) -> PerAxis:
@@ -54,30 +55,35 @@ def rotate_back(stack: jax.Array, bases: PerAxis) -> jax.Array:
     return rotate(stack, jax.tree.map(jnp.matrix_transpose, bases))
 
 
-def exact_basis(factor: jax.Array) -> jax.Array:
-    return _each_matrix(lambda matrix: jnp.linalg.eigh(matrix)[1].T, _normalized(factor))
+def refresh(factors: Tree, bases: Tree, first: jax.Array) -> Tree:
+    """New bases for a tree of factors: exact the `first` time, then refined from the last ones."""
+    # Eigenvectors have no derivative where eigenvalues repeat, as they do at zero.
+    factors, structure = jax.tree.flatten(jax.lax.stop_gradient(factors))
+    bases = jax.tree.leaves(jax.lax.stop_gradient(bases))
+    # Compile one decomposition per size, whichever leaves and axes the factors belong to.
+    batches: dict[Hashable, list[int]] = {}
+    for index, factor in enumerate(factors):
+        batches.setdefault((factor.shape[1:], factor.dtype), []).append(index)
+    for batch in batches.values():
+        factor, basis = (jnp.concat([each[index] for index in batch]) for each in (factors, bases))
+        ends = list(itertools.accumulate(len(factors[index]) for index in batch))
+        refreshed = jnp.split(_refresh_batch(factor, basis, first), ends[:-1])
+        for index, new_basis in zip(batch, refreshed, strict=True):
+            bases[index] = new_basis
+    return structure.unflatten(bases)
 
 
-def refined_basis(factor: jax.Array, basis: jax.Array) -> jax.Array:
+def _refresh_batch(factor: jax.Array, basis: jax.Array, first: jax.Array) -> jax.Array:
     """One step of orthogonal iteration, which leaves each eigenvector in its row.
 
     QR needs the vectors by falling eigenvalue. Undoing that sort afterwards spares the second
     moment, and the state of the rectifier, from following it.
     """
-    images = jnp.matmul(basis, _normalized(factor), precision=_PRECISION)
+    factor = _normalized(factor)
+    basis = when(first, lambda _: eigenvectors(factor), basis)
+    images = matmul(basis, factor)
     order = jnp.argsort(jnp.sum(images * basis, axis=-1), descending=True)
-    orthonormal = _each_matrix(lambda rows: jnp.linalg.qr(rows.T).Q.T, _take_rows(images, order))
-    return _take_rows(orthonormal, jnp.argsort(order))
-
-
-def _each_matrix(decompose: Callable[[jax.Array], jax.Array], matrices: jax.Array) -> jax.Array:
-    """Decomposes the matrices as a batch on accelerators, and one by one on CPU.
-
-    A batched LAPACK call waits for XLA's thread pool from inside that pool. As many such calls at
-    once as there are cores can hang for ever, so not even an outer `vmap` may batch them.
-    """
-    in_turn = jax.custom_batching.sequential_vmap(decompose)
-    return jax.lax.platform_dependent(matrices, cpu=jax.vmap(in_turn), default=jax.vmap(decompose))
+    return _take_rows(orthonormalize(_take_rows(images, order)), jnp.argsort(order))
 
 
 def _normalized(factor: jax.Array) -> jax.Array:
@@ -92,11 +98,11 @@ def _take_rows(matrices: jax.Array, rows: jax.Array) -> jax.Array:
 
 def _gram(stack: jax.Array, axis: int) -> jax.Array:
     others = [other for other in range(1, stack.ndim) if other != axis]
-    return jax.lax.dot_general(stack, stack, ((others, others), ([0], [0])), _PRECISION)
+    return jax.lax.dot_general(stack, stack, ((others, others), ([0], [0])), PRECISION)
 
 
 def _multiply_along(axis: int, matrices: jax.Array, stack: jax.Array) -> jax.Array:
     if axis == stack.ndim - 1:
-        return jax.lax.dot_general(stack, matrices, (([axis], [2]), ([0], [0])), _PRECISION)
-    product = jax.lax.dot_general(matrices, stack, (([2], [axis]), ([0], [0])), _PRECISION)
+        return jax.lax.dot_general(stack, matrices, (([axis], [2]), ([0], [0])), PRECISION)
+    product = jax.lax.dot_general(matrices, stack, (([2], [axis]), ([0], [0])), PRECISION)
     return jnp.moveaxis(product, 1, axis)

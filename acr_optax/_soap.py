@@ -138,9 +138,6 @@ def _refresh(
     first: jax.Array,
 ) -> tuple[tuple[PerAxis, ...], tuple[jax.Array, ...]]:
     """New bases, and the momentum expressed in them."""
-    # Eigenvectors have no derivative where eigenvalues repeat, as they do at zero.
-    factors, bases = jax.lax.stop_gradient((factors, bases))
-    start = when(first, lambda _: jax.tree.map(_eigenbasis.exact_basis, factors), bases)
-    new_bases = jax.tree.map(_eigenbasis.refined_basis, factors, start)
+    new_bases = _eigenbasis.refresh(factors, bases, first)
     unrotated = map(_eigenbasis.rotate_back, mu, bases)
     return new_bases, tuple(map(_eigenbasis.rotate, unrotated, new_bases))
