@@ -7,11 +7,12 @@ except ModuleNotFoundError as error:
 
 from acr_optax.pinn.domain import Box, Disk, Domain, Points, Polygon
 from acr_optax.pinn.loading import load
-from acr_optax.pinn.models import MLP, PirateNet, ResNet
+from acr_optax.pinn.models import MLP, PartitionOfUnity, PirateNet, ResNet
 from acr_optax.pinn.problem import Data, Problem, Term
 from acr_optax.pinn.problems import builtin_problem
 from acr_optax.pinn.run import Run
 from acr_optax.pinn.training import train
+from acr_optax.pinn.weighting import Magni
 
 __all__ = [
     "MLP",
@@ -19,6 +20,8 @@ __all__ = [
     "Data",
     "Disk",
     "Domain",
+    "Magni",
+    "PartitionOfUnity",
     "PirateNet",
     "Points",
     "Polygon",

@@ -116,6 +116,9 @@ def _results(summary: Mapping[str, Any]) -> Iterator[str]:
         yield f"residual of {name!r} on fresh points: {residual:.2e}"
     for name, value in summary["unknowns"].items():
         yield f"{name} = {figure(value, '.6g', ensemble and ensemble['unknowns'][name])}"
+    for row in summary.get("weights", []):
+        if row["turned_down"]:
+            yield f"turned down: {row['kind']} {row['name']!r}, to weight {row['weight']:.2g}"
     if (error := summary["relative_l2"]) is not None:
         yield f"relative L2 error: {figure(error, '.2e', ensemble and ensemble['relative_l2'])}"
 

@@ -1,6 +1,7 @@
 """Configs: a YAML file and `--set` changes become a problem, a model and an optimizer."""
 
 import dataclasses
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import optax
 import acr_optax
 from acr_optax.pinn import checks, presets, problems, schema, yaml_input
 from acr_optax.pinn.checks import Choice
-from acr_optax.pinn.models import MODELS, Model
+from acr_optax.pinn.models import MODELS, Model, PartitionOfUnity
 from acr_optax.pinn.options import Options
 from acr_optax.pinn.problem import Problem
 
@@ -22,6 +23,7 @@ PRECONDITIONERS = {
 }
 RECTIFIERS = ("acr", "radam", "none")
 SCHEDULES = ("quadratic", "cosine", "exponential", "constant")
+_FILE_KEYS = {"problem": r"\.py(:|$)", "judge": r"\.(csv|tsv|txt|dat|npz|mat)$"}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -33,10 +35,13 @@ class ModelConfig:
     fourier_scale: float | None = None
     harmonics: int = 1
     factorize: bool = False
+    regions: int = PartitionOfUnity.regions
 
     def build(self) -> Model:
         settings = dataclasses.asdict(self)
         checks.one_of("model.name", name := settings.pop("name"), MODELS)
+        if MODELS[name] is not PartitionOfUnity:
+            del settings["regions"]
         return MODELS[name](**settings)
 
 
@@ -140,7 +145,7 @@ class Config(Options):
 def read_config(name_or_file: str, changes: Mapping[str, Any]) -> Config:
     """A preset or a YAML file, with changes by dotted key."""
     path = presets.locate(name_or_file)
-    values = _anchored(schema.merged({}, yaml_input.read(path)), path.parent)
+    values = _anchored(yaml_input.read(path), path.parent)
     return schema.build(Config, schema.merged(values, _anchored(changes, Path.cwd())))
 
 
@@ -155,10 +160,13 @@ def parse_changes(assignments: Iterable[str]) -> dict[str, Any]:
 
 
 def _anchored(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
-    """Makes the problem's file absolute, so that the saved config works from anywhere."""
+    """Makes the names of files absolute, so that the saved config works from anywhere."""
 
     def anchor(key: str, value: Any) -> Any:
-        is_file = key.lower() == "problem" and isinstance(value, str) and ".py" in value
+        if isinstance(value, dict):
+            return _anchored(value, folder)
+        pattern = _FILE_KEYS.get(key.lower())
+        is_file = pattern and isinstance(value, str) and re.search(pattern, value, re.IGNORECASE)
         return str(folder.resolve() / Path(value).expanduser()) if is_file else value
 
-    return {key: anchor(key, value) for key, value in values.items()}
+    return {key: anchor(key, value) for key, value in schema.merged({}, values).items()}

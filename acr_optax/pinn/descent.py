@@ -8,15 +8,16 @@ import optax
 
 from acr_optax.pinn import losses, resampling, weighting
 from acr_optax.pinn.derivatives import TIME
-from acr_optax.pinn.losses import Batches, Objective
+from acr_optax.pinn.losses import Objective
 from acr_optax.pinn.network import Params
 from acr_optax.pinn.options import Options
 from acr_optax.pinn.phase import Phase, State, note_failures
+from acr_optax.pinn.problem import Problem
 
 
 class DescentState(NamedTuple):
     optimizer: optax.OptState
-    pools: Batches
+    grids: dict[str, resampling.Grid]
     weights: dict[str, Any]
 
 
@@ -25,6 +26,7 @@ class Descent(Phase):
 
     def __init__(
         self,
+        problem: Problem,
         objective: Objective,
         block: int,
         options: Options,
@@ -36,30 +38,29 @@ class Descent(Phase):
         self.float64 = jnp.result_type(float) == jnp.float64
         self.optimizer = optax.with_extra_args_support(optimizer)
         self.rules = _weighting_rules(objective, options)
+        self.magni = options.weighting and weighting.MagniRule(
+            options.weighting, problem, objective, self.optimizer, self.steps
+        )
+        if self.magni:
+            self.rules["magni"] = self.magni
         adaptive = options.sampling == "adaptive"
-        self._pooled = resampling.adaptive_terms(objective) if adaptive else []
-
-    def working_bytes(self) -> int:
-        return super().working_bytes() * (resampling.POOL_FACTOR if self._pooled else 1)
+        self._cubes = {n: c.cube for n, c in objective.conditions.items() if c.cube and adaptive}
 
     def init(self, params: Params, key: jax.Array, previous: Params | None) -> DescentState:
-        pools = {name: resampling.empty_pool(self.objective, name) for name in self._pooled}
+        grids = {name: resampling.even_grid(cube.rank) for name, cube in self._cubes.items()}
         weights = {name: rule.init() for name, rule in self.rules.items()}
-        return DescentState(self.optimizer.init(params), pools, weights)
+        return DescentState(self.optimizer.init(params), grids, weights)
 
     def step(self, state: State, number: jax.Array) -> State:
         objective, params = self.objective, state.params
-        optimizer_state, pools, weights = state.method
+        optimizer_state, grids, weights = state.method
         draw = 0 if self.options.sampling == "fixed" else number
         key = jax.random.fold_in(jax.random.wrap_key_data(state.key), draw)
 
-        pools = jax.lax.cond(
-            number % resampling.RENEW_EVERY == 0,
-            lambda: {name: resampling.renew(objective, name, params, key) for name in pools},
-            lambda: pools,
-        )
-        means = objective.draw(key, state.previous)
-        means |= {name: resampling.draw(pool, key) for name, pool in pools.items()}
+        means, bins = objective.draw(key, state.previous), {}
+        for name, cube in self._cubes.items():
+            count = objective.conditions[name].count
+            means[name], bins[name] = resampling.draw(grids[name], cube, key, count)
         plain = losses.scaled(means, {name: c.weight for name, c in objective.conditions.items()})
         batches = plain
         for name, rule in self.rules.items():
@@ -72,6 +73,12 @@ class Descent(Phase):
         gradient = jax.tree.map(lambda *parts: sum(parts), *gradients.values())
         seen = weighting.Step(number, key, params, optimizer_state, plain, squares, gradients)
         weights = {name: rule.update(weights[name], seen) for name, rule in self.rules.items()}
+        grids = {n: resampling.observe(grids[n], bins[n], means[n], squares[n]) for n in grids}
+        grids = jax.lax.cond(
+            (number + 1) % resampling.RENEW_EVERY == 0,
+            lambda: {name: resampling.renew(grid) for name, grid in grids.items()},
+            lambda: grids,
+        )
         updates, optimizer_state = self.optimizer.update(
             gradient,
             optimizer_state,
@@ -83,7 +90,7 @@ class Descent(Phase):
 
         state = state._replace(
             params=optax.apply_updates(params, updates),
-            method=DescentState(optimizer_state, pools, weights),
+            method=DescentState(optimizer_state, grids, weights),
             losses=losses.losses(means, squares),
         )
         finite = {n: _is_finite((loss, gradients[n])) for n, loss in state.losses.items()}

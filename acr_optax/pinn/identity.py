@@ -14,6 +14,7 @@ import numpy as np
 from acr_optax.pinn import derivatives
 from acr_optax.pinn.phase import Phase
 from acr_optax.pinn.problem import NORMAL, Data, Problem, Term, read_measurements
+from acr_optax.pinn.weighting import describe_magni
 
 _FIXED_OPTIONS = ("batch_size", "seed", "seeds", "sampling", "balance", "march")
 
@@ -32,6 +33,7 @@ def describe(problem: Problem, phase: Phase, config: Mapping[str, Any]) -> dict[
         "transforms": probe_transforms(problem),
         **{f"model.{name}": value for name, value in describe_model(model).items()},
         **{name: getattr(options, name) for name in _FIXED_OPTIONS},
+        "weighting": options.weighting and describe_magni(options.weighting, problem),
         "causal": options.causal is not None,
         **{f"optimizer.{key}": optimizer.get(key) for key in ("name", "rectifier")},
         "the model's parameters": _shapes(state.params),

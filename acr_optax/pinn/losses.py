@@ -10,6 +10,7 @@ import numpy as np
 
 from acr_optax.pinn import derivatives, parallel
 from acr_optax.pinn.derivatives import TIME, Request
+from acr_optax.pinn.domain import UnitMap, unit_map
 from acr_optax.pinn.network import Network, Params
 from acr_optax.pinn.problem import NORMAL, Data, Problem, Term, points_and_values
 
@@ -43,6 +44,7 @@ class Condition:
         size: The number of points that there are, if finite.
         interior: Whether the term has the dimension of the whole domain.
         measured: Whether it is a `Data`.
+        cube: For a term whose points can follow its residual, their map from the unit cube.
     """
 
     residual: Callable[..., Any]
@@ -52,6 +54,7 @@ class Condition:
     size: int | None
     interior: bool = False
     measured: bool = False
+    cube: UnitMap | None = None
 
 
 def condition_of(term: Term | Data, problem: Problem, batch_size: int) -> Condition:
@@ -71,7 +74,8 @@ def condition_of(term: Term | Data, problem: Problem, batch_size: int) -> Condit
     usual = batch_size if interior or where.size else max(batch_size // 4, 1)
     count = term.batch_size or usual
     count = min(count, where.size or count)
-    return Condition(term.residual, draw, term.weight, count, where.size, interior)
+    cube = unit_map(where, coordinates) if interior else None
+    return Condition(term.residual, draw, term.weight, count, where.size, interior, cube=cube)
 
 
 def _measurements(data: Data, problem: Problem, batch_size: int) -> Condition:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from acr_optax.pinn import checks
 
@@ -129,4 +130,34 @@ class PirateNet(Model):
         return self._read_out(x)
 
 
-MODELS: dict[str, type[Model]] = {"mlp": MLP, "resnet": ResNet, "piratenet": PirateNet}
+class PartitionOfUnity(Model):
+    """A small `MLP` for each region, blended by Gaussian bumps that sum to one everywhere.
+
+    Attributes:
+        regions: The number of regions. Their centres are spread evenly over the inputs.
+    """
+
+    regions: int = 4
+
+    def __post_init__(self) -> None:
+        checks.whole("model.regions", self.regions, most=4096)
+        super().__post_init__()
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        # Even along the first axis, and a Kronecker sequence along the others.
+        steps = np.append(1 / self.regions, np.sqrt(5) ** (1 / np.arange(1, len(x))) / 2 + 0.5)
+        centres = 2 * (np.outer(np.arange(self.regions) + 0.5, steps) % 1) - 1
+        offsets = (x[None, :] - centres) * self.regions ** (1 / len(x))
+        settings = {name: getattr(self, name) for name in Model.__annotations__}
+        local = nn.vmap(MLP, variable_axes={"params": 0}, split_rngs={"params": True})
+        shares = nn.softmax(-jnp.sum(offsets**2, axis=1) / 2)
+        return shares @ local(**settings | {"name": "regions", "parent": self})(offsets)
+
+
+MODELS: dict[str, type[Model]] = {
+    "mlp": MLP,
+    "resnet": ResNet,
+    "piratenet": PirateNet,
+    "partitionofunity": PartitionOfUnity,
+}

@@ -4,7 +4,7 @@ import dataclasses
 
 from acr_optax.pinn import checks
 from acr_optax.pinn.checks import Choice
-from acr_optax.pinn.weighting import BALANCES
+from acr_optax.pinn.weighting import BALANCES, Magni
 
 SAMPLINGS = ("adaptive", "uniform", "fixed")
 MAX_BATCH = 2**24
@@ -22,6 +22,7 @@ class Options:
     balance: Choice | None = None
     balance_every: int = 1000
     causal: float | None = None
+    weighting: Magni | None = None
     march: int = 1
     march_weight: float = 100.0
     log_every: int = 100
@@ -38,5 +39,9 @@ class Options:
         checks.one_of("sampling", self.sampling, SAMPLINGS)
         if self.balance is not None:
             checks.one_of("balance", self.balance, BALANCES)
+        if not isinstance(self.weighting, Magni | None):
+            raise TypeError(f"weighting must be a pinn.Magni, got {self.weighting!r}")
+        if self.weighting and self.march > 1:
+            raise ValueError("weighting compares parts of one run, so it needs march=1")
         if self.causal is not None:
             checks.positive("causal", self.causal)

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -12,6 +13,7 @@ from acr_optax.pinn import scoring
 from acr_optax.pinn.derivatives import TIME
 from acr_optax.pinn.problem import Problem
 from acr_optax.pinn.run import Run
+from acr_optax.pinn.weighting import MagniRule
 
 _SNAPSHOTS = 3
 
@@ -60,11 +62,14 @@ class View:
         panel.figure.colorbar(shown, ax=panel)
 
 
-def pictures(problem: Problem, run: Run) -> Iterator[tuple[str, Figure]]:
+def pictures(problem: Problem, run: Run, magni: tuple[MagniRule, Any] | None) -> Iterator[tuple[str, Figure]]:
     view = View(problem)
     solution = run.predict(**dict(zip(problem.domain.coordinates, view.points.T, strict=True)))
     yield "loss.png", _loss_figure(run.metrics)
     yield "solution.png", view.figure(solution, "viridis")
+    if magni:
+        rule, state = magni
+        yield "weights.png", view.figure(rule.weights_at(state, view.points), "cividis")
     if problem.reference is not None:
         reference = scoring.reference_at(problem, view.points)
         errors = {f"error of {n}": np.abs(solution[n] - reference[n]) for n in reference}

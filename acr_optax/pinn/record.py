@@ -17,6 +17,7 @@ from acr_optax.pinn.problem import Problem
 from acr_optax.pinn.run import Run
 from acr_optax.pinn.solution import Solution
 from acr_optax.pinn.storage import Progress, RunFolder
+from acr_optax.pinn.weighting import MagniRule, describe_magni
 
 
 class Record:
@@ -32,7 +33,8 @@ class Record:
         described = identity.describe_model(model)
         built_in = type(model) in MODELS.values() and isinstance(model.activation, str)
         self._needs_users_code = bool(problem.transforms) or not built_in
-        settings = config or {"model": described, **dataclasses.asdict(options)}
+        weighting = options.weighting and describe_magni(options.weighting, problem)
+        settings = config or {"model": described, **vars(options), "weighting": weighting}
         manifest = {
             "layout": dataclasses.asdict(Layout.of(problem)),
             "model": described if built_in else None,
@@ -69,12 +71,14 @@ class Record:
         self._folder.save(progress, solution.params, state)
         self._folder.write("metrics.csv", storage.as_csv(progress.metrics))
 
-    def finish(self, run: Run, progress: Progress) -> None:
+    def finish(self, run: Run, progress: Progress, magni: tuple[MagniRule, Any] | None) -> None:
         # A kill may have come between the last checkpoint and its metrics.
         self._folder.write("metrics.csv", storage.as_csv(progress.metrics))
         self._folder.write_json(storage.SUMMARY, run.summary)
+        if magni:
+            self._folder.write("weights.csv", storage.as_csv(run.summary["weights"]))
         if jax.process_index() == 0:
-            for name, figure in plots.pictures(self._problem, run):
+            for name, figure in plots.pictures(self._problem, run, magni):
                 self._folder.write(name, plots.as_png(figure))
 
     def _change_of_steps(self, taken: Sequence[int]) -> str | None:

@@ -1,66 +1,65 @@
 """Points drawn where the residual is large, and weighted so that the loss stays the same mean.
 
-Without the inverse-density weights the loss changes with every renewal, and the error rises.
+Each step's lattice is stretched along each axis, as in Lepage's VEGAS integrator. It stays a
+lattice, with far less noise than points picked from a pool, and the residuals that training
+computes anyway say where to stretch it.
 """
 
 import os
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acr_optax.pinn.losses import Batch, Objective
-from acr_optax.pinn.network import Params
+from acr_optax.pinn.domain import UnitMap
+from acr_optax.pinn.losses import Batch
 
-POOL_FACTOR = 32
-RENEW_EVERY = 200
-
-
-def adaptive_terms(objective: Objective) -> list[str]:
-    conditions = objective.conditions.items()
-    return [name for name, term in conditions if term.interior and term.size is None]
+RENEW_EVERY = 100
+_BINS = 256
 
 
-def empty_pool(objective: Objective, name: str) -> Batch:
-    condition = objective.conditions[name]
-    size = POOL_FACTOR * condition.count
-    shapes = jax.eval_shape(lambda key: condition.draw(key, size, None), jax.random.key(0))
-    return jax.tree.map(jnp.zeros_like, shapes)
+class Grid(NamedTuple):
+    """For each axis of the unit cube, bins that get equally many points.
+
+    Attributes:
+        edges: The bins' edges, from 0 to 1.
+        mass: The integral of the residual's size over each bin, summed since the last renewal.
+    """
+
+    edges: jax.Array
+    mass: jax.Array
 
 
-def renew(objective: Objective, name: str, params: Params, key: jax.Array) -> Batch:
-    """A pool of `POOL_FACTOR` batches in which neighbours in the list are neighbours in space."""
-    condition = objective.conditions[name]
-    size = POOL_FACTOR * condition.count
-    pool = condition.draw(key, size, None)
-    pool = _rows(pool, _along_curve(pool.points))
-    magnitude = objective.squares(params, {name: pool})[name] ** float(os.environ.get("PW", 0.5))
-    # Half of the points stay uniform, which bounds every weight by twice the usual one.
-    density = 1 + jnp.nan_to_num(magnitude / magnitude.mean())
-    cumulative = jnp.cumsum(density)
-    rows = jnp.searchsorted(cumulative, (jnp.arange(size) + 0.5) / size * cumulative[-1])
-    return _rows(pool._replace(weights=1 / density), jnp.minimum(rows, size - 1))
+def even_grid(rank: int) -> Grid:
+    return Grid(jnp.tile(jnp.linspace(0, 1, _BINS + 1), (rank, 1)), jnp.zeros((rank, _BINS)))
 
 
-def draw(pool: Batch, key: jax.Array) -> Batch:
-    """One point from each stretch of the pool: a stratified sample."""
-    count = len(pool.points) // POOL_FACTOR
-    offsets = jax.random.randint(key, (count,), 0, POOL_FACTOR)
-    batch = _rows(pool, POOL_FACTOR * jnp.arange(count) + offsets)
-    return batch._replace(weights=batch.weights / batch.weights.sum())
+def draw(grid: Grid, cube: UnitMap, key: jax.Array, count: int) -> tuple[Batch, jax.Array]:
+    """A batch weighted by the inverse of its density, and each point's bin along each axis."""
+    unit = cube.lattice(key, count)
+    if os.environ.get("TENT"): unit = jnp.minimum(1 - jnp.abs(2 * unit - 1), 1 - 1e-7)
+    position = unit * _BINS
+    bins, axes = position.astype(jnp.int32), np.arange(cube.rank)[None, :]
+    left, right = grid.edges[axes, bins], grid.edges[axes, bins + 1]
+    points, inside = cube.place(left + (right - left) * (position - bins))
+    weights = jnp.where(inside, jnp.prod((right - left) * _BINS, axis=1), 0)
+    return Batch(points, weights / jnp.maximum(weights.sum(), 1e-30), {}), bins
 
 
-def _rows(batch: Batch, rows: jax.Array) -> Batch:
-    return jax.tree.map(lambda array: array[rows], batch)
+def observe(grid: Grid, bins: jax.Array, batch: Batch, squares: jax.Array) -> Grid:
+    axes = np.arange(len(grid.mass))[None, :]
+    sizes = jnp.broadcast_to((batch.weights * squares ** float(os.environ.get("PW", .5)))[:, None], bins.shape)
+    return grid._replace(mass=grid.mass.at[axes, bins].add(sizes))
 
 
-def _along_curve(points: jax.Array) -> jax.Array:
-    """The order in which a Z-shaped space-filling curve visits the points."""
-    points = points[:, :30]
-    dimension = points.shape[1]
-    bits = min(30 // dimension, 20)
-    low, span = points.min(0, keepdims=True), jnp.ptp(points, 0, keepdims=True)
-    cells = ((points - low) / jnp.where(span > 0, span, 1) * (2**bits - 1)).astype(jnp.int32)
-    axes = np.arange(dimension, dtype=np.int32)[None, :]
-    digits = (((cells >> bit) & 1) << (bit * dimension + axes) for bit in range(bits))
-    return jnp.argsort(jnp.sum(sum(digits, jnp.zeros_like(cells)), axis=1))
+@jax.vmap
+def renew(grid: Grid) -> Grid:
+    """New bins: half of the points go by the residual, and half stay uniform."""
+    widths = jnp.diff(grid.edges)
+    padded = jnp.pad(grid.mass / widths, 2, mode="edge")
+    # Jumps in the density would cost the lattice its accuracy.
+    mass = widths * jnp.convolve(padded, jnp.array([1.0, 4, 6, 4, 1]), "valid")
+    cumulative = jnp.cumulative_sum(jnp.nan_to_num(mass / mass.sum()) + widths * float(os.environ.get("MIX", 1)), include_initial=True)
+    edges = jnp.interp(jnp.linspace(0, 1, _BINS + 1), cumulative / cumulative[-1], grid.edges)
+    return Grid(edges, jnp.zeros_like(grid.mass))

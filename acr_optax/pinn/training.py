@@ -22,6 +22,7 @@ from acr_optax.pinn.record import Record
 from acr_optax.pinn.run import Run
 from acr_optax.pinn.solution import Solution
 from acr_optax.pinn.storage import Progress
+from acr_optax.pinn.weighting import Magni, MagniRule
 
 Callback = Callable[[dict[str, float]], object]
 
@@ -40,6 +41,7 @@ def train(
     balance: str | None = Options.balance,
     balance_every: int = Options.balance_every,
     causal: float | None = Options.causal,
+    weighting: Magni | None = Options.weighting,
     march: int = Options.march,
     march_weight: float = Options.march_weight,
     log_every: int = Options.log_every,
@@ -63,6 +65,7 @@ def train(
         balance: `"grad_norm"` or `"ntk"` evens out the terms' pull on the parameters.
         balance_every: Steps between updates of that balance.
         causal: The tolerance of causal weights, which hold later times back; 1 is usual.
+        weighting: MagniLearning, which turns down regions, times and terms that do harm.
         march: Cuts time into this many blocks, and trains a network for each in turn.
         march_weight: The weight of the term that ties a block to the one before.
         log_every: Steps between rows of metrics, and in one compiled call.
@@ -98,8 +101,8 @@ class Training:
             raise TypeError("optimizer must be an Optax transformation: acr_optax.soap(3e-3)")
         self.problem, self.options = problem, options
         self.objectives = marching.objectives(problem, model, options)
-        self.phases: list[Phase] = [
-            Descent(objective, block, options, optimizer)
+        self.phases = [
+            Descent(problem, objective, block, options, optimizer)
             for block, objective in enumerate(self.objectives)
         ]
         for phase in self.phases:
@@ -131,7 +134,7 @@ class Training:
 
         run = Run(Layout.of(self.problem), self._solution(), self._summary(), self.progress.metrics)
         if self.record:
-            self.record.finish(run, self.progress)
+            self.record.finish(run, self.progress, self._magni())
         return run
 
     def _rows(self) -> Iterator[dict[str, float]]:
@@ -188,6 +191,11 @@ class Training:
     def _solution(self, blocks: Sequence[Params] | None = None) -> Solution:
         return Solution([objective.network for objective in self.objectives], blocks or self.blocks)
 
+    def _magni(self) -> tuple[MagniRule, Any] | None:
+        """The rule and its last state, if the run has MagniLearning."""
+        rule = self.phases[0].magni
+        return rule and self.state and (rule, jax.device_get(self.state.method.weights["magni"]))
+
     def _seconds(self) -> float:
         return time.monotonic() - self._began
 
@@ -200,6 +208,9 @@ class Training:
             "unknowns": {name: float(values.mean()) for name, values in unknowns.items()},
             **scoring.fresh_residuals(self.objectives, solution),
         }
+        if magni := self._magni():
+            rule, state = magni
+            summary["weights"] = rule.table(state)
         if options.seeds > 1:
             summary["ensemble"] = {
                 "seeds": list(range(options.seed, options.seed + options.seeds)),

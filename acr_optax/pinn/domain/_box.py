@@ -88,7 +88,8 @@ class Cell(Domain):
             elif low < high:
                 # A value that rounding took just off an end, such as 0.1 + 0.2, is that end.
                 sign = float(start >= high - slack) - float(start <= low + slack)
-                bounds[name] = ({-1.0: low, 0.0: start, 1.0: high}[sign],) * 2
+                value = {-1.0: low, 0.0: start, 1.0: high}[sign]
+                bounds[name] = (value, value)
                 if sign and name != TIME:
                     faces[name] = sign
         # Where two faces meet, neither normal is the right one.

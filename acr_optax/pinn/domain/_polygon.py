@@ -188,12 +188,13 @@ def _checked_edges(vertices: Mapping[str, Any]) -> np.ndarray:
 def _refuse_crossings(edges: np.ndarray, slack: float) -> None:
     x0, y0, x1, y1 = edges.T
     for index, edge in enumerate(edges):
+        a0, b0, a1, b1 = edge
         touching = _distance(x0, y0, *edge) <= slack
         touching[[index, (index + 1) % len(edges)]] = False  # its own two ends
         # Rounding gives the turns of collinear edges any sign, so small ones count as none.
-        margin = (slack * np.hypot(*(edge[2:] - edge[:2]))) ** 2
-        straddling = _turn(*edge, x0, y0) * _turn(*edge, x1, y1) < -margin
-        straddled = _turn(*edges.T, *edge[:2]) * _turn(*edges.T, *edge[2:]) < -margin
+        margin = (slack * np.hypot(a1 - a0, b1 - b0)) ** 2
+        straddling = _turn(a0, b0, a1, b1, x0, y0) * _turn(a0, b0, a1, b1, x1, y1) < -margin
+        straddled = _turn(x0, y0, x1, y1, a0, b0) * _turn(x0, y0, x1, y1, a1, b1) < -margin
         if (faults := touching | (straddling & straddled)).any():
             first, second = (
                 "{} to {}".format(*map(tuple, own.reshape(2, 2).tolist()))

@@ -129,9 +129,12 @@ def _joined(pieces: Sequence[Domain]) -> Domain:
 def _overlap(parts: Sequence[Domain]) -> bool:
     """Whether any parts share more than an edge. If none do, sampling needs no filter."""
     unit = fixed_lattice(SURVEY_POINTS, max(part._rank for part in parts))
-    _, _, alone = Union(parts, overlapping=False)._place(unit)
-    _, _, together = Union(parts, overlapping=True)._place(unit)
-    return np.count_nonzero(together) < (SURVEY_POINTS if alone is None else alone.sum())
+
+    def count_kept(union: Union) -> int:
+        kept = union._place(unit).kept
+        return SURVEY_POINTS if kept is None else kept.sum()
+
+    return count_kept(Union(parts, overlapping=True)) < count_kept(Union(parts, overlapping=False))
 
 
 def _concatenated(tables: Sequence[Table]) -> Table:

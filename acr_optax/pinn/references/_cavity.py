@@ -1,6 +1,7 @@
 """The lid-driven cavity, by Newton's method on finite differences of the stream function."""
 
 import functools
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -77,7 +78,8 @@ def _differences(nodes: np.ndarray) -> tuple[sparse.dia_array, sparse.dia_array]
 
     def stencil(left: np.ndarray, right: np.ndarray) -> sparse.dia_array:
         shape = (len(nodes) - 2, len(nodes))
-        return sparse.diags_array([left, -left - right, right], offsets=(0, 1, 2), shape=shape)
+        bands = [left, -left - right, right]
+        return sparse.diags_array(bands, offsets=(0, 1, 2), shape=shape)  # pyright: ignore[reportArgumentType]
 
     return (
         stencil(-after / (before * both), before / (after * both)),
@@ -85,5 +87,5 @@ def _differences(nodes: np.ndarray) -> tuple[sparse.dia_array, sparse.dia_array]
     )
 
 
-def _times(factors: np.ndarray, matrix: sparse.sparray) -> sparse.sparray:
+def _times(factors: np.ndarray, matrix: Any) -> sparse.sparray:
     return sparse.diags_array(factors) @ matrix

@@ -20,12 +20,12 @@ _GROUPED = {
     mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{other} '])\d{{3}}(\1\d{{3}})*([{mark}]\d*)?")
     for mark, other in OTHER_MARK.items()
 }
-_SWAP_MARKS = str.maketrans(",.", ".,")
+SWAP_MARKS = str.maketrans(",.", ".,")
 
 
 def plain_parser(decimal: str) -> Callable[[str], float]:
     """The fast way to read a cell. It raises `ValueError` on anything unusual."""
-    return float if decimal == "." else lambda cell: float(cell.translate(_SWAP_MARKS))
+    return float if decimal == "." else lambda cell: float(cell.translate(SWAP_MARKS))
 
 
 def parse(cell: str, decimal: str) -> float | None:

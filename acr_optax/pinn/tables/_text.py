@@ -1,4 +1,4 @@
-"""Reads the rows of a text table, in one pass and at eight bytes a value."""
+"""Reads the rows of a text table, without holding its text in memory."""
 
 import array
 import itertools
@@ -12,7 +12,13 @@ import numpy as np
 from acr_optax.pinn.tables._layout import HEAD_LINES, Layout, find_layout, is_units_row, rows
 from acr_optax.pinn.tables._limits import check_rows
 from acr_optax.pinn.tables._names import Request, quoted
-from acr_optax.pinn.tables._numerals import OTHER_MARK, marks_that_fit, parse, plain_parser
+from acr_optax.pinn.tables._numerals import (
+    OTHER_MARK,
+    SWAP_MARKS,
+    marks_that_fit,
+    parse,
+    plain_parser,
+)
 
 
 def read_text(path: Path, request: Request, decimal: str | None) -> dict[str, np.ndarray]:
@@ -21,12 +27,14 @@ def read_text(path: Path, request: Request, decimal: str | None) -> dict[str, np
             layout = find_layout(list(itertools.islice(file, HEAD_LINES)), request)
             positions = request.locate(layout.headers, layout.numeric)
             _check_length(file, layout)
+            if not any(_body(file, layout)):
+                raise ValueError(f"There are no rows below the header on line {layout.line}.")
             decimal = decimal or _decimal_mark(file, layout, positions)
-            table = _values(file, layout, positions, decimal)
+            table = _plain_values(file, layout, positions, decimal)
+            if table is None:
+                table = _values(file, layout, positions, decimal)
     except UnicodeDecodeError:
         raise ValueError("It is not UTF-8 text. Save it as CSV in UTF-8.") from None
-    if not table.size:
-        raise ValueError(f"There are no rows below the header on line {layout.line}.")
     return {name: column.copy() for name, column in zip(positions, table.T, strict=True)}
 
 
@@ -43,7 +51,12 @@ def _body(file: TextIO, layout: Layout) -> Iterator[tuple[int, list[str]]]:
     file.seek(0)
     body = rows(itertools.islice(file, layout.line, None), layout.separator, layout.line + 1)
     first = [row for row in itertools.islice(body, 1) if not is_units_row(row[1])]
-    return itertools.chain(first, body)
+    # Files that were joined end to end repeat their header.
+    return itertools.chain(first, (row for row in body if not _is_header(row[1], layout)))
+
+
+def _is_header(cells: list[str], layout: Layout) -> bool:
+    return [cell.strip() for cell in cells[: len(layout.headers)]] == layout.headers
 
 
 def _decimal_mark(file: TextIO, layout: Layout, positions: Mapping[str, int]) -> str:
@@ -67,6 +80,25 @@ def _decimal_mark(file: TextIO, layout: Layout, positions: Mapping[str, int]) ->
     return "."
 
 
+def _plain_values(
+    file: TextIO, layout: Layout, positions: Mapping[str, int], decimal: str
+) -> np.ndarray | None:
+    """NumPy's reader is several times as fast, but takes only a full table of plain numbers."""
+    file.seek(0)
+    lines = itertools.islice(file, layout.line, None)
+    if decimal == ",":
+        lines = (line.translate(SWAP_MARKS) for line in lines)
+    try:
+        table = np.loadtxt(
+            lines, delimiter=layout.separator.strip(" ") or None, comments=None, ndmin=2
+        )
+    except ValueError:
+        return None
+    if table.shape[1] != len(layout.headers) or not np.isfinite(table).all():
+        return None
+    return table[:, list(positions.values())]
+
+
 def _values(file: TextIO, layout: Layout, positions: Mapping[str, int], decimal: str) -> np.ndarray:
     values = array.array("d")
     wanted, width, to_float = list(positions.values()), len(layout.headers), plain_parser(decimal)
@@ -86,8 +118,6 @@ def _careful_row(
 ) -> list[float]:
     """Reads an unusual row, or says what is wrong with it."""
     width = len(layout.headers)
-    if [cell.strip() for cell in cells[:width]] == layout.headers:
-        return []  # files that were joined end to end
     # Between spaces, a gap in one column would move all those after it.
     if "".join(cells[width:]).strip() or (len(cells) < width and layout.separator == " "):
         raise ValueError(
