@@ -15,7 +15,7 @@ from acr_optax._numerics import Scalar, cast_like, zero_statistics
 class AdamState(NamedTuple):
     """The moments are bias-corrected."""
 
-    count: jax.Array
+    count: jax.Array  # pyright: ignore[reportIncompatibleMethodOverride]
     mu: optax.Updates
     nu: optax.Updates
 

@@ -8,11 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.core import Tracer
 
 
 def _check(name: str, value: Any, holds: Callable[[float], bool], wanted: str) -> None:
-    """Refuses a bad value. A traced one (`vmap`, `inject_hyperparams`) cannot be read: it passes."""
-    if isinstance(value, jax.core.Tracer):
+    """Refuses a bad value. A traced one (`vmap`, `inject_hyperparams`) is unknown: it passes."""
+    if isinstance(value, Tracer):
         return
     is_number = isinstance(value, int | float | np.number | np.ndarray | jax.Array)
     if not is_number or np.ndim(value) != 0:
@@ -60,7 +61,7 @@ def check_rectifiable(b2: Any) -> None:
 
 def check_static(**values: Any) -> None:
     for name, value in values.items():
-        if isinstance(value, jax.core.Tracer):
+        if isinstance(value, Tracer):
             raise ValueError(
                 f"{name} sets the shape of the state, so it cannot be traced, got {value}. "
                 f"With optax.inject_hyperparams, pass static_args=({name!r},)."

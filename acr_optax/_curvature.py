@@ -29,7 +29,7 @@ hessian_diagonal.
 class CurvatureState(NamedTuple):
     """`count` counts calls, `samples` those that took a diagonal. Moments are bias-corrected."""
 
-    count: jax.Array
+    count: jax.Array  # pyright: ignore[reportIncompatibleMethodOverride]
     samples: jax.Array
     mu: optax.Updates
     nu: optax.Updates

@@ -18,7 +18,7 @@ from acr_optax._stacks import Stacking
 class SOAPState(NamedTuple):
     """Every field but `count` has one entry per leaf shape; the moments are in the eigenbasis."""
 
-    count: jax.Array
+    count: jax.Array  # pyright: ignore[reportIncompatibleMethodOverride]
     mu: tuple[jax.Array, ...]
     nu: tuple[jax.Array, ...]
     factors: tuple[PerAxis, ...]
@@ -41,7 +41,7 @@ def precondition_by_soap(
 
         L, R      = moving averages of G G^T and G^T G, with eigenvectors Q_L and Q_R
         m, v      = bias-corrected moving averages of Q_L^T G Q_R and of its square
-        direction = m / (sqrt(v) + eps)
+        direction = m / (sqrt(v) + eps), clipped to 1 / sqrt(1 - b2)
         update    = Q_L (rectified direction) Q_R^T
 
     The first call only starts the factors `L` and `R`: its update is zero.
@@ -104,17 +104,21 @@ def precondition_by_soap(
         sample = tuple(map(jnp.square, rotated))
         mu, _unused = update_average(mu, rotated, b1, step)
         nu, change = update_average(nu, sample, b2, step)
+        direction = tuple(
+            _bounded(stack, b2) if jax.tree.leaves(per_axis) else stack
+            for stack, per_axis in zip(adam_direction(mu, nu, eps), bases, strict=True)
+        )
         factors = tuple(
             _eigenbasis.accumulate(per_axis, gradient, factor_decay)
             for per_axis, gradient in zip(factors, gradients, strict=True)
         )
 
-        def finish(direction: optax.Updates) -> optax.Updates:
-            stacks = cast_like(stacking.stack(direction), mu)
+        def finish(rectified: optax.Updates) -> optax.Updates:
+            stacks = cast_like(stacking.stack(rectified), mu)
             return cast_like(stacking.unstack(map(_eigenbasis.rotate_back, stacks, bases)), updates)
 
         record = Preconditioned(
-            direction=stacking.unstack(adam_direction(mu, nu, eps)),
+            direction=stacking.unstack(direction),
             momentum=stacking.unstack(mu),
             second_moment=stacking.unstack(nu),
             second_moment_change=stacking.unstack(change),
@@ -128,6 +132,16 @@ def precondition_by_soap(
         return record, SOAPState(count, *map(stacking.store, (mu, nu, factors, bases)))
 
     return as_transformation(init, update)
+
+
+def _bounded(direction: jax.Array, b2: Scalar) -> jax.Array:
+    """Clips to a size that Adam cannot exceed in a fixed basis, given `b1 <= b2`.
+
+    A refresh rotates the momentum but not the second moment. With gradients of low rank, it can
+    move momentum to an element whose second moment is zero or round-off.
+    """
+    bound = jax.lax.rsqrt(cast_like(1 - b2, direction))
+    return jnp.clip(direction, -bound, bound)
 
 
 def _refresh(

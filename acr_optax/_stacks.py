@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.sharding import PartitionSpec, reshard
 
 from acr_optax._numerics import statistics_dtype
 
@@ -22,6 +23,7 @@ class Stacking:
         for position, leaf in enumerate(leaves):
             positions.setdefault(jnp.shape(leaf), []).append(position)
         self._groups = list(positions.values())
+        self._leaves = leaves
 
     def stack(self, tree: Any) -> tuple[jax.Array, ...]:
         """The stacks, in float32 or wider."""
@@ -32,10 +34,12 @@ class Stacking:
         leaves = {}
         for group, stack in zip(self._groups, stacks, strict=True):
             leaves.update(zip(group, jnp.unstack(stack), strict=True))
-        return self._structure.unflatten(leaves[position] for position in range(len(leaves)))
+        return self._structure.unflatten(
+            _sharded_like(leaves[position], like) for position, like in enumerate(self._leaves)
+        )
 
     def zeros(self, tree: Any) -> tuple[jax.Array, ...]:
-        """Stacks of zeros, sharded as the leaves of `tree` are."""
+        """Stacks of zeros, on the devices of `tree`."""
         return tuple(jnp.zeros_like(stack) for stack in self.stack(tree))
 
     def store(self, stacked: Any) -> Any:
@@ -53,4 +57,16 @@ class Stacking:
 
 def _stack(leaves: Sequence[jax.Array]) -> jax.Array:
     dtype = statistics_dtype(*leaves)
-    return jnp.stack([jnp.asarray(leaf, dtype) for leaf in leaves])
+    return jnp.stack([_replicated(jnp.asarray(leaf, dtype)) for leaf in leaves])
+
+
+# On a mesh with explicit axes, sharding is part of an array's type, and a stack can have only one.
+# On any other mesh these two do nothing, and the compiler chooses.
+def _replicated(leaf: jax.Array) -> jax.Array:
+    sharding = jax.typeof(leaf).sharding
+    return reshard(leaf, sharding.update(spec=PartitionSpec())) if any(sharding.spec) else leaf
+
+
+def _sharded_like(leaf: jax.Array, like: jax.Array) -> jax.Array:
+    sharding = jax.typeof(like).sharding
+    return reshard(leaf, sharding) if any(sharding.spec) else leaf

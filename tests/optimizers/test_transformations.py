@@ -1,0 +1,145 @@
+"""The optimizers inside Optax's wrappers, `vmap`, a mesh and `jax.export`."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import acr_optax
+from tests.optimizers.helpers import (
+    EACH_STAGE,
+    TWELVE,
+    bowl,
+    build,
+    descend,
+    primitives,
+    random_tree,
+    replay,
+)
+
+SHAPES = {"matrix": (3, 3), "vector": (2,)}
+GRADIENTS = random_tree(SHAPES, 12)
+
+
+@pytest.mark.parametrize("name", EACH_STAGE)
+def test_wrappers_leave_the_optimizer_as_it_is(name):
+    tx = build(name)
+    expected, _ = replay(tx, GRADIENTS["matrix"])
+    masked = optax.masked(tx, {"matrix": True, "vector": False}, mask_compatible_extra_args=True)
+    partition = optax.partition(
+        {"ours": masked, "frozen": optax.set_to_zero()},
+        {"matrix": "ours", "vector": "frozen"},
+        mask_compatible_extra_args=True,
+    )
+    wrapped = optax.MultiSteps(optax.chain(optax.clip_by_global_norm(1e3), partition), 2)
+    updates, _ = replay(wrapped, jax.tree.map(lambda leaf: np.repeat(leaf, 2, axis=0), GRADIENTS))
+    np.testing.assert_allclose(updates["matrix"][1::2], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("alias", ["soap", "adam", "sophia", "adahessian"])
+def test_inject_hyperparams_and_schedules(alias):
+    make = getattr(acr_optax, alias)
+    static = ("max_precond_dim",) if alias == "soap" else ()
+    schedule = optax.cosine_decay_schedule(0.05, 20)
+    injected, _ = replay(optax.inject_hyperparams(make, static)(schedule), GRADIENTS["matrix"])
+    np.testing.assert_allclose(injected, replay(make(schedule), GRADIENTS["matrix"])[0], atol=1e-4)
+
+
+@pytest.mark.parametrize("name", EACH_STAGE)
+def test_schedule_free(name):
+    tx = build(name, b1=0.0)
+    if name.startswith(("sophia", "adahessian")):
+        # Optax's wrapper passes no keywords on, so the loss is bound beforehand.
+        tx = optax.GradientTransformation(
+            tx.init, lambda *arguments, update=tx.update: update(*arguments, value_fn=bowl)
+        )
+    params = random_tree(SHAPES)
+    wrapped = optax.with_extra_args_support(optax.contrib.schedule_free(tx, 0.05))
+    assert bowl(descend(wrapped, params, 200)[0]) < 0.1 * bowl(params)
+
+
+@pytest.mark.parametrize("name", EACH_STAGE)
+def test_tree_map_params(name):
+    tx = build(name)
+    state = tx.init(random_tree(SHAPES))
+    mapped = optax.tree_map_params(tx, lambda leaf, other: leaf + other[0], state, GRADIENTS)
+    chex.assert_trees_all_equal_shapes(mapped, state)
+
+
+@pytest.mark.parametrize("name", EACH_STAGE)
+def test_members_of_a_vmap_equal_their_own_runs(name):
+    period = {"soap": "precondition_frequency", "adam": None}.get(
+        name.split("-")[0], "update_interval"
+    )
+
+    def run(gradients, learning_rate, b2, every):
+        tx = build(name, learning_rate, b2=b2, **({period: every} if period else {}))
+        return replay(tx, gradients)[0]
+
+    gradients = random_tree(SHAPES, 2, 12)["matrix"]
+    members = gradients, np.float32([0.1, 0.3]), np.float32([0.9, 0.99]), np.int32([2, 3])
+    alone = list(map(jax.jit(run), *members))
+    np.testing.assert_allclose(jax.jit(jax.vmap(run))(*members), alone, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["soap-acr", "sophia-acr"])
+def test_periodic_work_stays_conditional_under_vmap(name):
+    tx, params = build(name), random_tree(SHAPES, 4)
+    update = jax.vmap(lambda params, state: tx.update(params, state, params, value_fn=bowl))
+    program = jax.make_jaxpr(update)(params, jax.eval_shape(jax.vmap(tx.init), params))
+    (branch,) = [equation for equation in program.eqns if equation.primitive.name == "cond"]
+    idle, busy = ({e.primitive.name for e in primitives(b)} for b in branch.params["branches"])
+    assert busy - idle >= ({"qr", "eigh"} if name == "soap-acr" else {"random_bits"})
+
+
+def test_lapack_never_gets_a_batch():
+    """Two batched calls at once can deadlock XLA's thread pool."""
+    tx, params = build("soap-none"), random_tree({"a": (100, 8), "b": (100, 8)}, 3)
+    state = jax.eval_shape(jax.vmap(tx.init), params)
+    lowered = jax.jit(jax.vmap(tx.update)).trace(params, state).lower(lowering_platforms=("cpu",))
+    calls = [line for line in lowered.as_text().splitlines() if "@lapack" in line]
+    assert calls
+    assert all('num_batch_dims = "0"' in call for call in calls)
+
+
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("name", TWELVE)
+def test_lowers_for_accelerators(name):
+    tx, params = build(name), random_tree(SHAPES)
+    update = jax.jit(lambda params, state: tx.update(params, state, params, value_fn=bowl))
+    for platform in "tpu", "cuda":
+        with jax.enable_x64(False):
+            exported = jax.export.export(update, platforms=[platform])
+            module = exported(params, jax.eval_shape(tx.init, params)).mlir_module()
+        assert "callback" not in module
+        assert "f64" not in module
+        assert "lapack" not in module
+    state = jax.eval_shape(tx.init, params)
+    assert all(leaf.dtype != jnp.float64 for leaf in jax.tree.leaves(state))
+
+
+def test_products_ask_for_the_highest_precision():
+    tx, params = build("soap-acr"), random_tree({"a": (100, 2, 3)})
+    program = jax.make_jaxpr(tx.update)(params, jax.eval_shape(tx.init, params))
+    products = [e for e in primitives(program) if e.primitive.name == "dot_general"]
+    assert {e.params["precision"] for e in products} == {(jax.lax.Precision.HIGHEST,) * 2}
+
+
+def test_sharded_parameters_equal_one_device():
+    flags = "--xla_force_host_platform_device_count=8 --xla_backend_optimization_level=0"
+    result = subprocess.run(
+        [sys.executable, "-W", "error", "-m", "tests.optimizers.on_eight_devices"],
+        env={**os.environ, "JAX_PLATFORMS": "cpu", "XLA_FLAGS": flags},
+        cwd=Path(__file__).parents[2],
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert result.returncode == 0, result.stderr
