@@ -21,7 +21,7 @@ from acr_optax.pinn.domain._columns import (
     fold,
     namespace,
 )
-from acr_optax.pinn.domain._lattice import golden_stride, random_words
+from acr_optax.pinn.domain._lattice import golden_stride
 from acr_optax.pinn.tables import Source, match_names, read_table
 
 
@@ -86,7 +86,7 @@ class Table(Domain):
             return self._rows
         # A plain stride would fall on one column of a table that came from a grid.
         walk = np.arange(count) * golden_stride(self._length) % self._length
-        start = (random_words(key, 1)[0] % self._length).astype(int)
+        start = jax.random.randint(key, (), 0, self._length)
         return self._take((start + jnp.asarray(walk)) % self._length)
 
     def _place(self, unit: Sequence[Array]) -> Draw:
