@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import optax
 
-from acr_optax._acr import ACRState
+from acr_optax._acr import ACRState, Rule
 from acr_optax._stacks import Stacking
 
 
@@ -40,7 +40,9 @@ def diagnostics(opt_state: optax.OptState) -> Diagnostics:
     """
     state = _find_acr_state(opt_state)
     stacking = Stacking(state.variation)
-    per_stack = map(state.rule.apply, stacking.stack(state.variation), stacking.load(state.boosts))
+    # Taking the leaves also unwraps the variables in which Flax NNX keeps a state's arrays.
+    rule, boosts = Rule(*jax.tree.leaves(state.rule)), jax.tree.leaves(state.boosts)
+    per_stack = map(rule.apply, stacking.stack(state.variation), boosts)
     columns = list(zip(*per_stack, strict=True)) or [(), (), ()]
     confidence, target, factor = map(stacking.unstack, columns)
     return Diagnostics(confidence, state.variation, target, factor)

@@ -50,9 +50,9 @@ class Stacking:
         """
         return stacked if self._groups else jnp.zeros([], jnp.int32)
 
-    def load(self, stored: Any, empty: Any = ()) -> Any:
+    def load(self, stored: Any) -> Any:
         """Undoes `store`."""
-        return stored if self._groups else empty
+        return stored if self._groups else ()
 
 
 def _stack(leaves: Sequence[jax.Array]) -> jax.Array:

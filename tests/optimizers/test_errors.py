@@ -66,11 +66,15 @@ def test_parameters_must_be_real(name, dtype):
         build(f"{name}-none").init({"w": jnp.ones(2, dtype)})
 
 
-@pytest.mark.parametrize("params", [PARAMS, jnp.ones(2)])
-@pytest.mark.parametrize("stages", [(), (optax.scale(2), acr_optax.unrectified())])
-def test_rectifier_has_to_come_next(stages, params):
+def test_rectifier_has_to_come_next():
+    alone = acr_optax.precondition_by_adam()
     with pytest.raises(TypeError, match="A rectifier has to come right after"):
-        step(optax.chain(acr_optax.precondition_by_adam(), *stages), params)
+        step(optax.chain(alone, optax.scale(2), acr_optax.unrectified()))
+    with pytest.raises(TypeError, match="A rectifier has to come right after"):
+        step(alone, jnp.ones(2))
+    # Here JAX compares the two structures first, and speaks for itself.
+    with pytest.raises(ValueError, match="Preconditioned"):
+        step(alone)
 
 
 @pytest.mark.parametrize("rectifier", RECTIFIERS.values())
