@@ -25,7 +25,7 @@ from acr_optax.pinn.domain._columns import (
     namespace,
     neighbours,
 )
-from acr_optax.pinn.domain._lattice import fixed_lattice, random_words, shifted_lattice
+from acr_optax.pinn.domain._lattice import fixed_lattice, shifted_lattice
 
 SURVEY_POINTS = 2**16
 MIN_SHARE = 1e-3  # of the candidates that a cut keeps; sampling costs its inverse
@@ -208,14 +208,15 @@ class Domain(abc.ABC):
 
     def _draw(self, key: jax.Array, count: int) -> Draw:
         if self._survey is None:
-            return self._place(shifted_lattice(random_words(key, self._rank), count))
+            shift = jax.random.bits(key, (self._rank,), jnp.uint32)
+            return self._place(shifted_lattice(shift, count))
         # Lattice counts vary by much less than these margins, which are those of random points.
         share, witness = self._survey
         share -= math.sqrt(share * (1 - share) / SURVEY_POINTS)
         candidates = math.ceil((count + math.sqrt(count) + 16) / max(share, MIN_SHARE / 2))
-        offset, *shift = random_words(key, self._rank + 1)
-        draw = self._place(shifted_lattice(shift, candidates))
-        return _thin(draw, count, offset.astype(float) / 2.0**32, witness)
+        shift = jax.random.bits(key, (self._rank + 1,), jnp.uint32)
+        draw = self._place(shifted_lattice(shift[1:], candidates))
+        return _thin(draw, count, shift[0].astype(float) / 2.0**32, witness)
 
 
 def _thin(draw: Draw, count: int, offset: jax.Array, witness: Draw) -> Draw:

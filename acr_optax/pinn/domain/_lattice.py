@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -11,25 +10,7 @@ import numpy as np
 _WORD = 2**32
 
 
-def random_words(key: jax.Array, count: int) -> list[jax.Array]:
-    """Hashes a key into uint32 scalars, by the finaliser of MurmurHash3.
-
-    On a CPU `jax.random.bits` is a loop of small kernels that costs more than the whole lattice;
-    this fuses into it.
-    """
-    words = []
-    for index in range(1, count + 1):
-        word = jnp.uint32(index * 0x9E3779B9 % _WORD)
-        for part in jax.random.key_data(key):
-            word ^= part
-            word = (word ^ (word >> 16)) * np.uint32(0x85EBCA6B)
-            word = (word ^ (word >> 13)) * np.uint32(0xC2B2AE35)
-            word ^= word >> 16
-        words.append(word)
-    return words
-
-
-def shifted_lattice(shift: Sequence[jax.Array], count: int) -> list[jax.Array]:
+def shifted_lattice(shift: jax.Array, count: int) -> list[jax.Array]:
     """A lattice in [0, 1), one column for each uint32 in `shift`.
 
     The arithmetic is 32-bit fixed point, whose overflow takes the fractional part exactly. In
