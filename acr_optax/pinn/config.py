@@ -145,7 +145,7 @@ class Config(Options):
 def read_config(name_or_file: str, changes: Mapping[str, Any]) -> Config:
     """A preset or a YAML file, with changes by dotted key."""
     path = presets.locate(name_or_file)
-    values = _anchored(yaml_input.read(path), path.parent)
+    values = _anchored(schema.nested(yaml_input.read(path)), path.parent)
     return schema.build(Config, schema.merged(values, _anchored(changes, Path.cwd())))
 
 

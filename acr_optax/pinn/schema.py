@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
 from acr_optax.pinn import checks
@@ -24,6 +24,24 @@ def merged(base: Mapping[Any, Any], changes: Mapping[Any, Any]) -> dict[str, Any
             value = merged(result[key] if isinstance(result.get(key), dict) else {}, value)
         result[key] = value
     return result
+
+
+def nested(values: Mapping[Any, Any]) -> dict[str, Any]:
+    """One file's values with dotted keys moved into their sections, where none may repeat."""
+    paths: dict[str, Any] = {}
+    for path, value in _flattened(values):
+        if path.lower() in map(str.lower, paths):
+            raise ValueError(f"{path!r} is given twice")
+        paths[path] = value
+    return merged({}, paths)
+
+
+def _flattened(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping) and value:
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
 
 
 def build(section: type[Section], values: Any, prefix: str = "") -> Section:

@@ -51,8 +51,8 @@ class RunFolder:
     def manifest(self) -> dict[str, Any] | None:
         """What the run is, or `None` for a folder that is free to use."""
         if not (self.path / MANIFEST).is_file():
-            if self.path.exists() and any(not p.name.startswith(".") for p in self.path.iterdir()):
-                raise FileExistsError(f"{str(self.path)!r} holds files, and is not a run folder")
+            if self.path.is_file() or any(self.path.glob("[!.]*")):
+                raise FileExistsError(f"{str(self.path)!r} is in use, and is not a run folder")
             return None
         manifest = self.read_json(MANIFEST)
         if manifest["format_version"] > FORMAT_VERSION:

@@ -1,0 +1,108 @@
+"""Regions of space and blocks of time, and how the points of some terms fall into them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import magni
+from acr_optax.pinn.derivatives import TIME
+from acr_optax.pinn.losses import Condition
+from acr_optax.pinn.weighting.magnilearning.settings import Magni
+
+_SURVEY_POINTS = 4096
+
+
+class Partition:
+    """Every point has a region and a block. What the settings leave uncut is one group.
+
+    Args:
+        terms: The terms to be weighed. The regions' centres are chosen among their points.
+    """
+
+    def __init__(
+        self,
+        settings: Magni,
+        bounds: Mapping[str, tuple[float, float]],
+        terms: Mapping[str, Condition],
+    ) -> None:
+        self.regions, self.blocks = settings.regions or 1, settings.time_blocks or 1
+        self._bounds, self._terms = bounds, terms
+        self._space = [name for name in bounds if name != TIME]
+        if settings.regions and not self._space:
+            raise ValueError(f"weighting.regions needs a coordinate besides {TIME}; use time_blocks")
+        if settings.time_blocks and TIME not in bounds:
+            raise ValueError(f"weighting.time_blocks needs a coordinate named {TIME}")
+
+        surveys = {name: _survey(term) for name, term in terms.items()}
+        points = np.concatenate([np.empty((0, len(bounds))), *surveys.values()])
+        if settings.time_blocks:
+            self._distinct(points, [TIME], "time_blocks", self.blocks)
+        if settings.regions:
+            places = self._distinct(points, self._space, "regions", self.regions)
+            with jax.enable_x64():  # so that a run which is resumed elsewhere breaks ties alike
+                centres = magni.epsilon_net(self._in_unit_box(places, self._space), self.regions)
+            self._centres = np.unique(np.asarray(centres), axis=0)  # sorted, for the reader
+        self._shares = {name: self._share_of_cells(surveys[name]) for name in terms}
+
+    def locate(self, points: Any) -> tuple[jax.Array, jax.Array]:
+        """Each point's region and block."""
+        region = block = jnp.zeros(len(points), int)
+        if self.regions > 1:
+            places = self._in_unit_box(self._columns(points, self._space), self._space)
+            region = magni.assign_regions(places, self._centres)
+        if self.blocks > 1:
+            (start, end), times = self._bounds[TIME], self._columns(points, [TIME])[:, 0]
+            block = magni.assign_time_blocks(times, self.blocks, start=start, end=end)
+        return region, block
+
+    def shares(self, names: list[str]) -> np.ndarray:
+        """How some terms' weight in the loss is spread over (region, block). It sums to 1.
+
+        Weights are normalised by this and not within a batch, where a few points that are all
+        bad would have their full weight back.
+        """
+        weights = [self._terms[name].weight for name in names]
+        return np.average([self._shares[name] for name in names], axis=0, weights=weights)
+
+    def centre(self, region: int) -> dict[str, float]:
+        low, span = self._extent(self._space)
+        return dict(zip(self._space, (low + span * self._centres[region])[0].tolist(), strict=True))
+
+    def interval(self, block: int) -> tuple[float, float]:
+        edges = np.linspace(*self._bounds[TIME], self.blocks + 1).tolist()
+        return edges[block], edges[block + 1]
+
+    def _share_of_cells(self, points: np.ndarray) -> np.ndarray:
+        counts = np.zeros((self.regions, self.blocks))
+        np.add.at(counts, jax.device_get(jax.jit(self.locate)(points)), 1)
+        return counts / len(points)
+
+    def _distinct(self, points: np.ndarray, names: list[str], option: str, least: int) -> Any:
+        values = np.unique(self._columns(points, names), axis=0)
+        if len(values) < least:
+            raise ValueError(
+                f"weighting.{option} is {least}, but the points of "
+                f"{', '.join(map(repr, self._terms))} differ in {', '.join(names)} in only "
+                f"{len(values)} ways; ask for no more {option} than points"
+            )
+        return values
+
+    def _columns(self, points: Any, names: list[str]) -> Any:
+        return points[:, np.array([list(self._bounds).index(name) for name in names])]
+
+    def _in_unit_box(self, columns: Any, names: list[str]) -> Any:
+        low, span = self._extent(names)
+        return (columns - low) / span
+
+    def _extent(self, names: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        low, high = np.array([self._bounds[name] for name in names]).T[:, None]
+        return low, np.where(high > low, high - low, 1)
+
+
+def _survey(term: Condition) -> np.ndarray:
+    """All of a term's points if they are finitely many, or else an even sample."""
+    draw = jax.jit(lambda: term.draw(jax.random.key(0), term.size or _SURVEY_POINTS, None).points)
+    return np.asarray(draw(), float)

@@ -1,0 +1,116 @@
+"""MagniLearning as the trainer sees it: when the weights change, and how they are reported."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from acr_optax.pinn import checks
+from acr_optax.pinn.derivatives import TIME
+from acr_optax.pinn.losses import Batches, Objective, condition_of
+from acr_optax.pinn.problem import Data, Problem
+from acr_optax.pinn.weighting.magnilearning.estimator import Estimator
+from acr_optax.pinn.weighting.magnilearning.judged import JudgedRules
+from acr_optax.pinn.weighting.magnilearning.paper import PaperRules
+from acr_optax.pinn.weighting.magnilearning.settings import Magni, judge_of
+from acr_optax.pinn.weighting.protocol import Step
+
+_TURNED_DOWN = 0.2
+
+
+class MagniRule:
+    """The judged rules if there is a judge, and else the paper's.
+
+    `table` and `weights_at` take the state of a whole ensemble, and give its median.
+    """
+
+    def __init__(
+        self,
+        settings: Magni,
+        problem: Problem,
+        objective: Objective,
+        optimizer: optax.GradientTransformationExtraArgs,
+        steps: int,
+    ) -> None:
+        judge = _judge(settings, problem, objective)
+        for name in settings.knowledge:
+            checks.one_of("term in weighting.knowledge:", name, problem.terms)
+            if judge and name in judge.conditions:
+                raise ValueError(f"term {name!r} cannot be both the judge and knowledge to judge")
+            if not problem.terms[name].weight:
+                raise ValueError(f"term {name!r} has weight 0, so weighting cannot weigh it")
+        estimator = Estimator(settings.estimator, optimizer)
+        self._settings = settings
+        self._rules: Any = (
+            JudgedRules(settings, objective, judge, estimator)
+            if judge
+            else PaperRules(settings, objective, estimator, steps)
+        )
+
+    def init(self) -> Any:
+        return self._rules.init()
+
+    def factors(self, state: Any, batches: Batches) -> dict[str, jax.Array]:
+        return self._rules.factors(state, batches)
+
+    def update(self, state: Any, step: Step) -> Any:
+        def revised() -> Any:
+            # A replica may diverge where the run itself does not; that estimate is skipped.
+            return jax.tree.map(
+                lambda new, old: jnp.where(jnp.isfinite(new).all(), new, old).astype(old.dtype),
+                self._rules.revise(state, step),
+                state,
+            )
+
+        since = step.number - self._settings.warmup
+        due = (since >= 0) & (since % self._settings.every == 0)
+        return jax.lax.cond(due, revised, lambda: state)
+
+    def table(self, state: Any) -> list[dict[str, Any]]:
+        """A row for each region, block and term, with its weight and where it lies."""
+        settings, partition = self._settings, self._rules.partition
+        regions, blocks, terms = self._median_weights(state)
+
+        def row(kind: str, name: str, weight: Any, **place: float) -> dict[str, Any]:
+            down = bool(weight < _TURNED_DOWN)
+            return {"kind": kind, "name": name, "weight": float(weight), "turned_down": down} | place
+
+        rows = []
+        for region in range(settings.regions or 0):
+            centre = partition.centre(region)
+            name = ", ".join(f"{axis} = {value:.3g}" for axis, value in centre.items())
+            place = {f"centre/{axis}": value for axis, value in centre.items()}
+            rows.append(row("region", f"near {name}", regions[region], **place))
+        for block in range(settings.time_blocks or 0):
+            start, end = partition.interval(block)
+            name = f"{TIME} = {start:.3g} to {end:.3g}"
+            rows.append(row("time block", name, blocks[block], start=start, end=end))
+        return rows + [row("term", name, terms[name]) for name in settings.knowledge]
+
+    def weights_at(self, state: Any, points: np.ndarray) -> dict[str, np.ndarray]:
+        """The panels of a picture of the weights, at `points`."""
+        regions, blocks, terms = self._median_weights(state)
+        if not (self._settings.regions or self._settings.time_blocks):
+            return {f"weight of {name}": np.full(len(points), terms[name]) for name in terms}
+        region, block = jax.device_get(self._rules.partition.locate(points))
+        return {"weight": regions[region] * blocks[block]}
+
+    def _median_weights(self, state: Any) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
+        members = jax.device_get(jax.vmap(self._rules.weights)(state))
+        return jax.tree.map(lambda weights: np.median(weights, axis=0), members)
+
+
+def _judge(settings: Magni, problem: Problem, objective: Objective) -> Objective | None:
+    """The risk that the user trusts. A term that is held out by a weight of 0 counts with 1."""
+    judge = judge_of(settings, problem)
+    if judge is None:
+        return None
+    if isinstance(judge, Data):
+        # No term can have an empty name.
+        return Objective(objective.network, {"": condition_of(judge, problem, settings.batch_size)})
+    terms = {name: objective.conditions[name] for name in judge}
+    counted = {n: dataclasses.replace(term, weight=term.weight or 1) for n, term in terms.items()}
+    return Objective(objective.network, counted)

@@ -1,0 +1,44 @@
+"""Small problems with closed-form solutions, and a quick way to train on them."""
+
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from acr_optax import pinn
+
+TINY = pinn.MLP(width=8, depth=1)
+LINE = pinn.Box(x=(0, 1))
+STRIP = pinn.Box(t=(0, 1), x=(0, 1))
+
+
+def train(problem, model=TINY, optimizer=None, **options):
+    """Adam on a tiny network with uniform points: the cheapest run to compile."""
+    defaults = {"steps": 20, "batch_size": 32, "sampling": "uniform", "progress": False}
+    return pinn.train(problem, model, optimizer or optax.adam(1e-2), **defaults | options)
+
+
+def annealed(steps, rate=2e-2):
+    return optax.adam(optax.cosine_decay_schedule(rate, steps))
+
+
+def heat(nu=0.1):
+    def equation(u, t, x):
+        return u.d("t")(t, x) - nu * u.d("x", "x")(t, x)
+
+    terms = {
+        "heat": pinn.Term(equation, STRIP),
+        "start": pinn.Term(lambda u, t, x: u(t, x) - jnp.sin(jnp.pi * x), STRIP.at(t=0)),
+        "ends": pinn.Term(lambda u, t, x: u(t, x), STRIP.boundary),
+    }
+    return pinn.Problem(
+        STRIP, terms, reference=lambda t, x: np.exp(-nu * np.pi**2 * t) * np.sin(np.pi * x)
+    )
+
+
+def fit(target=jnp.sin, **keywords):
+    """No derivative at all: the network should equal `target` on [0, 1]."""
+    return pinn.Problem(LINE, {"fit": pinn.Term(lambda u, x: u(x) - target(x), LINE)}, **keywords)
+
+
+def files_of(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}

@@ -1,0 +1,24 @@
+import jax
+import numpy as np
+import pytest
+
+from acr_optax.pinn import presets
+from acr_optax.pinn.config import read_config
+from acr_optax.pinn.training import Training
+
+NAMES = [name for name in presets.files() if not name.startswith("studies/")]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_few_steps_of_every_preset_lower_its_loss(name):
+    few = {"steps": 12, "batch_size": 64, "seeds": 1, "sampling": "fixed", "optimizer.warmup": 0}
+    config = read_config(name, few | {"optimizer.learning_rate": 1e-5})
+    phase = Training(*config.build(), config).phases[0]
+
+    def loss(state):
+        losses = jax.device_get(state.losses)
+        return sum(c.weight * losses[name] for name, c in phase.objective.conditions.items())
+
+    first = phase.advance(phase.start(None, None), 0, 1)
+    assert np.isfinite(loss(first))
+    assert loss(phase.advance(first, 1, phase.steps)) < loss(first)
