@@ -8,6 +8,7 @@ except ModuleNotFoundError as error:
 from acr_optax.pinn.domain import Box, Disk, Domain, Points, Polygon
 from acr_optax.pinn.loading import load
 from acr_optax.pinn.models import MLP, PartitionOfUnity, PirateNet, ResNet
+from acr_optax.pinn.polish import GaussNewton
 from acr_optax.pinn.problem import Data, Problem, Term
 from acr_optax.pinn.problems import builtin_problem
 from acr_optax.pinn.run import Run
@@ -20,6 +21,7 @@ __all__ = [
     "Data",
     "Disk",
     "Domain",
+    "GaussNewton",
     "Magni",
     "PartitionOfUnity",
     "PirateNet",

@@ -12,9 +12,10 @@ import jax
 import psutil
 import typer
 
-from acr_optax.pinn import presets
+from acr_optax.pinn import presets, progress
 from acr_optax.pinn.config import parse_changes, read_config
 from acr_optax.pinn.loading import load
+from acr_optax.pinn.study import Study, is_study, read_plan
 from acr_optax.pinn.tables import read_table
 from acr_optax.pinn.training import Training
 
@@ -48,6 +49,8 @@ def train(
     if distributed:
         jax.distributed.initialize()
     with _errors_in_one_line():
+        if is_study(presets.locate(name_or_file)):
+            raise ValueError(f"{name_or_file!r} is a study; run it with acr-pinn study")
         ensemble = {} if seeds is None else {"seeds": seeds}
         config = read_config(name_or_file, parse_changes(changes or []) | ensemble)
         out = out or Path("runs", _run_name(name_or_file))
@@ -77,9 +80,26 @@ def predict(
     )
 
 
+@app.command()
+def study(
+    name_or_file: Annotated[str, typer.Argument(help="A study that ships, or a YAML file.")],
+    out: Annotated[Path | None, typer.Option(help="The folder; runs/NAME by default.")] = None,
+    changes: Changes = None,
+    seeds: Annotated[int | None, typer.Option(help="The number of paired seeds.")] = None,
+) -> None:
+    """Compare variants over paired seeds. The same command resumes a study that was stopped."""
+    with _errors_in_one_line():
+        if f"studies/{name_or_file.lower()}" in presets.files():
+            name_or_file = f"studies/{name_or_file}"
+        plan = read_plan(name_or_file, parse_changes(changes or []), seeds)
+        out = out or Path("runs", _run_name(name_or_file))
+        table = Study(plan, out).run()
+    typer.echo(f"{table}saved in {out}")
+
+
 @app.command("list")
 def list_presets() -> None:
-    """List the presets."""
+    """List the presets and studies."""
     files = presets.files()
     width = max(map(len, files))
     for name, path in files.items():
@@ -112,6 +132,7 @@ def _results(summary: Mapping[str, Any]) -> Iterator[str]:
         return f"{value:{digits}}{over}"
 
     yield f"{summary['steps']} steps in {summary['seconds']:.0f} s on {summary['device']}"
+    yield from summary["early_stops"]
     for name, residual in summary["residuals"].items():
         yield f"residual of {name!r} on fresh points: {residual:.2e}"
     for name, value in summary["unknowns"].items():
@@ -136,7 +157,7 @@ def _errors_in_one_line() -> Iterator[None]:
         if not place and not isinstance(error, expected):
             raise
         line = f"error: {place}{error}".splitlines()[0]
-        typer.echo("".join(c if c.isprintable() else repr(c)[1:-1] for c in line), err=True)
+        typer.echo(progress.printable(line), err=True)
         raise typer.Exit(1) from None
 
 

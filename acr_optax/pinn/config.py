@@ -145,8 +145,8 @@ class Config(Options):
 def read_config(name_or_file: str, changes: Mapping[str, Any]) -> Config:
     """A preset or a YAML file, with changes by dotted key."""
     path = presets.locate(name_or_file)
-    values = _anchored(schema.nested(yaml_input.read(path)), path.parent)
-    return schema.build(Config, schema.merged(values, _anchored(changes, Path.cwd())))
+    values = anchored(schema.nested(yaml_input.read(path)), path.parent)
+    return schema.build(Config, schema.merged(values, anchored(changes, Path.cwd())))
 
 
 def parse_changes(assignments: Iterable[str]) -> dict[str, Any]:
@@ -159,12 +159,12 @@ def parse_changes(assignments: Iterable[str]) -> dict[str, Any]:
     return changes
 
 
-def _anchored(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+def anchored(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     """Makes the names of files absolute, so that the saved config works from anywhere."""
 
     def anchor(key: str, value: Any) -> Any:
         if isinstance(value, dict):
-            return _anchored(value, folder)
+            return anchored(value, folder)
         pattern = _FILE_KEYS.get(key.lower())
         is_file = pattern and isinstance(value, str) and re.search(pattern, value, re.IGNORECASE)
         return str(folder.resolve() / Path(value).expanduser()) if is_file else value

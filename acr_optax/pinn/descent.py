@@ -11,8 +11,10 @@ from acr_optax.pinn.derivatives import TIME
 from acr_optax.pinn.losses import Objective
 from acr_optax.pinn.network import Params
 from acr_optax.pinn.options import Options
-from acr_optax.pinn.phase import Phase, State, note_failures
+from acr_optax.pinn.phase import Phase, State, is_float64_on, note_failures
 from acr_optax.pinn.problem import Problem
+
+_RENEW_EVERY = 100
 
 
 class DescentState(NamedTuple):
@@ -23,6 +25,7 @@ class DescentState(NamedTuple):
 
 class Descent(Phase):
     name, steps_option = "training", "steps"
+    ways_to_shrink = "the model's width or depth, the batch size or the seeds"
 
     def __init__(
         self,
@@ -35,7 +38,7 @@ class Descent(Phase):
         super().__init__(objective, block, options)
         self.steps = options.steps
         self.log_every, self.checkpoint_every = options.log_every, options.checkpoint_every
-        self.float64 = jnp.result_type(float) == jnp.float64
+        self.float64 = is_float64_on()
         self.optimizer = optax.with_extra_args_support(optimizer)
         self.rules = _weighting_rules(objective, options)
         self.magni = options.weighting and weighting.MagniRule(
@@ -43,49 +46,34 @@ class Descent(Phase):
         )
         if self.magni:
             self.rules["magni"] = self.magni
-        adaptive = options.sampling == "adaptive"
-        self._cubes = {n: c.cube for n, c in objective.conditions.items() if c.cube and adaptive}
+        self._sampler = resampling.Sampler(objective, options.sampling)
 
-    def init(self, params: Params, key: jax.Array, previous: Params | None) -> DescentState:
-        grids = {name: resampling.even_grid(cube.rank) for name, cube in self._cubes.items()}
+    def init(self, params: Params, key: jax.Array, previous: Params | None, before: Any) -> Any:
         weights = {name: rule.init() for name, rule in self.rules.items()}
-        return DescentState(self.optimizer.init(params), grids, weights)
+        return DescentState(self.optimizer.init(params), self._sampler.init(), weights)
 
     def step(self, state: State, number: jax.Array) -> State:
         objective, params = self.objective, state.params
         optimizer_state, grids, weights = state.method
-        draw = 0 if self.options.sampling == "fixed" else number
-        key = jax.random.fold_in(jax.random.wrap_key_data(state.key), draw)
-
-        means, bins = objective.draw(key, state.previous), {}
-        for name, cube in self._cubes.items():
-            count = objective.conditions[name].count
-            means[name], bins[name] = resampling.draw(grids[name], cube, key, count)
-        plain = losses.scaled(means, {name: c.weight for name, c in objective.conditions.items()})
+        key = self._sampler.key_of_step(state.key, number)
+        means, bins = self._sampler.draw(grids, key, state.previous)
+        plain = objective.weighted(means)
         batches = plain
         for name, rule in self.rules.items():
             batches = losses.scaled(batches, rule.factors(weights[name], plain))
-
-        def total(squares: dict[str, jax.Array]) -> Any:
-            return sum(losses.losses(batches, squares).values())
 
         squares, gradients = objective.gradients(params, batches)
         gradient = jax.tree.map(lambda *parts: sum(parts), *gradients.values())
         seen = weighting.Step(number, key, params, optimizer_state, plain, squares, gradients)
         weights = {name: rule.update(weights[name], seen) for name, rule in self.rules.items()}
-        grids = {n: resampling.observe(grids[n], bins[n], means[n], squares[n]) for n in grids}
-        grids = jax.lax.cond(
-            (number + 1) % resampling.RENEW_EVERY == 0,
-            lambda: {name: resampling.renew(grid) for name, grid in grids.items()},
-            lambda: grids,
-        )
+        grids = resampling.adapt(grids, bins, means, squares, number, _RENEW_EVERY)
         updates, optimizer_state = self.optimizer.update(
             gradient,
             optimizer_state,
             params,
-            value=total(squares),
+            value=losses.total(batches, squares),
             grad=gradient,
-            value_fn=lambda params: total(objective.squares(params, batches)),
+            value_fn=lambda params: losses.total(batches, objective.squares(params, batches)),
         )
 
         state = state._replace(

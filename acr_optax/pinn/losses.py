@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 from acr_optax.pinn import derivatives, parallel
 from acr_optax.pinn.derivatives import TIME, Request
@@ -128,6 +129,20 @@ class Objective:
             for number, (name, condition) in enumerate(self.conditions.items())
         }
 
+    def weighted(self, means: Batches) -> Batches:
+        """The batches with each condition's own weight."""
+        return scaled(means, {name: self.conditions[name].weight for name in means})
+
+    def jacobian_shape(self) -> tuple[int, int]:
+        """The numbers of residual components in a step's batches, and of parameters."""
+
+        def trace(key: jax.Array) -> tuple[list[jax.Array], Params]:
+            params = self.network.init(key)
+            return [self.residuals(n, params, b) for n, b in self.draw(key, params).items()], params
+
+        residuals, params = jax.eval_shape(trace, jax.random.key(0))
+        return optax.tree.size(residuals), optax.tree.size(params)
+
     def residual(
         self, name: str, params: Params, point: jax.Array, extra: Mapping[str, jax.Array]
     ) -> jax.Array:
@@ -174,6 +189,10 @@ class Objective:
 
 def losses(batches: Batches, squares: Mapping[str, jax.Array]) -> dict[str, jax.Array]:
     return {name: jnp.sum(batch.weights * squares[name]) for name, batch in batches.items()}
+
+
+def total(batches: Batches, squares: Mapping[str, jax.Array]) -> Any:
+    return sum(losses(batches, squares).values())
 
 
 def scaled(batches: Batches, factors: Mapping[str, Any]) -> Batches:

@@ -4,6 +4,7 @@ import dataclasses
 
 from acr_optax.pinn import checks
 from acr_optax.pinn.checks import Choice
+from acr_optax.pinn.polish import GaussNewton
 from acr_optax.pinn.weighting import BALANCES, Magni
 
 SAMPLINGS = ("adaptive", "uniform", "fixed")
@@ -25,6 +26,7 @@ class Options:
     weighting: Magni | None = None
     march: int = 1
     march_weight: float = 100.0
+    polish: GaussNewton | None = None
     log_every: int = 100
     checkpoint_every: int = 5000
 
@@ -41,6 +43,8 @@ class Options:
             checks.one_of("balance", self.balance, BALANCES)
         if not isinstance(self.weighting, Magni | None):
             raise TypeError(f"weighting must be a pinn.Magni, got {self.weighting!r}")
+        if not isinstance(self.polish, GaussNewton | None):
+            raise TypeError(f"polish must be a pinn.GaussNewton, got {self.polish!r}")
         if self.weighting and self.march > 1:
             raise ValueError("weighting compares parts of one run, so it needs march=1")
         if self.causal is not None:

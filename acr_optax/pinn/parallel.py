@@ -32,14 +32,30 @@ def sweep(function: ChunkFunction, batches: Mapping[str, Any]) -> dict[str, tupl
 
     A batch is a pytree of arrays with one row a point. Results must be floating-point.
     """
-    if jax.device_count() == 1:
-        return {name: _sweep_share(function, name, batches[name], 0, 1) for name in batches}
 
-    def on_device(batches: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
-        device, devices = jax.lax.axis_index(_AXIS), jax.device_count()
-        shares = {n: _sweep_share(function, n, batches[n], device, devices) for n in batches}
+    def share(batches: Mapping[str, Any], device: Any) -> dict[str, tuple[Any, Any]]:
+        return {n: _sweep_share(function, n, batches[n], device, chunk_size()) for n in batches}
+
+    return _sum_over_devices(share, batches)
+
+
+def total(function: ChunkFunction, batches: Mapping[str, Any], chunk: int) -> Any:
+    """The sums of a sweep, added over the batches too, before the devices exchange them."""
+
+    def share(batches: Mapping[str, Any], device: Any) -> Any:
+        sums = [_sweep_share(function, n, batches[n], device, chunk)[1] for n in batches]
+        return jax.tree.map(lambda *parts: functools.reduce(jnp.add, parts), *sums)
+
+    return _sum_over_devices(share, batches)
+
+
+def _sum_over_devices(share: Callable[[Any, Any], Any], batches: Mapping[str, Any]) -> Any:
+    if jax.device_count() == 1:
+        return share(batches, 0)
+
+    def on_device(batches: Mapping[str, Any]) -> Any:
         # One exchange for everything: on small networks each costs as much as a layer.
-        packed, unpack = ravel_pytree(shares)
+        packed, unpack = ravel_pytree(share(batches, jax.lax.axis_index(_AXIS)))
         return unpack(jax.lax.psum(packed, _AXIS))
 
     whole = PartitionSpec()
@@ -50,11 +66,11 @@ def sweep(function: ChunkFunction, batches: Mapping[str, Any]) -> dict[str, tupl
 
 
 def _sweep_share(
-    function: ChunkFunction, name: str, batch: Any, device: Any, devices: int
+    function: ChunkFunction, name: str, batch: Any, device: Any, chunk: int
 ) -> tuple[Any, Any]:
     """One device's part of a sweep. The rows of other devices come back as zeros."""
-    rows = len(jax.tree.leaves(batch)[0])
-    chunks = math.ceil(rows / devices / chunk_size())
+    rows, devices = len(jax.tree.leaves(batch)[0]), jax.device_count()
+    chunks = math.ceil(rows / devices / chunk)
     size = math.ceil(rows / devices / chunks)
     padding = devices * chunks * size - rows
 

@@ -1,8 +1,9 @@
 """A stretch of training with one method on one block of time, for all members of an ensemble."""
 
 import abc
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -39,6 +40,7 @@ class Phase(abc.ABC):
 
     name: str
     steps_option: str
+    ways_to_shrink: str
     steps: int
     log_every: int
     checkpoint_every: int
@@ -48,27 +50,43 @@ class Phase(abc.ABC):
         self.objective, self.block, self.options = objective, block, options
 
     @abc.abstractmethod
-    def init(self, params: Params, key: jax.Array, previous: Params | None) -> Any:
-        """The method's state at the start."""
+    def init(self, params: Params, key: jax.Array, previous: Params | None, before: Any) -> Any:
+        """The method's state at the start. `before` is that of the block's last phase, if any."""
 
     @abc.abstractmethod
     def step(self, state: State, number: jax.Array) -> State:
         """One step of one member, after `number` earlier ones."""
+
+    def reason_to_stop(self, state: State) -> str | None:
+        """Why more steps would be of no use to any member, if so."""
+        return None
 
     def working_bytes(self) -> int:
         """One member's memory for a step, beyond its state."""
         points = sum(condition.count for condition in self.objective.conditions.values())
         return 32 * points * len(self.objective.network.layout.bounds)
 
-    def start(self, params: Params | None, previous: Params | None) -> State:
+    @contextlib.contextmanager
+    def own_traces(self) -> Iterator[None]:
+        """Keeps work in float64 apart from the traces of a program in float32.
+
+        JAX reuses a NumPy constant in the precision of any cached trace that holds it.
+        """
+        clear = jax.clear_caches if self.float64 != is_float64_on() else lambda: None
+        clear()
+        try:
+            yield
+        finally:
+            clear()
+
+    def start(self, params: Params | None, previous: Params | None, before: Any = None) -> State:
         """The state before the first step: from `params`, or else from each member's seed."""
         with jax.enable_x64(self.float64):
-            return self._start(self._seeds(), params, previous)
+            return self._start(self._seeds(), params, previous, before)
 
     def state_shapes(self) -> State:
-        with jax.enable_x64(self.float64):
-            shapes = self._start.eval_shape(self._seeds(), None, None)
-        return shapes._replace(previous=shapes.params if self.block else None)
+        with self.own_traces(), jax.enable_x64(self.float64):
+            return self._start.eval_shape(self._seeds(), None, None, None)
 
     def place(self, state: State) -> State:
         """Puts a restored state where `advance` leaves it, so that the loop compiles once."""
@@ -77,8 +95,8 @@ class Phase(abc.ABC):
 
     def check_memory(self) -> None:
         # The state is held twice, and gradients and updates take about as much again.
-        held = 3 * memory.bytes_of(self.state_shapes())
-        memory.require(held + self.options.seeds * self.working_bytes(), self.name)
+        need = 3 * memory.bytes_of(self.state_shapes()) + self.options.seeds * self.working_bytes()
+        memory.require(need, self.name, self.ways_to_shrink)
 
     def advance(self, state: State, done: int, until: int) -> State:
         """Takes the steps after `done` up to `until`, in one compiled call."""
@@ -87,18 +105,20 @@ class Phase(abc.ABC):
 
     @functools.cached_property
     def _start(self) -> Any:
-        def start(seed: jax.Array, params: Params | None, previous: Params | None) -> State:
+        def start(seed: jax.Array, params: Any, previous: Params | None, before: Any) -> State:
             key = jax.random.fold_in(jax.random.key(seed), self.block)
             init_key, method_key, key = jax.random.split(key, 3)
             if params is None:
                 params = self.objective.network.init(init_key)
-            trained, before = jax.tree.map(lambda array: array.astype(float), (params, previous))
+            if self.block and previous is None:
+                previous = params  # only its shape is asked for
+            params, previous, before = jax.tree.map(_in_own_precision, (params, previous, before))
             names = self.objective.conditions
             state = State(
                 key=jax.random.key_data(key),
-                params=trained,
-                previous=before,
-                method=self.init(trained, method_key, before),
+                params=params,
+                previous=previous,
+                method=self.init(params, method_key, previous, before),
                 losses={name: jnp.zeros(()) for name in names},
                 failed_at={name: jnp.zeros((), jnp.int32) for name in names},
             )
@@ -121,6 +141,14 @@ class Phase(abc.ABC):
 
     def _seeds(self) -> np.ndarray:
         return self.options.seed + np.arange(self.options.seeds, dtype=np.int32)
+
+
+def is_float64_on() -> bool:
+    return jnp.result_type(float) == jnp.float64
+
+
+def _in_own_precision(array: jax.Array) -> jax.Array:
+    return array.astype(float) if jnp.issubdtype(array.dtype, jnp.floating) else array
 
 
 def over_members(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,10 +1,10 @@
 """Pictures of a run: curves in one dimension, maps in two, and snapshots beyond."""
 
 import io
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -47,7 +47,7 @@ class View:
             images = np.full(self._inside.shape, np.nan)
             images[self._inside] = values
             for panel, cut, image in zip(row, self.cuts, images, strict=True):
-                panel.set_title(", ".join([name, *(f"{c} = {cut[c]:.3g}" for c in cut)]))
+                panel.set_title(", ".join([as_text(name), *(f"{c} = {cut[c]:.3g}" for c in cut)]))
                 self._draw(panel, image, colours)
         return figure
 
@@ -62,7 +62,14 @@ class View:
         panel.figure.colorbar(shown, ax=panel)
 
 
-def pictures(problem: Problem, run: Run, magni: tuple[MagniRule, Any] | None) -> Iterator[tuple[str, Figure]]:
+def as_text(label: str) -> str:
+    """Matplotlib reads what stands between dollar signs as a formula, and hides `_labels`."""
+    return re.sub("^_", " _", label.replace("$", r"\$"))
+
+
+def pictures(
+    problem: Problem, run: Run, magni: tuple[MagniRule, Any] | None
+) -> Iterator[tuple[str, Figure]]:
     view = View(problem)
     solution = run.predict(**dict(zip(problem.domain.coordinates, view.points.T, strict=True)))
     yield "loss.png", _loss_figure(run.metrics)
@@ -82,11 +89,11 @@ def _loss_figure(metrics: Mapping[str, np.ndarray]) -> Figure:
     panel = figure.subplots()
     for name, values in metrics.items():
         if name.startswith(("loss/", "relative_l2")) and (values > 0).any():
-            panel.semilogy(metrics["step"], values, marker="." * (len(values) < 20), label=name)
+            marker = "." * (len(values) < 20)
+            panel.semilogy(metrics["step"], values, marker=marker, label=as_text(name))
     panel.set_xlabel("step")
     if panel.lines:
-        with matplotlib.rc_context({"text.parse_math": False}):  # terms' names are the user's text
-            panel.legend()
+        panel.legend()
     return figure
 
 

@@ -34,6 +34,15 @@ def display(done: int, total: int) -> Iterator[Show]:
         yield lambda row: bar.update(task, completed=row["step"], description=_figures(row))
 
 
+def heading(text: str) -> None:
+    _print(printable(text))
+
+
+def printable(text: str) -> str:
+    """Users' text with control characters spelt out, so that a terminal does not obey them."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
 class _Lines:
     def __init__(self, total: int) -> None:
         self._total = total

@@ -34,13 +34,15 @@ class Record:
         built_in = type(model) in MODELS.values() and isinstance(model.activation, str)
         self._needs_users_code = bool(problem.transforms) or not built_in
         weighting = options.weighting and describe_magni(options.weighting, problem)
-        settings = config or {"model": described, **vars(options), "weighting": weighting}
+        sections = {"weighting": weighting, "polish": options.polish and vars(options.polish)}
+        settings = config or {"model": described, **vars(options), **sections}
         manifest = {
             "layout": dataclasses.asdict(Layout.of(problem)),
             "model": described if built_in else None,
             "march": options.march,
             "problem": settings.get("problem"),
             "parameters": settings.get("parameters", {}),
+            "polish": {"polish.batch_size": options.polish and options.polish.batch_size},
             "identity": identity.describe(problem, phases[0], settings),
         }
         # Through JSON, tuples and NumPy numbers become what they will be when read back.
@@ -53,7 +55,10 @@ class Record:
             return None
         progress, blocks = saved
         change = identity.first_change(manifest["identity"], self._manifest["identity"])
-        if change := change or self._change_of_steps(progress.phase_steps):
+        taken = progress.phase_steps
+        if len(taken) > 1:  # until then, a finish can still be added, changed or removed
+            change = change or identity.first_change(manifest["polish"], self._manifest["polish"])
+        if change := change or self._change_of_steps(taken):
             raise ValueError(
                 f"cannot resume {str(self._folder.path)!r}: {change}; "
                 "undo the change, or choose another folder"
@@ -83,8 +88,6 @@ class Record:
 
     def _change_of_steps(self, taken: Sequence[int]) -> str | None:
         """Only the phase under way can be made longer, and none shorter than it has been."""
-        if len(taken) > len(self._phases):
-            return "polish was removed after it had begun"
         for number, (phase, steps) in enumerate(zip(self._phases, taken, strict=False), start=1):
             if phase.steps < steps or (phase.steps > steps and number < len(taken)):
                 return f"{phase.steps_option} is {phase.steps}, and {steps} have been taken"

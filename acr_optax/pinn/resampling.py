@@ -13,9 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from acr_optax.pinn.domain import UnitMap
-from acr_optax.pinn.losses import Batch
+from acr_optax.pinn.losses import Batch, Batches, Objective
+from acr_optax.pinn.network import Params
 
-RENEW_EVERY = 100
 _BINS = 256
 
 
@@ -31,6 +31,47 @@ class Grid(NamedTuple):
     mass: jax.Array
 
 
+Grids = dict[str, Grid]
+
+
+class Sampler:
+    """Draws each step's batches in one of the ways that `sampling` names."""
+
+    def __init__(self, objective: Objective, sampling: str) -> None:
+        self._objective, self._fixed = objective, sampling == "fixed"
+        adaptive = objective.conditions if sampling == "adaptive" else {}
+        self._cubes = {name: term.cube for name, term in adaptive.items() if term.cube}
+
+    def init(self) -> Grids:
+        return {name: even_grid(cube.rank) for name, cube in self._cubes.items()}
+
+    def key_of_step(self, key_data: jax.Array, number: jax.Array) -> jax.Array:
+        return jax.random.fold_in(jax.random.wrap_key_data(key_data), 0 if self._fixed else number)
+
+    def draw(
+        self, grids: Grids, key: jax.Array, previous: Params | None
+    ) -> tuple[Batches, dict[str, jax.Array]]:
+        """Batches whose weights take each term's mean, and the bins of the adaptive ones."""
+        means, bins = self._objective.draw(key, previous), {}
+        for name, cube in self._cubes.items():
+            means[name], bins[name] = draw(grids[name], cube, key, len(means[name].points))
+        return means, bins
+
+
+def adapt(
+    grids: Grids,
+    bins: dict[str, jax.Array],
+    means: Batches,
+    squares: dict[str, jax.Array],
+    number: jax.Array,
+    every: int,
+) -> Grids:
+    """Takes in the residuals of step `number`, and renews the bins on every `every`-th."""
+    grids = {n: observe(grids[n], bins[n], means[n], squares[n]) for n in grids}
+    due = (number + 1) % every == 0
+    return jax.lax.cond(due, lambda: {n: renew(grids[n]) for n in grids}, lambda: grids)
+
+
 def even_grid(rank: int) -> Grid:
     return Grid(jnp.tile(jnp.linspace(0, 1, _BINS + 1), (rank, 1)), jnp.zeros((rank, _BINS)))
 
@@ -38,7 +79,6 @@ def even_grid(rank: int) -> Grid:
 def draw(grid: Grid, cube: UnitMap, key: jax.Array, count: int) -> tuple[Batch, jax.Array]:
     """A batch weighted by the inverse of its density, and each point's bin along each axis."""
     unit = cube.lattice(key, count)
-    if os.environ.get("TENT"): unit = jnp.minimum(1 - jnp.abs(2 * unit - 1), 1 - 1e-7)
     position = unit * _BINS
     bins, axes = position.astype(jnp.int32), np.arange(cube.rank)[None, :]
     left, right = grid.edges[axes, bins], grid.edges[axes, bins + 1]
@@ -49,7 +89,7 @@ def draw(grid: Grid, cube: UnitMap, key: jax.Array, count: int) -> tuple[Batch, 
 
 def observe(grid: Grid, bins: jax.Array, batch: Batch, squares: jax.Array) -> Grid:
     axes = np.arange(len(grid.mass))[None, :]
-    sizes = jnp.broadcast_to((batch.weights * squares ** float(os.environ.get("PW", .5)))[:, None], bins.shape)
+    sizes = jnp.broadcast_to((batch.weights * jnp.sqrt(squares))[:, None], bins.shape)
     return grid._replace(mass=grid.mass.at[axes, bins].add(sizes))
 
 
@@ -60,6 +100,9 @@ def renew(grid: Grid) -> Grid:
     padded = jnp.pad(grid.mass / widths, 2, mode="edge")
     # Jumps in the density would cost the lattice its accuracy.
     mass = widths * jnp.convolve(padded, jnp.array([1.0, 4, 6, 4, 1]), "valid")
-    cumulative = jnp.cumulative_sum(jnp.nan_to_num(mass / mass.sum()) + widths * float(os.environ.get("MIX", 1)), include_initial=True)
+    cumulative = jnp.cumulative_sum(
+        jnp.nan_to_num(mass / mass.sum()) + widths * float(os.environ.get("MIX", 1)),
+        include_initial=True,
+    )
     edges = jnp.interp(jnp.linspace(0, 1, _BINS + 1), cumulative / cumulative[-1], grid.edges)
     return Grid(edges, jnp.zeros_like(grid.mass))

@@ -29,17 +29,17 @@ def merged(base: Mapping[Any, Any], changes: Mapping[Any, Any]) -> dict[str, Any
 def nested(values: Mapping[Any, Any]) -> dict[str, Any]:
     """One file's values with dotted keys moved into their sections, where none may repeat."""
     paths: dict[str, Any] = {}
-    for path, value in _flattened(values):
+    for path, value in flattened(values):
         if path.lower() in map(str.lower, paths):
             raise ValueError(f"{path!r} is given twice")
         paths[path] = value
     return merged({}, paths)
 
 
-def _flattened(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flattened(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in values.items():
         if isinstance(value, Mapping) and value:
-            yield from _flattened(value, f"{prefix}{key}.")
+            yield from flattened(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
 

@@ -115,6 +115,12 @@ def fresh_residuals(objectives: Sequence[Objective], solution: Solution) -> dict
     return result
 
 
+def fresh_loss(objective: Objective, params: Params, previous: Params | None) -> Any:
+    """One member's loss on fresh points."""
+    _, squares = _on_fresh_points(objective, params, previous)
+    return sum(term.weight * squares[name].mean() for name, term in objective.conditions.items())
+
+
 def _on_fresh_points(
     objective: Objective, params: Params, previous: Params | None
 ) -> tuple[dict[str, jax.Array], dict[str, jax.Array]]:

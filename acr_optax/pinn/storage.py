@@ -31,11 +31,13 @@ class Progress:
         phase_steps: The steps taken in each phase begun so far.
         seconds: Wall time over all attempts.
         metrics: The rows of `metrics.csv`.
+        early_stops: Why phases ended early. The steps that they skipped count as taken.
     """
 
     phase_steps: list[int] = dataclasses.field(default_factory=list)
     seconds: float = 0.0
     metrics: list[dict[str, float]] = dataclasses.field(default_factory=list)
+    early_stops: list[str] = dataclasses.field(default_factory=list)
 
     @property
     def step(self) -> int:
@@ -48,13 +50,14 @@ class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser().resolve()
 
-    def manifest(self) -> dict[str, Any] | None:
+    def manifest(self, name: str = MANIFEST) -> dict[str, Any] | None:
         """What the run is, or `None` for a folder that is free to use."""
-        if not (self.path / MANIFEST).is_file():
+        if not (self.path / name).is_file():
             if self.path.is_file() or any(self.path.glob("[!.]*")):
-                raise FileExistsError(f"{str(self.path)!r} is in use, and is not a run folder")
+                kind = Path(name).stem
+                raise FileExistsError(f"{str(self.path)!r} is in use, and is not a {kind} folder")
             return None
-        manifest = self.read_json(MANIFEST)
+        manifest = self.read_json(name)
         if manifest["format_version"] > FORMAT_VERSION:
             raise ValueError(
                 f"{str(self.path)!r} has run format {manifest['format_version']}, and this release "

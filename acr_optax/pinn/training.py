@@ -14,9 +14,11 @@ import optax
 
 from acr_optax.pinn import marching, progress, scoring
 from acr_optax.pinn.descent import Descent
+from acr_optax.pinn.gauss_newton import Polish
 from acr_optax.pinn.network import Layout, Params
 from acr_optax.pinn.options import Options
 from acr_optax.pinn.phase import Phase, State
+from acr_optax.pinn.polish import GaussNewton
 from acr_optax.pinn.problem import Problem
 from acr_optax.pinn.record import Record
 from acr_optax.pinn.run import Run
@@ -44,6 +46,7 @@ def train(
     weighting: Magni | None = Options.weighting,
     march: int = Options.march,
     march_weight: float = Options.march_weight,
+    polish: GaussNewton | None = Options.polish,
     log_every: int = Options.log_every,
     checkpoint_every: int = Options.checkpoint_every,
     callback: Callback | None = None,
@@ -68,6 +71,7 @@ def train(
         weighting: MagniLearning, which turns down regions, times and terms that do harm.
         march: Cuts time into this many blocks, and trains a network for each in turn.
         march_weight: The weight of the term that ties a block to the one before.
+        polish: A finish by Gauss-Newton in float64, after the optimizer, in each block of time.
         log_every: Steps between rows of metrics, and in one compiled call.
         checkpoint_every: Steps between checkpoints.
         callback: Gets each row of metrics as a dict, with the `seconds` so far.
@@ -101,10 +105,12 @@ class Training:
             raise TypeError("optimizer must be an Optax transformation: acr_optax.soap(3e-3)")
         self.problem, self.options = problem, options
         self.objectives = marching.objectives(problem, model, options)
-        self.phases = [
+        descents = [
             Descent(problem, objective, block, options, optimizer)
             for block, objective in enumerate(self.objectives)
         ]
+        self._magni_rule = descents[0].magni
+        self.phases = _with_finishes(descents, problem, model, options)
         for phase in self.phases:
             phase.check_memory()
         self.record = None if out is None else Record(out, problem, self.phases, config)
@@ -115,6 +121,15 @@ class Training:
         self.scorer = None if problem.reference is None else scoring.Scorer(problem)
 
     def run(self, callback: Callback | None = None, show_progress: bool = True) -> Run:
+        self._train(callback, show_progress)
+        with self.phases[-1].own_traces():
+            summary = self._summary()
+            run = Run(Layout.of(self.problem), self._solution(), summary, self.progress.metrics)
+            if self.record:
+                self.record.finish(run, self.progress, self._magni())
+        return run
+
+    def _train(self, callback: Callback | None, show_progress: bool) -> None:
         if self.record:
             self.record.begin()
         total = sum(phase.steps for phase in self.phases)
@@ -132,33 +147,38 @@ class Training:
                     self._save()
                 raise
 
-        run = Run(Layout.of(self.problem), self._solution(), self._summary(), self.progress.metrics)
-        if self.record:
-            self.record.finish(run, self.progress, self._magni())
-        return run
-
     def _rows(self) -> Iterator[dict[str, float]]:
         """Trains, and yields the metrics as they come."""
         for number in range(max(len(self.progress.phase_steps) - 1, 0), len(self.phases)):
-            phase, earlier = self.phases[number], self.progress.phase_steps[:number]
-            done = sum(self.progress.phase_steps[number:])
-            state = self.state if done and self.state else self._start(phase)
-            for stop in _stops(phase, done):
-                state = phase.advance(state, done, stop)
-                self._raise_if_diverged(state, sum(earlier))
-                blocks = [*self.blocks[: phase.block], jax.device_get(state.params)]
-                logged = stop % phase.log_every == 0 or stop == phase.steps
-                rows = [self._row(phase, state, blocks, sum(earlier) + stop)] if logged else []
-                reached = Progress([*earlier, stop], self._seconds(), self.progress.metrics + rows)
-                # One statement, so that Ctrl-C never finds these out of step with each other.
-                self.progress, self.blocks, self.state, done = reached, blocks, state, stop
-                if stop % phase.checkpoint_every == 0 or stop == phase.steps:
-                    self._save()
-                yield from rows
+            with self.phases[number].own_traces():
+                yield from self._rows_of_phase(number)
+
+    def _rows_of_phase(self, number: int) -> Iterator[dict[str, float]]:
+        phase, earlier = self.phases[number], self.progress.phase_steps[:number]
+        done = sum(self.progress.phase_steps[number:])
+        state = self.state if done and self.state else self._start(phase)
+        while done < phase.steps:
+            stop = _next_stop(phase, done)
+            state = phase.advance(state, done, stop)
+            self._raise_if_diverged(state, sum(earlier))
+            blocks = [*self.blocks[: phase.block], jax.device_get(state.params)]
+            logged = stop % phase.log_every == 0 or stop == phase.steps
+            rows = [self._row(phase, state, blocks, sum(earlier) + stop)] if logged else []
+            metrics, early_stops = self.progress.metrics + rows, self.progress.early_stops
+            if stop < phase.steps and (reason := phase.reason_to_stop(state)):
+                note = f"{phase.name} stopped after {stop} of {phase.steps} steps: {reason}"
+                early_stops, stop = [*early_stops, note], phase.steps
+            reached = Progress([*earlier, stop], self._seconds(), metrics, early_stops)
+            # One statement, so that Ctrl-C never finds these out of step with each other.
+            self.progress, self.blocks, self.state, done = reached, blocks, state, stop
+            if stop % phase.checkpoint_every == 0 or stop == phase.steps:
+                self._save()
+            yield from rows
 
     def _start(self, phase: Phase) -> State:
         previous = self.blocks[phase.block - 1] if phase.block else None
-        return phase.start(self.blocks[-1] if self.blocks else None, previous)
+        before = self.state.method if self.state and len(self.blocks) > phase.block else None
+        return phase.start(self.blocks[-1] if self.blocks else None, previous, before)
 
     def _raise_if_diverged(self, state: State, earlier_steps: int) -> None:
         for name, steps in jax.device_get(state.failed_at).items():
@@ -172,6 +192,11 @@ class Training:
     def _row(
         self, phase: Phase, state: State, blocks: Sequence[Params], step: int
     ) -> dict[str, float]:
+        columns = self._columns(phase, state, blocks)
+        return {"step": step} | {name: float(np.mean(values)) for name, values in columns.items()}
+
+    def _columns(self, phase: Phase, state: State, blocks: Sequence[Params]) -> dict[str, Any]:
+        """Each metric of every member."""
         conditions, losses = phase.objective.conditions, jax.device_get(state.losses)
         columns = {
             "loss": sum(term.weight * losses[name] for name, term in conditions.items()),
@@ -180,11 +205,14 @@ class Training:
         }
         if self.scorer:
             columns["relative_l2"] = self.scorer.quick_error(self._solution(blocks))
-        return {"step": step} | {name: float(np.mean(values)) for name, values in columns.items()}
+        return columns
+
+    def _is_sound(self) -> bool:
+        return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(self.blocks))
 
     def _save(self) -> None:
-        finite = all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(self.blocks))
-        if self.record and self.state and finite and self.progress.step > self._saved_step:
+        is_new = self.progress.step > self._saved_step
+        if self.record and self.state and is_new and self._is_sound():
             self.record.checkpoint(self.progress, self._solution(), self.state)
             self._saved_step = self.progress.step
 
@@ -193,7 +221,7 @@ class Training:
 
     def _magni(self) -> tuple[MagniRule, Any] | None:
         """The rule and its last state, if the run has MagniLearning."""
-        rule = self.phases[0].magni
+        rule = self._magni_rule
         return rule and self.state and (rule, jax.device_get(self.state.method.weights["magni"]))
 
     def _seconds(self) -> float:
@@ -220,18 +248,31 @@ class Training:
         packages = ("acr-optax", "jax", "optax", "flax", "orbax-checkpoint")
         return summary | {
             "steps": self.progress.step,
+            "early_stops": self.progress.early_stops,
             "seconds": round(self._seconds(), 2),
             "device": f"{jax.device_count()} x {jax.devices()[0].device_kind}",
             "versions": {name: importlib.metadata.version(name) for name in packages},
         }
 
 
-def _stops(phase: Phase, done: int) -> Iterator[int]:
-    """The steps at which a compiled call ends: for a row of metrics or a checkpoint."""
-    while done < phase.steps:
-        intervals = (phase.log_every, phase.checkpoint_every, phase.steps)
-        done = min((done // interval + 1) * interval for interval in intervals)
-        yield done
+def _with_finishes(
+    descents: Sequence[Descent], problem: Problem, model: Any, options: Options
+) -> list[Phase]:
+    if options.polish is None:
+        return list(descents)
+    larger = dataclasses.replace(options, batch_size=options.polish.batch_size)
+    blocks = zip(descents, marching.objectives(problem, model, larger), strict=True)
+    return [
+        phase
+        for descent, objective in blocks
+        for phase in (descent, Polish(objective, descent, options.polish))
+    ]
+
+
+def _next_stop(phase: Phase, done: int) -> int:
+    """The step at which the next compiled call ends: for a row of metrics or a checkpoint."""
+    intervals = (phase.log_every, phase.checkpoint_every, phase.steps)
+    return min((done // interval + 1) * interval for interval in intervals)
 
 
 def _spread(values: np.ndarray) -> dict[str, Any]:

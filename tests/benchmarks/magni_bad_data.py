@@ -193,7 +193,7 @@ class Trainer:
         self.trial = trial
         init_key, key = jax.random.split(jax.random.key(trial.seed))
         params, names = self.network.init(init_key), self.phase.objective.conditions
-        method = self.phase.init(params, key, None)
+        method = self.phase.init(params, key, None, None)
         zeros = dict.fromkeys(names, 0.0), dict.fromkeys(names, 0)
         state = State(jax.random.key_data(key), params, None, method, *zeros)
         return jax.lax.fori_loop(0, STEPS, lambda step, state: self.phase.step(state, step), state)
@@ -224,4 +224,6 @@ if __name__ == "__main__":
         trials = [trial_of(case, method, seed) for seed in seeds]
         errors = 100 * trainer(problem, weighting_of(case, method)).errors(trials)
         low, median, high = np.percentile(errors, [25, 50, 75])
-        print(f"{case:12} {method:15} {median:6.2f}%  (quartiles {low:.2f}, {high:.2f})", flush=True)
+        print(
+            f"{case:12} {method:15} {median:6.2f}%  (quartiles {low:.2f}, {high:.2f})", flush=True
+        )

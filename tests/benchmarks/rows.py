@@ -51,4 +51,6 @@ if __name__ == "__main__":
         few, many = (costs(rows, Path(folder, "data.csv")) for rows in (10**5, 10**6))
     for name, (seconds, megabytes) in many.items():
         time_ratio, memory_ratio = np.divide(many[name], few[name])
-        print(f"{name}: {seconds:.2f} s ({time_ratio:.1f}x), {megabytes:.0f} MB ({memory_ratio:.1f}x)")
+        print(
+            f"{name}: {seconds:.2f} s ({time_ratio:.1f}x), {megabytes:.0f} MB ({memory_ratio:.1f}x)"
+        )

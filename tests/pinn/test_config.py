@@ -49,7 +49,11 @@ BOMB = "a0: &a0 {k: 1}\n" + "".join(
         (CLEAN, "optimizer.learningrate=1", "did you mean 'optimizer.learning_rate'"),
         (CLEAN, "width=4", "did you mean 'model.width'"),
         (CLEAN + "STEPS: 1", "seed=1", "line 6: 'steps' is given twice"),
-        (CLEAN + "optimizer.learning_rate: 1", "seed=1", "'optimizer.learning_rate' is given twice"),
+        (
+            CLEAN + "optimizer.learning_rate: 1",
+            "seed=1",
+            "'optimizer.learning_rate' is given twice",
+        ),
         (CLEAN + "seed: [", "seed=1", "line 6"),
         ("steps: 1", "seed=1", "'problem' is missing"),
         ("", "seed=1", "key: value"),
@@ -72,7 +76,9 @@ def test_a_bad_config_names_its_cause(tmp_path, text, change, message):
         read(tmp_path, text, change).build()
 
 
-@pytest.mark.parametrize(("name", "rectifier"), list(itertools.product(PRECONDITIONERS, RECTIFIERS)))
+@pytest.mark.parametrize(
+    ("name", "rectifier"), list(itertools.product(PRECONDITIONERS, RECTIFIERS))
+)
 def test_two_keys_select_each_of_the_twelve_optimizers(tmp_path, name, rectifier):
     changes = [f"optimizer.name={name}", f"optimizer.rectifier={rectifier}"]
     config = read(tmp_path, CLEAN, *changes, "optimizer.schedule=constant", "optimizer.warmup=0")

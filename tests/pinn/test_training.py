@@ -54,7 +54,9 @@ def test_soap_solves_the_heat_equation_with_one_compilation_and_reports_as_it_go
     ids=["lbfgs", "sophia"],
 )
 def test_optimizers_that_need_the_loss_function_get_it(optimizer, sampling):
-    losses = train(fit(), TINY, optimizer, steps=200, log_every=1, sampling=sampling).metrics["loss"]
+    losses = train(fit(), TINY, optimizer, steps=200, log_every=1, sampling=sampling).metrics[
+        "loss"
+    ]
     assert losses[-1] < losses[0] / 20
 
 
@@ -82,7 +84,10 @@ def test_resampling_crowds_a_peak_and_integrates_it_better_without_bias():
     def step(grid, key):
         batch, bins = resampling.draw(grid, cube, key, 64)
         near = jnp.mean(jnp.abs(batch.points[:, 1] - 0.3) < 0.02)
-        return resampling.observe(grid, bins, batch, peak(batch)), (batch.weights @ peak(batch), near)
+        return resampling.observe(grid, bins, batch, peak(batch)), (
+            batch.weights @ peak(batch),
+            near,
+        )
 
     def round_of_steps(grid, keys):
         grid, results = jax.lax.scan(step, grid, keys)
@@ -144,11 +149,15 @@ def oscillator():
 
 
 def test_marching_hands_over_the_velocity_too_and_reloads(tmp_path):
-    run = train(oscillator(), TINY, annealed(4000), steps=4000, march=3, march_weight=10, out=tmp_path)
+    run = train(
+        oscillator(), TINY, annealed(4000), steps=4000, march=3, march_weight=10, out=tmp_path
+    )
     times = np.array([11.0, 1.0, 4.0, 6.0])
     np.testing.assert_allclose(run.predict(t=times)["u"], np.sin(times), atol=3e-2)
     np.testing.assert_allclose(run.function(times)["u"], run.predict(t=times)["u"], atol=1e-5)
-    np.testing.assert_array_equal(pinn.load(tmp_path).predict(t=times)["u"], run.predict(t=times)["u"])
+    np.testing.assert_array_equal(
+        pinn.load(tmp_path).predict(t=times)["u"], run.predict(t=times)["u"]
+    )
     assert run.summary["steps"] == 12_000
     with pytest.raises(ValueError, match="steps is 5000, and 4000 have been taken"):
         train(oscillator(), TINY, annealed(4000), steps=5000, march=3, out=tmp_path)

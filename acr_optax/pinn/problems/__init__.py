@@ -12,11 +12,13 @@ from acr_optax.pinn import checks
 from acr_optax.pinn.problem import Problem
 from acr_optax.pinn.problems import (
     allen_cahn,
+    beams,
     burgers,
     burgers_inverse,
     cavity,
     kdv,
     poisson,
+    rod,
     taylor_green,
     wave,
     wave_2d,
@@ -26,9 +28,13 @@ BUILT_IN: dict[str, Callable[..., Problem]] = {
     "allen_cahn": allen_cahn.problem,
     "burgers": burgers.problem,
     "burgers_inverse": burgers_inverse.problem,
+    "cantilever": beams.cantilever,
     "cavity": cavity.problem,
     "kdv": kdv.problem,
     "poisson": poisson.problem,
+    "propped_cantilever": beams.propped_cantilever,
+    "rod": rod.problem,
+    "simply_supported": beams.simply_supported,
     "taylor_green": taylor_green.problem,
     "wave": wave.problem,
     "wave_2d": wave_2d.problem,
@@ -62,7 +68,9 @@ def resolve(source: str, parameters: Mapping[str, Any]) -> Problem:
 def _made(make: Callable[..., Any], parameters: Mapping[str, Any]) -> Any:
     accepted = inspect.signature(make).parameters
     if parameters and not accepted:
-        raise ValueError(f"this problem takes no parameters, got {', '.join(map(repr, parameters))}")
+        raise ValueError(
+            f"this problem takes no parameters, got {', '.join(map(repr, parameters))}"
+        )
     for name in parameters:
         checks.one_of("parameter", name, accepted)
     return make(**parameters)

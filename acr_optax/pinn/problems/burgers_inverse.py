@@ -16,9 +16,11 @@ def problem(samples: int = 500, noise: float = 0.01, data_seed: int = 0) -> Prob
     measured = u + noise * u.std() * random.standard_normal(samples)
 
     box = Box(t=(0, 1), x=(-1, 1))
+    # The equation is exact and the sensors are not, so it must not bend to fit their noise.
+    sensors = Data(t=t, x=x, u=measured, weight=0.01)
     return Problem(
         box,
-        {"equation": Term(burgers.equation, box), "sensors": Data(t=t, x=x, u=measured)},
+        {"equation": Term(burgers.equation, box), "sensors": sensors},
         unknowns={"viscosity": 0.02},
         transforms={"u": burgers.with_conditions},
         reference=references.burgers,

@@ -1,6 +1,10 @@
 """The lid-driven cavity: steady Navier-Stokes at Reynolds number 100."""
 
+import functools
 from typing import Any
+
+import jax.numpy as jnp
+from jax.numpy import pi
 
 from acr_optax.pinn import references
 from acr_optax.pinn.domain import Box
@@ -15,20 +19,34 @@ def navier_stokes(u: Any, v: Any, p: Any, x: Any, y: Any) -> Any:
         friction = (w.d("x", "x")(x, y) + w.d("y", "y")(x, y)) / REYNOLDS
         return transport + p.d(direction)(x, y) - friction
 
-    # The velocity jumps at the lid's ends, where no smooth field can meet the equations.
-    # A factor that vanishes just there keeps them from outweighing the rest of the flow.
+    # Inertia grows without bound at the lid's ends, and would outweigh the rest of the flow.
     left, right = x**2 + (1 - y) ** 2, (1 - x) ** 2 + (1 - y) ** 2
-    fade = (left / (left + 0.01) * right / (right + 0.01)) ** 0.5
-    residuals = momentum(u, "x"), momentum(v, "y"), u.d("x")(x, y) + v.d("y")(x, y)
-    return tuple(fade * residual for residual in residuals)
+    fade = left / (left + 0.01) * right / (right + 0.01)
+    return fade * momentum(u, "x"), fade * momentum(v, "y"), u.d("x")(x, y) + v.d("y")(x, y)
+
+
+def corner_flow(along: Any, depth: Any) -> dict[str, Any]:
+    """Taylor's Stokes flow in the corner where a lid slides away from a wall."""
+    angle, square = jnp.arctan2(depth, along + 1e-9), along**2 + depth**2 + 1e-12
+    u = pi / 2 * (pi / 2 - angle) - along * (pi / 2 * depth + along) / square
+    v = depth * (pi / 2 * depth + along) / square - angle
+    p = -(pi * depth + 2 * along) / square / REYNOLDS
+    return {name: value / (pi**2 / 4 - 1) for name, value in {"u": u, "v": v, "p": p}.items()}
+
+
+def with_corners(field: str, raw: Any, x: Any, y: Any) -> Any:
+    """The velocity jumps at the lid's ends, which no smooth network can follow."""
+    left, right = corner_flow(x, 1 - y)[field], corner_flow(1 - x, 1 - y)[field]
+    return raw + left + (right if field == "u" else -right)
 
 
 def problem() -> Problem:
-    square = Box(x=(0, 1), y=(0, 1))
+    square, fields = Box(x=(0, 1), y=(0, 1)), ("u", "v", "p")
     walls = square.at(x=0) | square.at(x=1) | square.at(y=0)
     terms = {
         "equations": Term(navier_stokes, square),
-        "lid": Term(lambda u, v, x, y: (u(x, y) - 1, v(x, y)), square.at(y=1)),
-        "walls": Term(lambda u, v, x, y: (u(x, y), v(x, y)), walls, weight=3),
+        "lid": Term(lambda u, v, x, y: (u(x, y) - 1, v(x, y)), square.at(y=1), weight=10),
+        "walls": Term(lambda u, v, x, y: (u(x, y), v(x, y)), walls, weight=30),
     }
-    return Problem(square, terms, fields=("u", "v", "p"), reference=references.cavity)
+    transforms = {field: functools.partial(with_corners, field) for field in fields}
+    return Problem(square, terms, fields=fields, transforms=transforms, reference=references.cavity)

@@ -13,11 +13,11 @@ def equation(u: Any, t: Any, x: Any) -> Any:
     return u.d("t")(t, x) + u(t, x) * u.d("x")(t, x) + 0.022**2 * u.d("x", "x", "x")(t, x)
 
 
-def start(u: Any, t: Any, x: Any) -> Any:
-    return u(t, x) - jnp.cos(jnp.pi * x)
+def with_start(raw: Any, t: Any, x: Any) -> Any:
+    return jnp.cos(jnp.pi * x) + t * raw
 
 
 def problem() -> Problem:
     box = Box(t=(0, 1), x=(-1, 1), periodic="x")
-    terms = {"equation": Term(equation, box), "start": Term(start, box.at(t=0), weight=100)}
-    return Problem(box, terms, reference=references.kdv)
+    terms = {"equation": Term(equation, box)}
+    return Problem(box, terms, transforms={"u": with_start}, reference=references.kdv)

@@ -5,4 +5,13 @@ from acr_optax.pinn.weighting.causal import Causal
 from acr_optax.pinn.weighting.magnilearning import Magni, MagniRule, describe_magni
 from acr_optax.pinn.weighting.protocol import Step, Weighting
 
-__all__ = ["BALANCES", "Balance", "Causal", "Magni", "MagniRule", "Step", "Weighting", "describe_magni"]
+__all__ = [
+    "BALANCES",
+    "Balance",
+    "Causal",
+    "Magni",
+    "MagniRule",
+    "Step",
+    "Weighting",
+    "describe_magni",
+]

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import optax
 
 import magni
-from acr_optax.pinn import losses
 from acr_optax.pinn.losses import Batch, Batches, Objective
 from acr_optax.pinn.network import Params
 from acr_optax.pinn.weighting.protocol import Step
@@ -32,8 +31,7 @@ class Subsample:
         self._objective = Objective(objective.network, smaller)
 
     def draw(self, key: jax.Array) -> Batches:
-        weights = {name: term.weight for name, term in self._objective.conditions.items()}
-        return losses.scaled(self._objective.draw(key, None), weights)
+        return self._objective.weighted(self._objective.draw(key, None))
 
     def terms(self, batches: Batches, groups: Mapping[str, Any] | None = None) -> Terms:
         """The batches in `magni`'s form. A term without `groups` is never left out."""
@@ -85,10 +83,7 @@ def _cauchy_step(params: Params, terms: Terms, scored: Terms) -> jax.Array:
     """
 
     def residuals(terms: Terms, params: Params) -> list[jax.Array]:
-        return [
-            jax.vmap(term.function, (None, 0))(params, term.samples)
-            for term in terms.values()
-        ]
+        return [jax.vmap(term.function, (None, 0))(params, term.samples) for term in terms.values()]
 
     def loss(terms: Terms, residuals: list[jax.Array]) -> Any:
         pairs = zip(terms.values(), residuals, strict=True)

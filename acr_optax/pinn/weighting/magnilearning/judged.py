@@ -13,7 +13,6 @@ from acr_optax.pinn.weighting.magnilearning.settings import Magni
 from acr_optax.pinn.weighting.protocol import Step
 
 _EPS = 1e-30  # the rules' default would swamp the risk of a field in small units
-V = {}
 
 
 class JudgedRules:
@@ -68,7 +67,6 @@ class JudgedRules:
             # At its low weight, a region or block that was turned down would look harmless and
             # come back. The others keep theirs, so that a fault already found hides no second one.
             restored = jnp.where(group < self._first_term, logs.at[group].set(0), logs)
-            if V: restored = jnp.where(V["hp"][0] > 0, 0 * logs, restored)
             weighted = losses.scaled(batches, self.factors(restored, batches))
             left_out = {n: jnp.where(self._holds(group, n, batches), 0, -1) for n in batches}
             return self._estimator.risks(step, self._training.terms(weighted, left_out), 1, judge)
@@ -76,7 +74,6 @@ class JudgedRules:
         # The Jacobian does not depend on the group, so `vmap` computes it once.
         control, left_out = jax.vmap(trial)(jnp.arange(self._groups))
         rules = [magni.judged_group_weights] * 2 + [magni.judged_knowledge_weights]
-        if V: rules = V["rules"]
         kinds = zip(rules, *map(self._by_kind, (control, left_out[:, 0], logs)), strict=True)
         return jnp.concatenate([rule(*part, eps=_EPS)[1] for rule, *part in kinds if part[0].size])
 

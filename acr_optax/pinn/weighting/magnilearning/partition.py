@@ -32,7 +32,9 @@ class Partition:
         self._bounds, self._terms = bounds, terms
         self._space = [name for name in bounds if name != TIME]
         if settings.regions and not self._space:
-            raise ValueError(f"weighting.regions needs a coordinate besides {TIME}; use time_blocks")
+            raise ValueError(
+                f"weighting.regions needs a coordinate besides {TIME}; use time_blocks"
+            )
         if settings.time_blocks and TIME not in bounds:
             raise ValueError(f"weighting.time_blocks needs a coordinate named {TIME}")
 

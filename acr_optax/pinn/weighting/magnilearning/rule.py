@@ -76,7 +76,12 @@ class MagniRule:
 
         def row(kind: str, name: str, weight: Any, **place: float) -> dict[str, Any]:
             down = bool(weight < _TURNED_DOWN)
-            return {"kind": kind, "name": name, "weight": float(weight), "turned_down": down} | place
+            return {
+                "kind": kind,
+                "name": name,
+                "weight": float(weight),
+                "turned_down": down,
+            } | place
 
         rows = []
         for region in range(settings.regions or 0):

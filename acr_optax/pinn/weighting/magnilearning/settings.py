@@ -61,7 +61,9 @@ class Magni:
         checks.whole("weighting.batch_size", self.batch_size, most=4096)
 
         if not (self.regions or self.time_blocks or self.knowledge):
-            raise ValueError("weighting has nothing to weigh; set regions, time_blocks or knowledge")
+            raise ValueError(
+                "weighting has nothing to weigh; set regions, time_blocks or knowledge"
+            )
         if self.judge == ():
             raise ValueError("weighting.judge names no term; name one, or leave the judge out")
         if self.judge is None and self.knowledge and not self.regions:

@@ -1,0 +1,174 @@
+"""The step of the Gauss-Newton finish."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from acr_optax.pinn import losses, normal_equations, resampling
+from acr_optax.pinn.descent import Descent
+from acr_optax.pinn.losses import Batches, Objective
+from acr_optax.pinn.network import Params
+from acr_optax.pinn.normal_equations import NormalEquations, OverParameters, OverResiduals
+from acr_optax.pinn.phase import Phase, State, note_failures
+from acr_optax.pinn.polish import GaussNewton
+import os
+
+E = lambda k, d: float(os.environ.get(k, d))
+
+_RENEW_EVERY = int(E("RENEW", 10))
+_MOST_CORRECTIONS = int(E("CORR", 4))
+_FIRST_DAMPING, _DAMPING_RANGE = 1e-4, (E("FLOOR", 1e-16), 1e8)
+
+
+class PolishState(NamedTuple):
+    """The phase's `params` are the best so far, and these go on from there.
+
+    Attributes:
+        damping: The ridge over the mean squared norm of the Jacobian's columns.
+        held_out: The fixed batches that say which iterate is the best.
+        least: The best iterate's loss on them.
+        stalled: Iterations since the best.
+        weights: The states of the weighting rules, as the descent left them.
+    """
+
+    iterate: Params
+    damping: jax.Array
+    held_out: Batches
+    least: jax.Array
+    stalled: jax.Array
+    grids: dict[str, resampling.Grid]
+    weights: dict[str, Any]
+
+
+class _Search(NamedTuple):
+    trials: jax.Array
+    step: jax.Array
+    best: jax.Array
+    losses: jax.Array
+    squares: dict[str, jax.Array]
+
+
+class Polish(Phase):
+    name, steps_option = "the Gauss-Newton finish", "polish.steps"
+    log_every, checkpoint_every, float64 = 10, 100, True
+    ways_to_shrink = "the model's width or depth, polish.batch_size or the seeds"
+
+    def __init__(self, objective: Objective, descent: Descent, settings: GaussNewton) -> None:
+        super().__init__(objective, descent.block, descent.options)
+        if not has_float64():
+            raise ValueError(
+                f"polish needs float64, which {jax.devices()[0].device_kind} lacks; leave polish "
+                "out here, then resume the run with it on a CPU or GPU"
+            )
+        self.steps, self._patience = settings.steps, settings.patience
+        # Causal weights hold later times back; a finish wants all times alike.
+        self._rules = {name: rule for name, rule in descent.rules.items() if name != "causal"}
+        self._sampler = resampling.Sampler(objective, self.options.sampling)
+        self._residuals, self._parameters = objective.jacobian_shape()
+
+    def working_bytes(self) -> int:
+        side = min(self._residuals, self._parameters)
+        rows = self._residuals if side < self._parameters else normal_equations.CHUNK
+        return super().working_bytes() + 8 * (5 * side**2 + 4 * rows * self._parameters)
+
+    def init(self, params: Params, key: jax.Array, previous: Params | None, before: Any) -> Any:
+        grids, weights = self._sampler.init(), {n: rule.init() for n, rule in self._rules.items()}
+        if before is not None:
+            grids, weights = before.grids, {name: before.weights[name] for name in weights}
+        held_out, _ = self._sampler.draw(grids, key, previous)
+        damping, least = jnp.array(_FIRST_DAMPING), jnp.array(jnp.inf)
+        return PolishState(params, damping, held_out, least, jnp.int32(0), grids, weights)
+
+    def step(self, state: State, number: jax.Array) -> State:
+        method: PolishState = state.method
+        key = self._sampler.key_of_step(state.key, number)
+        means, bins = self._sampler.draw(method.grids, key, state.previous)
+        batches = self._weighted(means, method.weights)
+        form = OverResiduals if self._residuals < self._parameters else OverParameters
+        system = form(self.objective, method.iterate, batches)
+        ridge = method.damping * jnp.trace(system.gram) / self._parameters
+        # The first iteration stays where it is, so that the start is scored too.
+        search = _search(system, batches, ridge, jnp.where(number == 0, 0, _MOST_CORRECTIONS))
+        iterate = system.unravel(system.origin + search.best)
+
+        squares = self.objective.squares(iterate, method.held_out)
+        loss = losses.total(self._weighted(method.held_out, method.weights), squares)
+        is_best = loss < method.least
+        params, by_term, least = optax.tree.where(
+            is_best,
+            (iterate, losses.losses(method.held_out, squares), loss),
+            (state.params, state.losses, method.least),
+        )
+        if E("DEBUG", 0):
+            jax.debug.print(
+                "{} damp {:.1e} held {:.2e} {}", number, method.damping, loss, search.losses
+            )
+        method = method._replace(
+            iterate=iterate,
+            damping=jnp.clip(method.damping * _damping_factor(search.losses), *_DAMPING_RANGE),
+            least=least,
+            stalled=jnp.where(is_best, 0, method.stalled + 1),
+            grids=resampling.adapt(method.grids, bins, means, search.squares, number, _RENEW_EVERY),
+        )
+        state = state._replace(params=params, method=method, losses=by_term)
+        finite = {name: jnp.isfinite(rows).all() for name, rows in search.squares.items()}
+        return note_failures(state, number, finite)
+
+    def reason_to_stop(self, state: State) -> str | None:
+        if np.min(jax.device_get(state.method.stalled)) < self._patience:
+            return None
+        return f"its loss on held-out points did not fall for {self._patience} iterations"
+
+    def _weighted(self, means: Batches, weights: dict[str, Any]) -> Batches:
+        plain = self.objective.weighted(means)
+        factors = [rule.factors(weights[name], plain) for name, rule in self._rules.items()]
+        return functools.reduce(losses.scaled, factors, plain)
+
+
+def _search(system: NormalEquations, batches: Batches, ridge: jax.Array, most: Any) -> _Search:
+    """Corrects the step again and again with one factorisation, while the loss falls."""
+    factor = system.factor(ridge)
+
+    def goes_on(search: _Search) -> jax.Array:
+        last, before = search.losses[search.trials - 1], search.losses[search.trials - 2]
+        # The plain step may overshoot where the accelerated one does not.
+        return (search.trials <= most) & ((search.trials < 3) | (last < E("GAIN", 0.97) * before))
+
+    def try_next(search: _Search) -> _Search:
+        squares, corrected = system.correct(search.step, factor, ridge)
+        loss = jnp.nan_to_num(losses.total(batches, squares), nan=jnp.inf, posinf=jnp.inf)
+        return _Search(
+            trials=search.trials + 1,
+            step=corrected,
+            best=jnp.where(loss < search.losses.min(), search.step, search.best),
+            losses=search.losses.at[search.trials].set(loss),
+            squares=optax.tree.where(search.trials == 0, squares, search.squares),
+        )
+
+    zero, untried = jnp.zeros_like(system.origin), jnp.full(_MOST_CORRECTIONS + 1, jnp.inf)
+    squares = {name: jnp.zeros_like(batch.weights) for name, batch in batches.items()}
+    return jax.lax.while_loop(
+        goes_on, try_next, _Search(jnp.int32(0), zero, zero, untried, squares)
+    )
+
+
+def _damping_factor(trials: jax.Array) -> jax.Array:
+    start, best = trials[0], trials[1:].min()
+    if E("RULE", 0) == 1:
+        return jnp.where(
+            best < start, jnp.where(trials[2] < start, E("DOWN", 0.5), E("MID", 1.3)), E("UP", 4)
+        )
+    return jnp.where(best < start, E("DOWN", 0.6), E("UP", 4))
+
+
+def has_float64() -> bool:
+    """Some devices refuse float64, and others emulate it with fewer digits."""
+    try:
+        with jax.enable_x64():
+            return float(jax.jit(jnp.divide)(np.float64(1), np.float64(3))) == 1 / 3
+    except jax.errors.JaxRuntimeError:
+        return False

@@ -1,0 +1,16 @@
+# A vibrating square membrane
+problem: wave_2d
+steps: 5000
+seed: 0
+batch_size: 512
+checkpoint_every: 5000
+model:
+  name: mlp
+  width: 32
+  depth: 4
+optimizer:
+  name: soap
+  rectifier: acr
+  learning_rate: 1e-2
+  eps: 1e-12
+  precondition_1d: true
