@@ -1,9 +1,9 @@
 """Physics-informed neural networks. The names below are the whole public API."""
 
-try:
-    import flax as _
-except ModuleNotFoundError as error:
-    raise ModuleNotFoundError("acr_optax.pinn needs the extra [pinn] of acr-optax") from error
+import importlib.util
+
+if importlib.util.find_spec("flax") is None:
+    raise ModuleNotFoundError("acr_optax.pinn needs the extra [pinn] of acr-optax")
 
 from acr_optax.pinn.domain import Box, Disk, Domain, Points, Polygon
 from acr_optax.pinn.loading import load

@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,7 +13,7 @@ import psutil
 import typer
 
 from acr_optax.pinn import presets, progress
-from acr_optax.pinn.config import parse_changes, read_config
+from acr_optax.pinn.config import Config, parse_changes, read_config
 from acr_optax.pinn.loading import load
 from acr_optax.pinn.study import Study, is_study, read_plan
 from acr_optax.pinn.tables import read_table
@@ -46,14 +46,15 @@ def train(
     ] = False,
 ) -> None:
     """Train a preset or a config. The same command resumes a run that was stopped."""
-    if distributed:
-        jax.distributed.initialize()
     with _errors_in_one_line():
         if is_study(presets.locate(name_or_file)):
             raise ValueError(f"{name_or_file!r} is a study; run it with acr-pinn study")
         ensemble = {} if seeds is None else {"seeds": seeds}
         config = read_config(name_or_file, parse_changes(changes or []) | ensemble)
         out = out or Path("runs", _run_name(name_or_file))
+        _share_cpu([config])
+        if distributed:
+            jax.distributed.initialize()
         run = Training(*config.build(), config, out, config.as_dict()).run()
     if jax.process_index() == 0:
         typer.echo("\n".join([*_results(run.summary), f"saved in {out}"]))
@@ -93,6 +94,7 @@ def study(
             name_or_file = f"studies/{name_or_file}"
         plan = read_plan(name_or_file, parse_changes(changes or []), seeds)
         out = out or Path("runs", _run_name(name_or_file))
+        _share_cpu(entry.candidates[0][1] for entry in plan.entries)
         table = Study(plan, out).run()
     typer.echo(f"{table}saved in {out}")
 
@@ -106,12 +108,18 @@ def list_presets() -> None:
         typer.echo(f"{name:{width}}  {presets.description(path)}")
 
 
-def main() -> None:
-    # XLA keeps small products on one thread, so each core becomes a device with its own points.
+def _share_cpu(configs: Iterable[Config]) -> None:
+    """XLA keeps small products on one thread, so each core becomes a device with its own points.
+
+    The large products of a Gauss-Newton finish are faster without that.
+    """
     chosen = "host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
-    if not chosen and "JAX_NUM_CPU_DEVICES" not in os.environ:
+    if (
+        not chosen
+        and "JAX_NUM_CPU_DEVICES" not in os.environ
+        and not any(c.polish for c in configs)
+    ):
         jax.config.update("jax_num_cpu_devices", min(_cores(), _MOST_CPU_DEVICES))
-    app()
 
 
 def _cores() -> int:

@@ -23,7 +23,7 @@ class Request(NamedTuple):
     """One derivative of one field."""
 
     field: str
-    index: taylor.Index
+    axes: taylor.Index
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,9 +74,9 @@ def evaluate(
         series = taylor.derivatives(
             lambda point: group(coordinates, point),
             jnp.stack([jnp.asarray(value, float).reshape(()) for value in at]),
-            [request.index for request in wanted],
+            [request.axes for request in wanted],
         )
-        return {request: series[request.index][siblings.index(request.field)] for request in wanted}
+        return {request: series[request.axes][siblings.index(request.field)] for request in wanted}
 
     here = [request for request, is_here in requests(function, fields, values) if is_here]
     known: dict[Request, jax.Array] = {}

@@ -1,27 +1,12 @@
 """The step of the Gauss-Newton finish."""
 
 import functools
-from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
-import numpy as np
-import optax
-
-from acr_optax.pinn import losses, normal_equations, resampling
-from acr_optax.pinn.descent import Descent
-from acr_optax.pinn.losses import Batches, Objective
-from acr_optax.pinn.network import Params
-from acr_optax.pinn.normal_equations import NormalEquations, OverParameters, OverResiduals
-from acr_optax.pinn.phase import Phase, State, note_failures
-from acr_optax.pinn.polish import GaussNewton
-import os
-
-E = lambda k, d: float(os.environ.get(k, d))
-
-_RENEW_EVERY = int(E("RENEW", 10))
-_MOST_CORRECTIONS = int(E("CORR", 4))
-_FIRST_DAMPING, _DAMPING_RANGE = 1e-4, (E("FLOOR", 1e-16), 1e8)
+_RENEW_EVERY = 10
+_MOST_CORRECTIONS = 12
+_WORTH_A_CORRECTION = 0.97  # the share of the loss that the last one may have left
+_FIRST_DAMPING, _DAMPING_RANGE = 1e-4, (1e-16, 1e8)
+_AFTER_SUCCESS, _AFTER_FAILURE = 0.6, 4.0
 
 
 class PolishState(NamedTuple):
@@ -45,6 +30,8 @@ class PolishState(NamedTuple):
 
 
 class _Search(NamedTuple):
+    """The next step to try, the best one so far, each trial's loss, and the squares at no step."""
+
     trials: jax.Array
     step: jax.Array
     best: jax.Array
@@ -103,13 +90,10 @@ class Polish(Phase):
             (iterate, losses.losses(method.held_out, squares), loss),
             (state.params, state.losses, method.least),
         )
-        if E("DEBUG", 0):
-            jax.debug.print(
-                "{} damp {:.1e} held {:.2e} {}", number, method.damping, loss, search.losses
-            )
+        damping = method.damping * jnp.where(search.best.any(), _AFTER_SUCCESS, _AFTER_FAILURE)
         method = method._replace(
             iterate=iterate,
-            damping=jnp.clip(method.damping * _damping_factor(search.losses), *_DAMPING_RANGE),
+            damping=jnp.clip(damping, *_DAMPING_RANGE),
             least=least,
             stalled=jnp.where(is_best, 0, method.stalled + 1),
             grids=resampling.adapt(method.grids, bins, means, search.squares, number, _RENEW_EVERY),
@@ -136,7 +120,8 @@ def _search(system: NormalEquations, batches: Batches, ridge: jax.Array, most: A
     def goes_on(search: _Search) -> jax.Array:
         last, before = search.losses[search.trials - 1], search.losses[search.trials - 2]
         # The plain step may overshoot where the accelerated one does not.
-        return (search.trials <= most) & ((search.trials < 3) | (last < E("GAIN", 0.97) * before))
+        promising = (search.trials < 3) | (last < _WORTH_A_CORRECTION * before)
+        return promising & (search.trials <= most)
 
     def try_next(search: _Search) -> _Search:
         squares, corrected = system.correct(search.step, factor, ridge)
@@ -154,15 +139,6 @@ def _search(system: NormalEquations, batches: Batches, ridge: jax.Array, most: A
     return jax.lax.while_loop(
         goes_on, try_next, _Search(jnp.int32(0), zero, zero, untried, squares)
     )
-
-
-def _damping_factor(trials: jax.Array) -> jax.Array:
-    start, best = trials[0], trials[1:].min()
-    if E("RULE", 0) == 1:
-        return jnp.where(
-            best < start, jnp.where(trials[2] < start, E("DOWN", 0.5), E("MID", 1.3)), E("UP", 4)
-        )
-    return jnp.where(best < start, E("DOWN", 0.6), E("UP", 4))
 
 
 def has_float64() -> bool:

@@ -38,7 +38,7 @@ def objectives(problem: Problem, model: Any, options: Options) -> list[Objective
 
     whole = objective(networks[0], problem.terms)
     requests = [request for name in problem.terms for request in whole.requests(name)]
-    if any(len(request.index) > 1 for request in requests):
+    if any(len(request.axes) > 1 for request in requests):
         networks[0].warn_if_piecewise_linear()
     if options.march == 1:
         return [whole]
@@ -72,7 +72,7 @@ def _state_of_system(requests: list[Request], fields: derivatives.Fields) -> lis
     for field, own in fields.items():
         if TIME in own:
             axis = own.index(TIME)
-            order = max((r.index.count(axis) for r in requests if r.field == field), default=0)
+            order = max((r.axes.count(axis) for r in requests if r.field == field), default=0)
             state += [Request(field, (axis,) * lower) for lower in range(order)]
     if not state:
         raise ValueError("march needs an equation with a time derivative")

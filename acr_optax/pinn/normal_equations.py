@@ -14,7 +14,7 @@ from acr_optax.pinn import parallel
 from acr_optax.pinn.losses import Batch, Batches, Objective
 from acr_optax.pinn.network import Params
 
-CHUNK = 1024  # long enough for a Gram matrix to be worth its pass through memory
+CHUNK = 512  # long enough for a Gram matrix to be worth its pass through memory
 _PANELS = 8
 
 
@@ -23,7 +23,7 @@ class NormalEquations(abc.ABC):
 
     Attributes:
         origin: The parameters as one vector, which steps are added to.
-        gram: The lower triangle of the system's matrix, without damping.
+        gram: The upper triangle of the system's matrix, without damping.
     """
 
     gram: jax.Array
@@ -51,7 +51,7 @@ class NormalEquations(abc.ABC):
         return self._objective.residuals(name, self.unravel(self.origin + step), chunk)
 
     def _slopes(self, name: str, chunk: Batch, real: jax.Array) -> jax.Array:
-        """The chunk's part of `J`, with the axes (parameter, component, point)."""
+        """The chunk's part of `J`, with the axes (point, component, parameter)."""
 
         def of_point(point: jax.Array, extra: Any, weight: jax.Array) -> Params:
             def residual(params: Params) -> jax.Array:
@@ -60,8 +60,9 @@ class NormalEquations(abc.ABC):
             return jax.jacrev(residual)(self._params)
 
         slopes = jax.vmap(of_point)(chunk.points, chunk.extra, jnp.where(real, chunk.weights, 0))
-        leaves = [leaf.reshape(*leaf.shape[:2], -1).T for leaf in jax.tree.leaves(slopes)]
-        return jnp.concatenate(leaves)
+        leaves = [leaf.reshape(*leaf.shape[:2], -1) for leaf in jax.tree.leaves(slopes)]
+        # Fused with a later transposition, this would be filled one scalar at a time.
+        return jax.lax.optimization_barrier(jnp.concatenate(leaves, axis=-1))
 
 
 class OverParameters(NormalEquations):
@@ -71,9 +72,9 @@ class OverParameters(NormalEquations):
         super().__init__(objective, params, batches)
 
         def on_chunk(name: str, chunk: Batch, real: jax.Array) -> tuple[None, list[jax.Array]]:
-            return None, _gram_panels(self._slopes(name, chunk, real).reshape(len(self.origin), -1))
+            return None, _gram_panels(self._slopes(name, chunk, real).reshape(-1, len(self.origin)))
 
-        self.gram = _lower_triangle(parallel.total(on_chunk, batches, CHUNK))
+        self.gram = _upper_triangle(parallel.total(on_chunk, batches, CHUNK))
 
     def correct(
         self, step: jax.Array, factor: jax.Array, ridge: jax.Array
@@ -94,13 +95,13 @@ class OverResiduals(NormalEquations):
 
     def __init__(self, objective: Objective, params: Params, batches: Batches) -> None:
         super().__init__(objective, params, batches)
-        swept = parallel.sweep(lambda *chunk: (self._slopes(*chunk).T, None), batches)
+        swept = parallel.sweep(lambda *chunk: (self._slopes(*chunk), None), batches)
         self._jacobian = jnp.vstack([swept[n][0].reshape(-1, len(self.origin)) for n in batches])
 
         def on_columns(_: str, columns: jax.Array, real: jax.Array) -> tuple[None, list[jax.Array]]:
-            return None, _gram_panels(jnp.where(real[:, None], columns, 0).T)
+            return None, _gram_panels(jnp.where(real[:, None], columns, 0))
 
-        self.gram = _lower_triangle(parallel.total(on_columns, {"": self._jacobian.T}, CHUNK))
+        self.gram = _upper_triangle(parallel.total(on_columns, {"": self._jacobian.T}, CHUNK))
 
     def correct(
         self, step: jax.Array, factor: jax.Array, ridge: jax.Array
@@ -113,23 +114,25 @@ class OverResiduals(NormalEquations):
         return squares, _solve(factor, target) @ self._jacobian
 
 
-def _gram_panels(rows: jax.Array) -> list[jax.Array]:
-    """`rows @ rows.T` as far as the diagonal, in panels: XLA has no symmetric product."""
+def _gram_panels(matrix: jax.Array) -> list[jax.Array]:
+    """`matrix.T @ matrix` from the diagonal on, in panels: XLA has no symmetric product."""
+    rows = matrix.T
     edges = np.unique(np.linspace(0, len(rows), _PANELS + 1).astype(int)).tolist()
-    return [rows[start:stop] @ rows[:stop].T for start, stop in itertools.pairwise(edges)]
+    return [rows[start:stop] @ matrix[:, start:] for start, stop in itertools.pairwise(edges)]
 
 
-def _lower_triangle(panels: list[jax.Array]) -> jax.Array:
-    side = panels[-1].shape[1]
-    return jnp.vstack([jnp.pad(panel, ((0, 0), (0, side - panel.shape[1]))) for panel in panels])
+def _upper_triangle(panels: list[jax.Array]) -> jax.Array:
+    side = panels[0].shape[1]
+    return jnp.vstack([jnp.pad(panel, ((0, 0), (side - panel.shape[1], 0))) for panel in panels])
 
 
-# One member of an ensemble at a time: the CPU's batched LAPACK calls can wait on each other.
+# These take one member of an ensemble at a time: the CPU's batched LAPACK calls can wait on each
+# other. They transpose because LAPACK reads columns, and then needs no copy.
 @sequential_vmap
 def _cholesky(matrix: jax.Array) -> jax.Array:
-    return jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+    return jax.lax.linalg.cholesky(matrix.T, symmetrize_input=False).T
 
 
 @sequential_vmap
 def _solve(factor: jax.Array, vector: jax.Array) -> jax.Array:
-    return jax.scipy.linalg.cho_solve((factor, True), vector)
+    return jax.scipy.linalg.cho_solve((factor.T, True), vector)

@@ -31,7 +31,7 @@ class Record:
         self._folder, self._problem, self._phases = RunFolder(out), problem, phases
         model, options = phases[0].objective.network.model, phases[0].options
         described = identity.describe_model(model)
-        built_in = type(model) in MODELS.values() and isinstance(model.activation, str)
+        built_in = type(model) in MODELS.values() and "activation" in described
         self._needs_users_code = bool(problem.transforms) or not built_in
         weighting = options.weighting and describe_magni(options.weighting, problem)
         sections = {"weighting": weighting, "polish": options.polish and vars(options.polish)}

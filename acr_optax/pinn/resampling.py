@@ -5,7 +5,6 @@ lattice, with far less noise than points picked from a pool, and the residuals t
 computes anyway say where to stretch it.
 """
 
-import os
 from typing import NamedTuple
 
 import jax
@@ -17,6 +16,7 @@ from acr_optax.pinn.losses import Batch, Batches, Objective
 from acr_optax.pinn.network import Params
 
 _BINS = 256
+_UNIFORM_SHARE = 0.375
 
 
 class Grid(NamedTuple):
@@ -95,14 +95,12 @@ def observe(grid: Grid, bins: jax.Array, batch: Batch, squares: jax.Array) -> Gr
 
 @jax.vmap
 def renew(grid: Grid) -> Grid:
-    """New bins: half of the points go by the residual, and half stay uniform."""
+    """New bins: along each axis most points go by the residual, and the rest stay uniform."""
     widths = jnp.diff(grid.edges)
     padded = jnp.pad(grid.mass / widths, 2, mode="edge")
     # Jumps in the density would cost the lattice its accuracy.
     mass = widths * jnp.convolve(padded, jnp.array([1.0, 4, 6, 4, 1]), "valid")
-    cumulative = jnp.cumulative_sum(
-        jnp.nan_to_num(mass / mass.sum()) + widths * float(os.environ.get("MIX", 1)),
-        include_initial=True,
-    )
+    shares = (1 - _UNIFORM_SHARE) * jnp.nan_to_num(mass / mass.sum()) + _UNIFORM_SHARE * widths
+    cumulative = jnp.cumulative_sum(shares, include_initial=True)
     edges = jnp.interp(jnp.linspace(0, 1, _BINS + 1), cumulative / cumulative[-1], grid.edges)
     return Grid(edges, jnp.zeros_like(grid.mass))

@@ -177,8 +177,10 @@ class Training:
 
     def _start(self, phase: Phase) -> State:
         previous = self.blocks[phase.block - 1] if phase.block else None
-        before = self.state.method if self.state and len(self.blocks) > phase.block else None
-        return phase.start(self.blocks[-1] if self.blocks else None, previous, before)
+        if self.state and len(self.blocks) > phase.block:
+            return phase.start(self.blocks[-1], previous, self.state.method)
+        # A finish leaves large weights that cancel, which are a poor start for the next block.
+        return phase.start(None if self.options.polish else previous, previous)
 
     def _raise_if_diverged(self, state: State, earlier_steps: int) -> None:
         for name, steps in jax.device_get(state.failed_at).items():

@@ -15,4 +15,3 @@ optimizer:
   learning_rate: 1e-2
   eps: 1e-12
   precondition_1d: true
-  warmup: 0

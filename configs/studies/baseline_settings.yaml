@@ -1,7 +1,7 @@
 # The decays and learning rate of SOAP with RAdam (Tables 11, 12)
 cases: [small/wave]
 seeds: 6
-set: {optimizer.rectifier: radam, optimizer.warmup: 200}
+set: {optimizer.rectifier: radam}
 variants:
   default:
   b1 0.96: {optimizer.b1: 0.96}

@@ -3,8 +3,10 @@
 import jax.numpy as jnp
 import numpy as np
 import optax
+from typer.testing import CliRunner
 
 from acr_optax import pinn
+from acr_optax.pinn.cli import app
 
 TINY = pinn.MLP(width=8, depth=1)
 LINE = pinn.Box(x=(0, 1))
@@ -15,6 +17,12 @@ def train(problem, model=TINY, optimizer=None, **options):
     """Adam on a tiny network with uniform points: the cheapest run to compile."""
     defaults = {"steps": 20, "batch_size": 32, "sampling": "uniform", "progress": False}
     return pinn.train(problem, model, optimizer or optax.adam(1e-2), **defaults | options)
+
+
+def acr_pinn(*arguments):
+    """The command, in this process and on the one device that it has."""
+    runner = CliRunner(env={"JAX_NUM_CPU_DEVICES": "1"})
+    return runner.invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 
 def annealed(steps, rate=2e-2):

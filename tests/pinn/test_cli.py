@@ -6,12 +6,10 @@ import sys
 
 import numpy as np
 import pytest
-from typer.testing import CliRunner
 
 from acr_optax import pinn
 from acr_optax.pinn import presets
-from acr_optax.pinn.cli import app
-from tests.pinn.helpers import files_of
+from tests.pinn.helpers import acr_pinn, files_of
 
 PROBLEM = """
 from acr_optax import pinn
@@ -41,13 +39,9 @@ def kill(event, arguments):
         os.kill(os.getpid(), signal.SIGKILL)
 
 sys.addaudithook(kill)
-from acr_optax.pinn.cli import main
-main()
+from acr_optax.pinn.cli import app
+app()
 """
-
-
-def acr_pinn(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 
 @pytest.fixture(scope="module")

@@ -4,9 +4,10 @@ import pytest
 
 from acr_optax.pinn import presets
 from acr_optax.pinn.config import read_config
+from acr_optax.pinn.study import is_study
 from acr_optax.pinn.training import Training
 
-NAMES = [name for name in presets.files() if not name.startswith("studies/")]
+NAMES = [name for name, path in presets.files().items() if not is_study(path)]
 
 
 @pytest.mark.parametrize("name", NAMES)

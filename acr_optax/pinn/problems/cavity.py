@@ -27,7 +27,8 @@ def navier_stokes(u: Any, v: Any, p: Any, x: Any, y: Any) -> Any:
 
 def corner_flow(along: Any, depth: Any) -> dict[str, Any]:
     """Taylor's Stokes flow in the corner where a lid slides away from a wall."""
-    angle, square = jnp.arctan2(depth, along + 1e-9), along**2 + depth**2 + 1e-12
+    depth = depth + 1e-6  # the corner itself belongs to the wall
+    angle, square = jnp.arctan2(depth, along), along**2 + depth**2
     u = pi / 2 * (pi / 2 - angle) - along * (pi / 2 * depth + along) / square
     v = depth * (pi / 2 * depth + along) / square - angle
     p = -(pi * depth + 2 * along) / square / REYNOLDS

@@ -32,7 +32,7 @@ class Valley:
         # Paths oscillate out of step with each other, so their mean would be no path.
         columns = {"x": paths[0, :, 0], "y": paths[0, :, 1], "relative_l2": errors[0]}
         steps = range(0, self._config.steps, self._config.log_every)
-        rows = [{"step": step} | {n: columns[n][step] for n in columns} for step in steps]
+        rows = [{"step": float(step)} | {n: columns[n][step] for n in columns} for step in steps]
         return Outcome("relative L2", errors[:, -1], rows)
 
     def _path(self, seed: jax.Array) -> jax.Array:

@@ -108,4 +108,4 @@ class PaperRules:
         """Whether each region has a point of these terms."""
         if not names:
             return np.zeros(self.partition.regions, bool)
-        return self.partition.shares(names).any(axis=1)
+        return self.partition.shares(names).sum(axis=1) > 0

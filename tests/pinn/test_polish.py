@@ -1,0 +1,127 @@
+"""The Gauss-Newton finish."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.flatten_util import ravel_pytree
+
+from acr_optax import pinn
+from acr_optax.pinn import gauss_newton, marching, normal_equations
+from acr_optax.pinn.options import Options
+from tests.pinn.helpers import LINE, TINY, acr_pinn, files_of, fit, heat, train
+
+X = np.linspace(0, 1, 11)
+FINISH = pinn.GaussNewton(steps=40, batch_size=64)
+
+
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("form", [normal_equations.OverParameters, normal_equations.OverResiduals])
+def test_two_corrections_give_the_damped_step_and_its_geodesic_acceleration(form, monkeypatch):
+    monkeypatch.setattr(normal_equations, "CHUNK", 16)  # several chunks, the last one padded
+    pair = pinn.Term(lambda u, x: (u.d("x")(x) - u(x) ** 2, u(x) - x), LINE, weight=3)
+    problem = pinn.Problem(LINE, {"pair": pair, "data": pinn.Data(x=X, u=X**2)})
+    (objective,) = marching.objectives(problem, TINY, Options(steps=1, batch_size=37))
+    key, ridge = jax.random.key(0), 0.01
+    params, batches = jax.jit(
+        lambda: (objective.network.init(key), objective.weighted(objective.draw(key, None)))
+    )()
+    origin, unravel = ravel_pytree(params)
+
+    @jax.jit
+    def residuals(flat):
+        rows = [
+            jnp.sqrt(batch.weights)[:, None] * objective.residuals(name, unravel(flat), batch)
+            for name, batch in batches.items()
+        ]
+        return jnp.concatenate([part.ravel() for part in rows])
+
+    @jax.jit
+    def ours():
+        system = form(objective, params, batches)
+        factor = system.factor(ridge)
+        _, first = system.correct(jnp.zeros_like(origin), factor, ridge)
+        return first, system.correct(first, factor, ridge)[1]
+
+    r, jacobian = np.asarray(residuals(origin)), np.asarray(jax.jacfwd(residuals)(origin))
+    inverse = np.linalg.solve(jacobian.T @ jacobian + ridge * np.eye(len(origin)), jacobian.T)
+    velocity = -inverse @ r
+    acceleration = -inverse @ (2 * (residuals(origin + velocity) - r - jacobian @ velocity))
+    np.testing.assert_allclose(ours(), [velocity, velocity + acceleration / 2], atol=1e-11)
+    assert np.linalg.norm(acceleration) > 1e-2
+
+
+def test_it_finds_an_unknown_beyond_float32_and_reloads_with_every_digit(tmp_path):
+    rates = np.array([0.1, 0.2])  # a constant that float32 has seen first, and would round
+    terms = {
+        "growth": pinn.Term(lambda u, x, k: u.d("x")(x) - k * jnp.sum(rates) * u(x), LINE),
+        "sensors": pinn.Data(x=X, u=np.exp(0.9 * X)),
+    }
+    problem = pinn.Problem(LINE, terms, unknowns={"k": 2})
+    modes = []
+
+    def note_mode(row):
+        modes.append(jnp.zeros(()).dtype)
+
+    finish = dataclasses.replace(FINISH, steps=100)
+    run = train(problem, steps=200, polish=finish, out=tmp_path / "run", callback=note_mode)
+    assert run.unknowns["k"] == pytest.approx(3, rel=1e-8)
+    np.testing.assert_allclose(run.predict(x=X / 2)["u"], np.exp(0.45 * X), atol=1e-8)
+    assert set(modes) == {np.dtype("float32")}
+    assert (np.diff(run.metrics["loss"][2:]) <= 0).all()
+
+    np.savetxt(tmp_path / "x.csv", X / 3, header="x", comments="")
+    printed = acr_pinn("predict", tmp_path / "run", tmp_path / "x.csv")
+    table = np.loadtxt(printed.stdout.splitlines()[1:], delimiter=",")
+    np.testing.assert_array_equal(table[:, 1], run.predict(x=X / 3)["u"])
+
+
+def test_a_finish_can_be_added_later_and_resumes_bit_identical(tmp_path):
+    options = {"sampling": "adaptive", "balance": "grad_norm", "seeds": 2}
+    finish = pinn.GaussNewton(steps=25, batch_size=16)  # fewer residuals than parameters
+
+    def interrupt(metrics):
+        if metrics["step"] == 30:
+            raise KeyboardInterrupt
+
+    unbroken = train(heat(), polish=finish, **options)
+    rough = train(heat(), out=tmp_path, **options)
+    with pytest.raises(KeyboardInterrupt):
+        train(heat(), out=tmp_path, polish=finish, callback=interrupt, **options)
+    with pytest.raises(ValueError, match=r"polish\.batch_size changed from 16 to None"):
+        train(heat(), out=tmp_path, **options)
+    resumed = train(heat(), out=tmp_path, polish=finish, **options)
+    np.testing.assert_equal(resumed.metrics, unbroken.metrics)
+    np.testing.assert_equal(resumed.members(t=X, x=X), unbroken.members(t=X, x=X))
+    assert resumed.summary["relative_l2"] < rough.summary["relative_l2"] / 20
+
+
+def test_each_block_of_time_is_finished_before_the_next_starts():
+    time = pinn.Box(t=(0, 2))
+    terms = {
+        "decay": pinn.Term(lambda u, t: u.d("t")(t) + u(t), time),
+        "start": pinn.Term(lambda u, t: u(t) - 1, time.at(t=0)),
+    }
+    run = train(pinn.Problem(time, terms), march=2, polish=FINISH)
+    np.testing.assert_allclose(run.predict(t=2 * X)["u"], np.exp(-2 * X), atol=1e-5)
+
+
+def test_an_early_stop_gives_its_reason_and_keeps_the_best():
+    # One point an iteration is always fitted, and the line never is.
+    run = train(fit(), polish=pinn.GaussNewton(steps=1000, batch_size=1, patience=5))
+    (reason,) = run.summary["early_stops"]
+    assert "of 1000 steps: its loss on held-out points did not fall for 5 iterations" in reason
+    assert len(run.metrics["step"]) < 50
+    assert (np.diff(run.metrics["loss"][1:]) <= 0).all()
+
+
+def test_what_cannot_be_finished_is_refused_before_the_first_phase(tmp_path, monkeypatch):
+    with pytest.raises(MemoryError, match=r"Gauss-Newton finish needs .* polish\.batch_size"):
+        train(fit(), pinn.MLP(512, 4), polish=pinn.GaussNewton(batch_size=10**6), out=tmp_path)
+    assert gauss_newton.has_float64()
+    monkeypatch.setattr(gauss_newton, "has_float64", lambda: False)
+    with pytest.raises(ValueError, match=r"needs float64.*resume the run with it on a CPU or GPU"):
+        train(fit(), polish=FINISH, out=tmp_path)
+    assert files_of(tmp_path) == {}

@@ -1,0 +1,135 @@
+import csv
+
+import numpy as np
+import pytest
+import scipy.stats
+from matplotlib import image
+
+from acr_optax.pinn import presets
+from acr_optax.pinn.study import is_study, read_plan
+from acr_optax.pinn.study.report import paired_ratio
+from acr_optax.pinn.study.trial import Trial
+from tests.pinn.helpers import acr_pinn, files_of
+
+PROBLEM = """
+import jax.numpy as jnp
+from acr_optax import pinn
+
+line = pinn.Box(x=(0, 1))
+problem = pinn.Problem(line, {"fit": pinn.Term(lambda u, x: jnp.exp(u(x)) - 1 - x, line)})
+"""
+CONFIG = """
+problem: log.py:problem
+steps: 40
+log_every: 10
+checkpoint_every: 20
+batch_size: 16
+sampling: uniform
+model: {width: 4, depth: 1}
+optimizer: {name: adam, rectifier: none, learning_rate: 3e-2, warmup: 0}
+"""
+STUDY = """
+cases: log.yaml
+seeds: 3
+record: [confidence, gradients]
+variants:
+  plain:
+  "=a|$cr": {optimizer.rectifier: acr}
+  wild: {optimizer.learning_rate: 1e6}
+"""
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, text in {"log.py": PROBLEM, "log.yaml": CONFIG, "study.yaml": STUDY}.items():
+        (tmp_path / name).write_text(text)
+    return tmp_path
+
+
+def rows_of(path):
+    with path.open() as file:
+        return list(csv.DictReader(file))
+
+
+def test_the_interval_is_students_on_the_logs_of_the_pairs_that_both_finished():
+    scores, baseline = np.random.default_rng(0).lognormal(size=(2, 9))
+    expected = scipy.stats.ttest_rel(np.log(scores), np.log(baseline)).confidence_interval()
+    ratio, *interval = paired_ratio(np.append(scores, np.inf), np.append(baseline, 1))
+    np.testing.assert_allclose(interval, np.exp(expected))
+    assert ratio == pytest.approx(scipy.stats.gmean(scores / baseline))
+
+
+def test_a_study_resumes_counts_divergence_and_keeps_names_as_text(project, monkeypatch):
+    save = Trial._save
+
+    def save_and_interrupt(trial):
+        save(trial)
+        if trial.options.optimizer.rectifier == "acr":
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Trial, "_save", save_and_interrupt)
+        assert acr_pinn("study", "study.yaml").exit_code == 130
+    result = acr_pinn("study", "study.yaml")
+    assert "already trained" in result.stderr
+    assert "resuming at step 20 of 40" in result.stderr
+
+    out = project / "runs/study"
+    plain, acr, wild = rows_of(out / "results.csv")
+    assert (plain["diverged"], wild["diverged"], acr["variant"]) == ("0", "3", "'=a|$cr")
+    scores = np.array([row["score"] for row in rows_of(out / "seeds.csv")], float).reshape(3, 3)
+    assert float(acr["ratio"]) == pytest.approx(scipy.stats.gmean(scores[1] / scores[0]))
+    assert float(acr["ratio_low"]) < float(acr["ratio"]) < float(acr["ratio_high"])
+    assert r"=a\|\$cr" in (out / "results.md").read_text()
+    assert (out / "results.md").read_text() in result.stdout
+    for name in ("spread", "loss", "solution", "gradients", "confidence"):
+        assert image.imread(out / f"{name}.png").std() > 0.05
+
+
+def test_tuning_chooses_on_other_seeds_than_it_reports(project):
+    tuned = "tune: {optimizer.learning_rate: [1e-6, 3e-2]}\nvariants: {plain: }"
+    (project / "study.yaml").write_text(f"cases: [log.yaml]\nseeds: 2\n{tuned}")
+    ((_, _, candidates),), _ = read_plan("study.yaml", {})
+    assert {(c.seed, c.seeds, t.seed) for _, c, t in candidates} == {(0, 2, 2)}
+    assert "learning_rate 0.03" in acr_pinn("study", "study.yaml").stdout
+
+
+def test_adam_finds_the_floor_of_rosenbrocks_valley(project):
+    adam = "{name: adam, rectifier: none, b1: 0.9, learning_rate: 0.1}"
+    study = f"cases: rosenbrock\nset: {{steps: 5000}}\nvariants: {{adam: {{optimizer: {adam}}}}}"
+    (project / "study.yaml").write_text(study)
+    assert acr_pinn("study", "study.yaml", "--out", "out").exit_code == 0
+    assert float(rows_of(project / "out/results.csv")[0]["median"]) < 1e-2
+    assert image.imread(project / "out/paths.png").std() > 0.05
+
+
+@pytest.mark.parametrize(
+    ("extra", "message"),
+    [
+        ("  late: {model.widht: 3}", "variant 'late': unknown key 'model.widht'"),
+        ("  late: {causal: 1}", "variant 'late': causal weights need"),
+        ("  late: {seed: 1}", "belong at the top"),
+        ("  late: acr", "must hold keys"),
+        ("sweep: {steps: 5}", "must be a list"),
+        ("sweep: {steps: [5, 5]}", "a value twice"),
+        ("tuning: 1", "unknown key 'tuning'"),
+    ],
+)
+def test_a_fault_in_any_variant_is_found_before_the_first_one_trains(project, extra, message):
+    (project / "study.yaml").write_text(STUDY + extra)
+    before = files_of(project)
+    result = acr_pinn("study", "study.yaml")
+    assert result.exit_code == 1
+    assert message in result.stderr
+    assert files_of(project) == before
+
+
+@pytest.mark.parametrize("name", [n for n, path in presets.files().items() if is_study(path)])
+def test_every_run_of_a_shipped_study_has_a_valid_config(name):
+    entries = read_plan(name, {}).entries
+    for entry in entries:
+        for _, config, _ in entry.candidates:
+            config.model.build()
+            config.optimizer.build(config.steps)
+    assert len({repr(entry.candidates) for entry in entries}) == len(entries)

@@ -1,0 +1,23 @@
+"""Each notebook's code runs in order, with few steps."""
+
+import json
+import re
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pytest
+
+NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
+
+
+@pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda path: path.stem)
+def test_it_runs_and_draws_its_pictures(notebook, tmp_path, monkeypatch):
+    cells = json.loads(notebook.read_bytes())["cells"]
+    code = "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+    code = re.sub(r"(?m)^(\w*STEPS) = \d+$", r"\1 = 10", code).replace("%pip", "pass  # %pip")
+    shown = []
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(plt, "show", lambda: shown.append(plt.close()))
+    plt.switch_backend("agg")
+    exec(compile(code, notebook.name, "exec"), {"__name__": "notebook"})
+    assert len(shown) == code.count("plt.show()") > 0
