@@ -1,4 +1,5 @@
 import itertools
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -8,6 +9,7 @@ import yaml
 
 import acr_optax
 from acr_optax import pinn
+from acr_optax.pinn import schema
 from acr_optax.pinn.config import PRECONDITIONERS, RECTIFIERS, parse_changes, read_config
 
 CLEAN = "problem: burgers\nsteps: 1000\noptimizer:\n  learning_rate: 0.001\n  rectifier: none\n"
@@ -98,6 +100,12 @@ def test_two_keys_select_each_of_the_twelve_optimizers(tmp_path, name, rectifier
     ours, expected = jax.jit(lambda: (descend(config.build()[2]), descend(public)))()
     np.testing.assert_allclose(ours, expected, rtol=1e-2)
     assert np.any(ours)
+
+
+def test_the_reference_page_lists_every_key(tmp_path):
+    page = (Path(__file__).parents[2] / "docs/config.md").read_text(encoding="utf-8")
+    config = read(tmp_path, CLEAN, "polish.steps=1", "weighting.regions=2")
+    assert [key for key, _ in schema.flattened(config.as_dict()) if f"`{key}`" not in page] == []
 
 
 def test_the_rate_rises_holds_and_decays(tmp_path):

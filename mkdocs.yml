@@ -1,0 +1,37 @@
+site_name: acr-optax
+strict: true
+theme:
+  name: material
+  font: false
+nav:
+  - index.md
+  - optimizers.md
+  - PINNs:
+      - pinn.md
+      - domains.md
+      - data.md
+      - precision.md
+      - bad-data.md
+      - runs.md
+      - config.md
+      - accelerators.md
+  - magni.md
+  - Evidence:
+      - speed.md
+      - results.md
+      - studies.md
+  - architecture.md
+  - api.md
+markdown_extensions:
+  - pymdownx.superfences
+validation:
+  anchors: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            show_root_heading: true
+            show_source: false
+            merge_init_into_class: true
