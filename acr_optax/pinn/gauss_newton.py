@@ -1,6 +1,20 @@
 """The step of the Gauss-Newton finish."""
 
 import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from acr_optax.pinn import losses, normal_equations, resampling
+from acr_optax.pinn.descent import Descent
+from acr_optax.pinn.losses import Batches, Objective
+from acr_optax.pinn.network import Params
+from acr_optax.pinn.normal_equations import NormalEquations, OverParameters, OverResiduals
+from acr_optax.pinn.phase import Phase, State, note_failures
+from acr_optax.pinn.polish import GaussNewton
 
 _RENEW_EVERY = 10
 _MOST_CORRECTIONS = 12
