@@ -1,0 +1,19 @@
+# The Korteweg-de Vries equation, whose cosine breaks up into solitons
+problem: kdv
+steps: 3000
+seed: 0
+batch_size: 512
+checkpoint_every: 3000
+model:
+  name: mlp
+  width: 16
+  depth: 5
+  harmonics: 4
+optimizer:
+  name: soap
+  rectifier: acr
+  learning_rate: 1e-2
+  precondition_1d: true
+polish:
+  steps: 100
+  batch_size: 2560

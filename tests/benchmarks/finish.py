@@ -1,0 +1,103 @@
+"""The Gauss-Newton finish on Burgers: the cost of an iteration, and error against wall time.
+
+python -m tests.benchmarks.finish [iteration] [race]
+"""
+
+import statistics
+import sys
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from matplotlib.figure import Figure
+from optax import lbfgs
+
+from acr_optax.pinn import normal_equations
+from acr_optax.pinn.config import read_config
+from acr_optax.pinn.options import Options
+from acr_optax.pinn.training import Training
+from tests.benchmarks.step import seconds
+
+PICTURE = Path(__file__).parents[2] / "docs/images/race.png"
+NO_FINISH = {"polish": None, "log_every": 500}
+ADAM = {"name": "adam", "rectifier": "none", "b1": 0.9, "b2": 0.999, "learning_rate": 5e-3}
+
+
+def training(changes):
+    config = read_config("burgers_precise", changes)
+    return Training(*config.build(), config)
+
+
+def iteration():
+    descent, finish = training({}).phases
+    start = descent.advance(descent.start(None, None), 0, descent.steps)
+    residuals, parameters = finish.objective.jacobian_shape()
+    jax.clear_caches()
+    jax.config.update("jax_enable_x64", True)
+    chunks = np.random.default_rng(0).normal(size=(residuals, parameters))
+    chunks = jnp.asarray(chunks).reshape(-1, normal_equations.CHUNK, parameters)
+
+    @jax.jit
+    def in_panels(chunks):
+        panels = map(normal_equations._gram_panels, chunks)
+        gram = normal_equations._upper_triangle([sum(p) for p in zip(*panels, strict=True)])
+        return normal_equations._cholesky(gram)
+
+    @jax.jit
+    def in_one_product(chunks):
+        jacobian = chunks.reshape(residuals, parameters)
+        return jnp.linalg.cholesky(jacobian.T @ jacobian)
+
+    state, times = finish.start(start.params, None, start.method), []
+
+    def advance(step):
+        nonlocal state
+        state = finish.advance(state, step, step + 1)
+        return state
+
+    for step in range(40):
+        floors = [seconds(floor, chunks) for floor in (in_panels, in_one_product)]
+        times.append([seconds(advance, step), *floors])
+    ours, panels, general = (1e3 * statistics.median(t) for t in zip(*times[10:], strict=True))
+    print(f"{residuals} residuals, {parameters} parameters: {ours:.0f} ms an iteration")
+    print(f"{ours / panels:.2f} times its own Gram products and factorisation")
+    print(f"{ours / general:.2f} times a general product J^T J and the factorisation")
+    jax.config.update("jax_enable_x64", False)
+
+
+def adam_then_lbfgs():
+    """L-BFGS at its best: in float64, with a long memory, on one fixed batch."""
+    both = training(NO_FINISH | {"steps": 10_000, "optimizer": ADAM})
+    options = Options(steps=2500, batch_size=3072, sampling="fixed")
+    model = both.options.model.build()
+    (second,) = Training(both.problem, model, lbfgs(memory_size=50), options).phases
+    second.float64 = True
+    both.phases.append(second)
+    return both
+
+
+def race():
+    entrants = {
+        "Adam": lambda: training(NO_FINISH | {"steps": 70_000, "optimizer": ADAM}),
+        "Adam, then L-BFGS": adam_then_lbfgs,
+        "SOAP + ACR": lambda: training(NO_FINISH | {"steps": 45_000}),
+        "SOAP + ACR, then Gauss-Newton": lambda: training({}),
+    }
+    figure = Figure(figsize=(7, 3.6), layout="constrained")
+    axes = figure.subplots()
+    for name, make in entrants.items():
+        jax.clear_caches()
+        rows = []
+        summary = make().run(rows.append, show_progress=False).summary
+        axes.semilogy(*np.transpose([(r["seconds"], r["relative_l2"]) for r in rows]), label=name)
+        print(f"{name}: {summary['relative_l2']:.1e} in {summary['seconds']:.0f} s", flush=True)
+    axes.set(xlabel="seconds, with compilation", ylabel="relative L2 error", xlim=(0, None))
+    axes.set_title("Burgers' equation, an MLP 5 x 16, two CPU cores")
+    axes.legend(frameon=False, loc="lower left")
+    figure.savefig(PICTURE, dpi=110)
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or ["iteration", "race"]:
+        {"iteration": iteration, "race": race}[part]()
