@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
+from jax.flatten_util import ravel_pytree
 
 from acr_optax.pinn import derivatives, parallel
 from acr_optax.pinn.derivatives import TIME, Request
@@ -136,12 +136,13 @@ class Objective:
     def jacobian_shape(self) -> tuple[int, int]:
         """The numbers of residual components in a step's batches, and of parameters."""
 
-        def trace(key: jax.Array) -> tuple[list[jax.Array], Params]:
+        def trace(key: jax.Array) -> list[jax.Array]:
             params = self.network.init(key)
-            return [self.residuals(n, params, b) for n, b in self.draw(key, params).items()], params
+            residuals = [self.residuals(n, params, b) for n, b in self.draw(key, params).items()]
+            return [ravel_pytree(tree)[0] for tree in (residuals, params)]
 
         residuals, params = jax.eval_shape(trace, jax.random.key(0))
-        return optax.tree.size(residuals), optax.tree.size(params)
+        return residuals.size, params.size
 
     def residual(
         self, name: str, params: Params, point: jax.Array, extra: Mapping[str, jax.Array]

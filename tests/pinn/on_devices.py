@@ -12,7 +12,10 @@ if __name__ == "__main__":
 
 import optax
 
+from acr_optax import pinn
 from tests.pinn.helpers import heat, train
+
+FINISH = pinn.GaussNewton(steps=3, batch_size=51)
 
 
 def plain_descent():
@@ -25,12 +28,12 @@ def plain_descent():
     return optax.GradientTransformationExtraArgs(lambda params: (), update)
 
 
-def run(out, steps):
+def run(out, steps, polish=None):
     options = {"batch_size": 101, "sampling": "adaptive", "seeds": 2, "log_every": 10}
-    return train(heat(), optimizer=plain_descent(), steps=steps, out=out, **options)
+    return train(heat(), optimizer=plain_descent(), steps=steps, polish=polish, out=out, **options)
 
 
 if __name__ == "__main__":
-    run(out, 20)
     if cluster:
-        run(out, 30)  # every host restores the checkpoint
+        run(out, 20)  # so that every host restores a checkpoint
+    run(out, 30, FINISH)

@@ -28,7 +28,7 @@ steps: 600
 batch_size: 16
 checkpoint_every: 200
 model: {width: 8, depth: 1}
-optimizer: {name: adam, rectifier: none, learning_rate: 3e-2, warmup: 0}
+optimizer: {name: adam, rectifier: none, learning_rate: 3e-2, b1: 0.9, warmup: 0}
 """
 # Dies by SIGKILL just before Orbax would rename the second checkpoint into place.
 KILLED_IN_A_SAVE = """

@@ -27,15 +27,21 @@ def finish(*processes):
 
 @pytest.fixture(scope="module")
 def losses():
-    return on_devices.run(None, 30).metrics["loss"]
+    return on_devices.run(None, 30, on_devices.FINISH).metrics["loss"]
+
+
+def assert_same_losses(run, losses):
+    *descent, finish = run.metrics["loss"]
+    np.testing.assert_allclose(descent, losses[:-1], rtol=1e-5)
+    assert finish == pytest.approx(losses[-1], rel=1e-3)
+    assert 2 * finish < descent[1] < 0.99 * descent[0]
 
 
 def test_eight_devices_equal_one(tmp_path, losses):
     finish(launch(8, tmp_path))
     run = pinn.load(tmp_path)
     assert run.summary["device"].startswith("8 x")
-    np.testing.assert_allclose(run.metrics["loss"], losses[:2], rtol=1e-5)
-    assert losses[1] < 0.99 * losses[0]
+    assert_same_losses(run, losses)
 
 
 def test_two_processes_equal_one_and_resume(tmp_path, losses):
@@ -44,4 +50,4 @@ def test_two_processes_equal_one_and_resume(tmp_path, losses):
     finish(*(launch(1, tmp_path, address, process) for process in range(2)))
     run = pinn.load(tmp_path)
     assert run.summary["device"].startswith("2 x")
-    np.testing.assert_allclose(run.metrics["loss"], losses, rtol=1e-5)
+    assert_same_losses(run, losses)

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 from acr_optax import pinn
 
 line = pinn.Box(x=(0, 1))
-problem = pinn.Problem(line, {"fit": pinn.Term(lambda u, x: jnp.exp(u(x)) - 1 - x, line)})
+problem = pinn.Problem(line, {"fit": pinn.Term(lambda u, x: jnp.sinh(u(x)) - x, line)})
 """
 CONFIG = """
 problem: log.py:problem

@@ -60,7 +60,8 @@ class Study:
         self, entry: Entry, trials: Sequence[Trial | rosenbrock.Valley], show_progress: bool
     ) -> Result:
         outcomes: list[Outcome] = [trial.outcome(show_progress) for trial in trials]
-        best = int(np.argmin([np.log(outcome.scores).mean() for outcome in outcomes]))
+        with np.errstate(divide="ignore"):  # a score of 0 is simply the best
+            best = int(np.argmin([np.log(outcome.scores).mean() for outcome in outcomes]))
         choice, config, _ = entry.candidates[best]
         if len(outcomes) > 1:
             outcomes = [self._trial(entry, config).outcome(show_progress)]

@@ -1,0 +1,21 @@
+# Allen-Cahn to six digits, with a Gauss-Newton finish in two blocks of time
+problem: allen_cahn
+steps: 3000
+seed: 0
+batch_size: 512
+checkpoint_every: 3000
+march: 2
+model:
+  name: mlp
+  width: 16
+  depth: 5
+  harmonics: 8
+optimizer:
+  name: soap
+  rectifier: acr
+  learning_rate: 1e-2
+  precondition_1d: true
+polish:
+  steps: 180
+  batch_size: 2560
+  patience: 30
