@@ -14,6 +14,8 @@ def judged_group_weights(
     left_out: ArrayLike,
     log_weights: ArrayLike = 0.0,
     *,
+    gain: Scalar | None = None,
+    tolerance: Scalar = 0.0,
     min_log: Scalar = -5.0,
     eps: Scalar = 1e-8,
 ) -> tuple[Array, Array]:
@@ -21,7 +23,8 @@ def judged_group_weights(
 
     With ``K`` groups, and ``R`` and ``L`` the judge's risk::
 
-        s = (L - R) / (R + eps);  l = clip(l / 2 + K s / 2, min_log, 0);  w = exp(l) / mean(exp(l))
+        s = (L - R) / (R + eps);  l = clip(l / 2 + gain (s + tolerance) / 2, min_log, 0)
+        w = exp(l) / mean(exp(l))
 
     Estimate the risks with the groups at uniform weights. At its current weight, a group that has
     been turned down would look harmless and come back.
@@ -29,6 +32,9 @@ def judged_group_weights(
     Args:
         control, left_out: The `Risks` under a judge.
         log_weights: ``l`` from the last call; zeros at first.
+        gain: How fast a weight falls with the harm; ``K`` by default.
+        tolerance: The share of the judge's risk that a group may cause and keep its weight.
+            With a noisy judge, try ``0.2 / sqrt(K)`` and a gain of ``15 sqrt(K)``.
         min_log: The floor of ``l``.
         eps: Keeps a risk of zero from dividing. Lower it if your risks are that small.
 
@@ -42,7 +48,10 @@ def judged_group_weights(
     """
     scores = usefulness(control, left_out, eps)
     previous = _checked(log_weights, len(scores), min_log)
-    log_weights = jnp.clip((previous + len(scores) * scores) / 2, min_log, 0)
+    gain = len(scores) if gain is None else gain
+    for name, value in ("gain", gain), ("tolerance", tolerance):
+        require(name, value, lambda number: number >= 0, "pass 0 or more")
+    log_weights = jnp.clip((previous + gain * (scores + tolerance)) / 2, min_log, 0)
     return with_unit_mean(log_weights), log_weights
 
 
@@ -61,7 +70,7 @@ def judged_knowledge_weights(
         s = (L - R) / (R + eps);  l = clip(l + 2 clip(s, -1, 1), min_log, 0);  w = exp(l)
 
     Estimate the risks with the terms at their current weights: a weight then falls until its term
-    does no more harm. The arguments are those of `judged_group_weights`.
+    does no more harm. The arguments are as in `judged_group_weights`.
 
     Returns:
         The weights, at most 1, to multiply the terms by, and the new ``log_weights``.

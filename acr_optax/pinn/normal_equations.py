@@ -81,7 +81,7 @@ class OverParameters(NormalEquations):
     ) -> tuple[dict[str, jax.Array], jax.Array]:
         def on_chunk(name: str, chunk: Batch, real: jax.Array) -> tuple[jax.Array, jax.Array]:
             residuals = self._residuals(name, step, chunk)
-            _, pull = jax.vjp(lambda s: self._residuals(name, s, chunk), jnp.zeros_like(step))
+            _, pull = jax.vjp(lambda s: self._residuals(name, s, chunk), jnp.zeros(len(step)))
             (gradient,) = pull(jnp.where(real, chunk.weights, 0)[:, None] * residuals)
             return jnp.sum(residuals**2, axis=1), gradient
 

@@ -85,7 +85,7 @@ def test_nnx_attention(name):
     if name.endswith("acr"):
         confidence = acr_optax.diagnostics(optimizer.opt_state).confidence["head"]["kernel"][...]
         assert confidence.shape == (4, 2)
-        assert np.all((confidence > 0) & (confidence < 1))
+        assert 0 < confidence.min() < confidence.max() <= 1
 
 
 @each_optimizer

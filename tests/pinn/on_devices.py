@@ -15,7 +15,7 @@ import optax
 from acr_optax import pinn
 from tests.pinn.helpers import heat, train
 
-FINISH = pinn.GaussNewton(steps=3, batch_size=51)
+FINISH = pinn.GaussNewton(steps=10, batch_size=51)
 
 
 def plain_descent():

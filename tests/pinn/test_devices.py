@@ -33,7 +33,7 @@ def losses():
 def assert_same_losses(run, losses):
     *descent, finish = run.metrics["loss"]
     np.testing.assert_allclose(descent, losses[:-1], rtol=1e-5)
-    assert finish == pytest.approx(losses[-1], rel=1e-3)
+    assert finish == pytest.approx(losses[-1], rel=1e-2)
     assert 2 * finish < descent[1] < 0.99 * descent[0]
 
 

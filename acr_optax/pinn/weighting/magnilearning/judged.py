@@ -13,6 +13,7 @@ from acr_optax.pinn.weighting.magnilearning.settings import Magni
 from acr_optax.pinn.weighting.protocol import Step
 
 _EPS = 1e-30  # the rules' default would swamp the risk of a field in small units
+_GAIN, _TOLERANCE = 15.0, 0.2
 
 
 class JudgedRules:
@@ -73,7 +74,7 @@ class JudgedRules:
 
         # The Jacobian does not depend on the group, so `vmap` computes it once.
         control, left_out = jax.vmap(trial)(jnp.arange(self._groups))
-        rules = [magni.judged_group_weights] * 2 + [magni.judged_knowledge_weights]
+        rules = [_decisive_group_weights] * 2 + [magni.judged_knowledge_weights]
         kinds = zip(rules, *map(self._by_kind, (control, left_out[:, 0], logs)), strict=True)
         return jnp.concatenate([rule(*part, eps=_EPS)[1] for rule, *part in kinds if part[0].size])
 
@@ -91,3 +92,13 @@ class JudgedRules:
 
     def _by_kind(self, values: jax.Array) -> list[jax.Array]:
         return jnp.split(values, [self._first_block, self._first_term])
+
+
+def _decisive_group_weights(
+    control: jax.Array, left_out: jax.Array, logs: jax.Array, eps: float
+) -> tuple[jax.Array, jax.Array]:
+    """A sound group of `K` moves a noisy judge by chance, as `1 / sqrt(K)`. More is a fault."""
+    root = len(logs) ** 0.5
+    return magni.judged_group_weights(
+        control, left_out, logs, gain=_GAIN * root, tolerance=_TOLERANCE / root, eps=eps
+    )
