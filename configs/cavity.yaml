@@ -1,9 +1,9 @@
 # The lid-driven cavity at Reynolds number 100
 problem: cavity
-steps: 3000
+steps: 8000
 seed: 0
 batch_size: 512
-checkpoint_every: 3000
+checkpoint_every: 8000
 model:
   name: mlp
   width: 32

@@ -52,6 +52,12 @@ def test_judged_groups_by_hand():
     assert_allclose(weights, unit_mean(exp([0, -1, -5, -1])), 1e-6)
 
 
+def test_harm_within_the_tolerance_costs_no_weight():
+    # s is -1/10, -1/4 and -1/2.
+    _, logs = magni.judged_group_weights(4.0, array([3.6, 3, 2]), gain=10, tolerance=0.15)
+    assert_allclose(logs, [0, -0.5, -1.75], 1e-6)
+
+
 def test_judged_knowledge_by_hand():
     # s is 9 (clipped to 1), -1/4, -1 and 1/2.
     left_out, previous = array([40, 3, 0, 6]), array([-3, -1, -6, 0])
@@ -119,6 +125,7 @@ def test_mismatched_risks_are_refused(name):
         (magni.loto_weights, {"temperature": 0.0}, "temperature is 0"),
         (magni.judged_group_weights, {"log_weights": np.ones(3)}, r"log_weights\[0\] is 1"),
         (magni.judged_group_weights, {"log_weights": np.zeros(2)}, "log_weights has shape"),
+        (magni.judged_group_weights, {"gain": -1.0}, "gain is -1"),
         (magni.judged_knowledge_weights, {"min_log": 7.0}, "min_log is 7"),
     ],
 )
