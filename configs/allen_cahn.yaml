@@ -15,5 +15,5 @@ optimizer:
   learning_rate: 1e-2
   precondition_1d: true
 polish:
-  steps: 100
+  steps: 60
   batch_size: 2048

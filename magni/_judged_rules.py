@@ -34,7 +34,7 @@ def judged_group_weights(
         log_weights: ``l`` from the last call; zeros at first.
         gain: How fast a weight falls with the harm; ``K`` by default.
         tolerance: The share of the judge's risk that a group may cause and keep its weight.
-            With a noisy judge, try ``0.2 / sqrt(K)`` and a gain of ``15 sqrt(K)``.
+            With a noisy judge, try ``0.12 / sqrt(K)`` and a gain of ``60 sqrt(K)``.
         min_log: The floor of ``l``.
         eps: Keeps a risk of zero from dividing. Lower it if your risks are that small.
 

@@ -13,7 +13,7 @@ from acr_optax.pinn.weighting.magnilearning.settings import Magni
 from acr_optax.pinn.weighting.protocol import Step
 
 _EPS = 1e-30  # the rules' default would swamp the risk of a field in small units
-_GAIN, _TOLERANCE = 15.0, 0.2
+_GAIN, _TOLERANCE = 60.0, 0.12
 
 
 class JudgedRules:
