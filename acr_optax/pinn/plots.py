@@ -59,6 +59,9 @@ class View:
         panel.set_ylabel(self.axes[1])
         extent = (*self.ticks[0][[0, -1]], *self.ticks[1][[0, -1]])
         shown = panel.imshow(image.T, colours, origin="lower", extent=extent, aspect="auto")
+        low, high = np.nanpercentile(image, [0.1, 99.9]) if np.isfinite(image).any() else (0, 0)
+        if 0 < 20 * (high - low) < np.ptp(shown.get_clim()):  # a singular corner
+            shown.set_clim(low, high)
         panel.figure.colorbar(shown, ax=panel)
 
 
