@@ -1,6 +1,6 @@
 """Median errors on data with a known fault: uniform weights, Huber, MagniLearning, and by hand.
 
-python tests/benchmarks/magni_bad_data.py [CASE ...] [--methods METHOD ...] [--first-seed N]
+python tests/benchmarks/magni_bad_data.py [CASE ...] [--methods METHOD ...] [--seeds N]
 
 A seed sets the initial weights, the points, the noise and which part is faulty. The members of
 an ensemble share their measurements, so this maps the trainer's step over the seeds itself.
@@ -28,7 +28,7 @@ from acr_optax.pinn.problem import points_and_values
 from acr_optax.pinn.scoring import Scorer
 from acr_optax.pinn.solution import Solution
 
-STEPS, SEEDS = 2000, 16
+STEPS = 2000
 NOISE, BIAS = 0.05, 0.5  # both solutions peak at 1
 HUBER = 1.345 * NOISE  # the textbook threshold, given the true noise
 REGIONS, BLOCKS = 9, 5
@@ -215,8 +215,9 @@ if __name__ == "__main__":
     parser.add_argument("cases", nargs="*", default=list(CASES))
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     parser.add_argument("--first-seed", type=int, default=0, help="tune on 100 and up")
+    parser.add_argument("--seeds", type=int, default=16)
     arguments = parser.parse_args()
-    seeds, trainer = arguments.first_seed + np.arange(SEEDS), functools.cache(Trainer)
+    seeds, trainer = arguments.first_seed + np.arange(arguments.seeds), functools.cache(Trainer)
     for case, method in itertools.product(arguments.cases, arguments.methods):
         problem, _, groups = CASES[case]
         if "knowledge" in groups and method.startswith(("physics", "paper")):

@@ -23,3 +23,11 @@ def test_a_few_steps_of_every_preset_lower_its_loss(name):
     first = phase.advance(phase.start(None, None), 0, 1)
     assert np.isfinite(loss(first))
     assert loss(phase.advance(first, 1, phase.steps)) < loss(first)
+
+
+@pytest.mark.parametrize("name", ["burgers_inverse", "kdv_precise", "wave_precise"])
+def test_the_finish_takes_over_from_a_few_steps(name):
+    few = {"steps": 5, "batch_size": 64, "march": 1, "polish.steps": 20, "polish.batch_size": 128}
+    config = read_config(name, few)
+    losses = Training(*config.build(), config).run(None, show_progress=False).metrics["loss"]
+    assert losses[-1] < losses[0]
