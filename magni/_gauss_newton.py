@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.custom_batching import sequential_vmap
 from jax.flatten_util import ravel_pytree
 from jax.scipy.linalg import cho_factor, cho_solve
 
@@ -83,7 +84,7 @@ def _ridge_steps(jacobian: Array, residuals: Array, coefficients: Array, damping
     ridge = jnp.where(trace > 0, damping * trace, 1)
 
     def solve(gram: Array, target: Array) -> Array:
-        return cho_solve(cho_factor(gram + ridge * jnp.eye(len(gram), dtype=gram.dtype)), target)
+        return _solve(gram + ridge * jnp.eye(len(gram), dtype=gram.dtype), target)
 
     def step(row_weights: Array) -> Array:
         weighted = row_weights[:, None] * jacobian
@@ -98,6 +99,12 @@ def _ridge_steps(jacobian: Array, residuals: Array, coefficients: Array, damping
         return -roots * solve(jnp.outer(roots, roots) * kernel, roots * residuals)
 
     return jax.lax.map(multipliers, jnp.sqrt(coefficients)) @ jacobian
+
+
+# One matrix at a time under `vmap`: batched LAPACK calls on two CPU devices wait on each other.
+@sequential_vmap
+def _solve(matrix: Array, target: Array) -> Array:
+    return cho_solve(cho_factor(matrix), target)
 
 
 def _per_row(coefficients: Array, residuals: list[Array]) -> Array:

@@ -51,3 +51,13 @@ def test_two_processes_equal_one_and_resume(tmp_path, losses):
     run = pinn.load(tmp_path)
     assert run.summary["device"].startswith("2 x")
     assert_same_losses(run, losses)
+
+
+def test_magni_ends_on_two_devices(tmp_path):
+    """Its batched factorisations could fill the CPU's threads and wait for a free one."""
+    changes = ["steps=20", "weighting.warmup=10", "weighting.judge=equation", "polish=none"]
+    changes += ["weighting.regions=5", "model.depth=2", "model.width=12", "batch_size=64"]
+    command = [Path(sys.executable).with_name("acr-pinn"), "train", "burgers_inverse"]
+    command += ["--out", tmp_path, "--seeds", "2", *(f"--set={change}" for change in changes)]
+    finish(subprocess.Popen(command, env=os.environ | {"JAX_NUM_CPU_DEVICES": "2"}))
+    assert len(pinn.load(tmp_path).summary["weights"]) == 5

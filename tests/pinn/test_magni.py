@@ -66,10 +66,10 @@ def heat_with_sensors(late_bias, places=X[::4]):
     return pinn.Problem(STRIP, problem.terms | {"sensors": readings}, reference=problem.reference)
 
 
-def test_regions_blocks_and_knowledge_together_with_the_physics_as_judge():
-    weighting = pinn.Magni(
-        regions=2, time_blocks=4, knowledge="ends", judge=["heat", "start"], **QUICK
-    )
+def test_regions_blocks_and_knowledge_together():
+    t, x = np.random.default_rng(0).random((2, 24))
+    judge = pinn.Data(t=t, x=x, u=heat().reference(t, x))
+    weighting = pinn.Magni(regions=2, time_blocks=4, knowledge="ends", judge=judge, **QUICK)
     run = train(heat_with_sensors(1.0), TINY, annealed(1000), steps=1000, weighting=weighting)
     assert [row["name"] for row in turned_down(run)] == ["t = 0.75 to 1"]
 

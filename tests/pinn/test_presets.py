@@ -13,7 +13,9 @@ NAMES = [name for name, path in presets.files().items() if not is_study(path)]
 @pytest.mark.parametrize("name", NAMES)
 def test_a_few_steps_of_every_preset_lower_its_loss(name):
     few = {"steps": 12, "batch_size": 64, "seeds": 1, "sampling": "fixed", "optimizer.warmup": 0}
-    config = read_config(name, few | {"optimizer.learning_rate": 1e-5})
+    # Strong causal weights would let the loss at later times rise.
+    few |= {"optimizer.learning_rate": 1e-5, "causal": read_config(name, {}).causal and 1e-6}
+    config = read_config(name, few)
     phase = Training(*config.build(), config).phases[0]
 
     def loss(state):
