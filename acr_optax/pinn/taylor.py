@@ -17,6 +17,8 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 
+from acr_optax.pinn.trigonometry import sine_and_cosine
+
 Index = tuple[int, ...]
 """A partial derivative, as the sorted axes to differentiate along. `()` is the value."""
 
@@ -123,7 +125,7 @@ def _tanh_slopes(z: jax.Array) -> Iterator[jax.Array]:
 
 
 def _sine_slopes(z: jax.Array) -> Iterator[jax.Array]:
-    sine, cosine = jnp.sin(z), jnp.cos(z)
+    sine, cosine = sine_and_cosine(z)
     return itertools.cycle((sine, cosine, -sine, -cosine))
 
 

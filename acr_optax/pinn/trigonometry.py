@@ -1,0 +1,41 @@
+"""Sine and cosine for the inner loop of training.
+
+On a CPU, XLA calls the C library for them one number at a time, and again in each fused loop that
+uses the result. Polynomials are vectorised, and agree with it to a few roundings of 1.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+
+# Pi in parts, the first of them so short that their whole multiples are exact (Cody and Waite).
+_PARTS_OF_PI = {
+    "float32": (3.140625, 9.675025939941406e-4, 1.5099579909783765e-7),
+    "float64": (3.1415926218032837, 3.1786509424591713e-8, 1.2246467991473532e-16),
+}
+_DEGREES = {"float32": 13, "float64": 22}  # the next term at pi / 2 is below rounding
+
+
+def sine_and_cosine(angle: jax.Array) -> tuple[jax.Array, jax.Array]:
+    precision = angle.dtype.name
+    if jax.default_backend() != "cpu" or precision not in _DEGREES:
+        return jnp.sin(angle), jnp.cos(angle)
+
+    half_turns = jnp.floor(angle * (1 / math.pi) + 0.5)
+    rest = angle
+    for part in _PARTS_OF_PI[precision]:
+        rest = rest - half_turns * part
+    rest = jnp.clip(rest, -2, 2)  # an angle too large to have a phase still gives a bounded value
+    sign = 1 - 2 * half_turns + 4 * jnp.floor(half_turns * 0.5)
+
+    terms = [(-1) ** (n // 2) / math.factorial(n) for n in range(_DEGREES[precision] + 1)]
+    square = rest * rest
+    return sign * rest * _horner(terms[1::2], square), sign * _horner(terms[::2], square)
+
+
+def _horner(coefficients: list[float], x: jax.Array) -> jax.Array:
+    total = coefficients[-1] * x
+    for coefficient in coefficients[-2:0:-1]:
+        total = (total + coefficient) * x
+    return total + coefficients[0]
