@@ -1,4 +1,4 @@
-# Allen-Cahn to six digits, with a Gauss-Newton finish in two blocks of time
+# Allen-Cahn to about six digits, with a Gauss-Newton finish in two blocks of time
 problem: allen_cahn
 steps: 3000
 seed: 0
