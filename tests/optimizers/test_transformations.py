@@ -133,10 +133,9 @@ def test_products_ask_for_the_highest_precision():
 
 
 def test_sharded_parameters_equal_one_device():
-    flags = "--xla_force_host_platform_device_count=8 --xla_backend_optimization_level=0"
     result = subprocess.run(
         [sys.executable, "-W", "error", "-m", "tests.optimizers.on_eight_devices"],
-        env={**os.environ, "JAX_PLATFORMS": "cpu", "XLA_FLAGS": flags},
+        env={**os.environ, "JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "8"},
         cwd=Path(__file__).parents[2],
         capture_output=True,
         text=True,
