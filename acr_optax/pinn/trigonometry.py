@@ -30,12 +30,6 @@ def sine_and_cosine(angle: jax.Array) -> tuple[jax.Array, jax.Array]:
     sign = 1 - 2 * half_turns + 4 * jnp.floor(half_turns * 0.5)
 
     terms = [(-1) ** (n // 2) / math.factorial(n) for n in range(_DEGREES[precision] + 1)]
+    odd, even = (jnp.array(terms[first::2][::-1], angle.dtype) for first in (1, 0))
     square = rest * rest
-    return sign * rest * _horner(terms[1::2], square), sign * _horner(terms[::2], square)
-
-
-def _horner(coefficients: list[float], x: jax.Array) -> jax.Array:
-    total = coefficients[-1] * x
-    for coefficient in coefficients[-2:0:-1]:
-        total = (total + coefficient) * x
-    return total + coefficients[0]
+    return sign * rest * jnp.polyval(odd, square), sign * jnp.polyval(even, square)
