@@ -12,7 +12,7 @@ from acr_optax.pinn import losses, normal_equations, resampling
 from acr_optax.pinn.descent import Descent
 from acr_optax.pinn.losses import Batches, Objective
 from acr_optax.pinn.network import Params
-from acr_optax.pinn.normal_equations import NormalEquations, OverParameters, OverResiduals
+from acr_optax.pinn.normal_equations import InChunks, NormalEquations, WithJacobian
 from acr_optax.pinn.phase import Phase, State, note_failures
 from acr_optax.pinn.polish import GaussNewton
 
@@ -70,10 +70,11 @@ class Polish(Phase):
         self._rules = {name: rule for name, rule in descent.rules.items() if name != "causal"}
         self._sampler = resampling.Sampler(objective, self.options.sampling)
         self._residuals, self._parameters = objective.jacobian_shape()
+        self._holds_jacobian = normal_equations.holds_jacobian(self._residuals, self._parameters)
 
     def working_bytes(self) -> int:
         side = min(self._residuals, self._parameters)
-        rows = self._residuals if side < self._parameters else normal_equations.CHUNK
+        rows = self._residuals if self._holds_jacobian else normal_equations.CHUNK
         return super().working_bytes() + 8 * (5 * side**2 + 4 * rows * self._parameters)
 
     def init(self, params: Params, key: jax.Array, previous: Params | None, before: Any) -> Any:
@@ -89,9 +90,9 @@ class Polish(Phase):
         key = self._sampler.key_of_step(state.key, number)
         means, bins = self._sampler.draw(method.grids, key, state.previous)
         batches = self._weighted(means, method.weights)
-        form = OverResiduals if self._residuals < self._parameters else OverParameters
+        form = WithJacobian if self._holds_jacobian else InChunks
         system = form(self.objective, method.iterate, batches)
-        ridge = method.damping * jnp.trace(system.gram) / self._parameters
+        ridge = method.damping * jnp.diagonal(system.gram).sum() / self._parameters
         # The first iteration stays where it is, so that the start is scored too.
         search = _search(system, batches, ridge, jnp.where(number == 0, 0, _MOST_CORRECTIONS))
         iterate = system.unravel(system.origin + search.best)
@@ -115,6 +116,15 @@ class Polish(Phase):
         state = state._replace(params=params, method=method, losses=by_term)
         finite = {name: jnp.isfinite(rows).all() for name, rows in search.squares.items()}
         return note_failures(state, number, finite)
+
+    def advance(self, state: State, done: int, until: int) -> State:
+        try:
+            return jax.block_until_ready(super().advance(state, done, until))
+        except (ValueError, jax.errors.JaxRuntimeError) as error:
+            # Ctrl-C can land in the callback of `dense.gram`, and XLA keeps only its text.
+            if "KeyboardInterrupt" in str(error):
+                raise KeyboardInterrupt from None
+            raise
 
     def reason_to_stop(self, state: State) -> str | None:
         if np.min(jax.device_get(state.method.stalled)) < self._patience:

@@ -1,21 +1,19 @@
 """The damped least-squares problem of a Gauss-Newton step, in the smaller of its two forms."""
 
 import abc
-import itertools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax.custom_batching import sequential_vmap
 from jax.flatten_util import ravel_pytree
 
-from acr_optax.pinn import parallel
+from acr_optax.pinn import dense, parallel
 from acr_optax.pinn.losses import Batch, Batches, Objective
 from acr_optax.pinn.network import Params
 
-CHUNK = 512  # long enough for a Gram matrix to be worth its pass through memory
-_PANELS = 8
+CHUNK = 1024  # long enough for a Gram matrix to be worth its pass through memory
+
+Correction = tuple[dict[str, jax.Array], jax.Array]
 
 
 class NormalEquations(abc.ABC):
@@ -33,9 +31,7 @@ class NormalEquations(abc.ABC):
         self.origin, self.unravel = ravel_pytree(params)
 
     @abc.abstractmethod
-    def correct(
-        self, step: jax.Array, factor: jax.Array, ridge: jax.Array
-    ) -> tuple[dict[str, jax.Array], jax.Array]:
+    def correct(self, step: jax.Array, factor: jax.Array, ridge: jax.Array) -> Correction:
         """Each point's squared residual after `step`, and a better step.
 
         With `r` taken after `step`, that is the `s` which minimises
@@ -45,7 +41,7 @@ class NormalEquations(abc.ABC):
 
     def factor(self, ridge: jax.Array) -> jax.Array:
         """The Cholesky factor; NaN if rounding has outweighed the ridge."""
-        return _cholesky(self.gram + ridge * jnp.eye(len(self.gram)))
+        return dense.cholesky(self.gram + ridge * jnp.eye(len(self.gram)))
 
     def _residuals(self, name: str, step: jax.Array, chunk: Batch) -> jax.Array:
         return self._objective.residuals(name, self.unravel(self.origin + step), chunk)
@@ -65,20 +61,18 @@ class NormalEquations(abc.ABC):
         return jax.lax.optimization_barrier(jnp.concatenate(leaves, axis=-1))
 
 
-class OverParameters(NormalEquations):
-    """`J^T J`, summed chunk by chunk: `J` is never held whole."""
+class InChunks(NormalEquations):
+    """`J^T J`, summed chunk by chunk, for a `J` that is too tall to hold."""
 
     def __init__(self, objective: Objective, params: Params, batches: Batches) -> None:
         super().__init__(objective, params, batches)
 
-        def on_chunk(name: str, chunk: Batch, real: jax.Array) -> tuple[None, list[jax.Array]]:
-            return None, _gram_panels(self._slopes(name, chunk, real).reshape(-1, len(self.origin)))
+        def on_chunk(name: str, chunk: Batch, real: jax.Array) -> tuple[None, jax.Array]:
+            return None, dense.gram(self._slopes(name, chunk, real).reshape(-1, len(self.origin)))
 
-        self.gram = _upper_triangle(parallel.total(on_chunk, batches, CHUNK))
+        self.gram = parallel.total(on_chunk, batches, CHUNK)
 
-    def correct(
-        self, step: jax.Array, factor: jax.Array, ridge: jax.Array
-    ) -> tuple[dict[str, jax.Array], jax.Array]:
+    def correct(self, step: jax.Array, factor: jax.Array, ridge: jax.Array) -> Correction:
         def on_chunk(name: str, chunk: Batch, real: jax.Array) -> tuple[jax.Array, jax.Array]:
             residuals = self._residuals(name, step, chunk)
             _, pull = jax.vjp(lambda s: self._residuals(name, s, chunk), jnp.zeros(len(step)))
@@ -87,52 +81,35 @@ class OverParameters(NormalEquations):
 
         swept = parallel.sweep(on_chunk, self._batches)
         gradient = sum((part for _, part in swept.values()), ridge * step)
-        return {name: swept[name][0] for name in swept}, step - _solve(factor, gradient)
+        return {name: swept[name][0] for name in swept}, step - dense.solve(factor, gradient)
 
 
-class OverResiduals(NormalEquations):
-    """`J J^T`, for fewer residuals than parameters."""
+class WithJacobian(NormalEquations):
+    """The smaller of `J^T J` and `J J^T`. With `J` held, a correction needs no backward pass."""
 
     def __init__(self, objective: Objective, params: Params, batches: Batches) -> None:
         super().__init__(objective, params, batches)
         swept = parallel.sweep(lambda *chunk: (self._slopes(*chunk), None), batches)
         self._jacobian = jnp.vstack([swept[n][0].reshape(-1, len(self.origin)) for n in batches])
+        self._is_wide = len(self._jacobian) < len(self.origin)
 
-        def on_columns(_: str, columns: jax.Array, real: jax.Array) -> tuple[None, list[jax.Array]]:
-            return None, _gram_panels(jnp.where(real[:, None], columns, 0))
+        def on_share(_: str, rows: jax.Array, real: jax.Array) -> tuple[None, jax.Array]:
+            return None, dense.gram(jnp.where(real[:, None], rows, 0))
 
-        self.gram = _upper_triangle(parallel.total(on_columns, {"": self._jacobian.T}, CHUNK))
+        tall = self._jacobian.T if self._is_wide else self._jacobian
+        self.gram = parallel.total(on_share, {"": tall}, len(tall))
 
-    def correct(
-        self, step: jax.Array, factor: jax.Array, ridge: jax.Array
-    ) -> tuple[dict[str, jax.Array], jax.Array]:
-        batches = self._batches
+    def correct(self, step: jax.Array, factor: jax.Array, ridge: jax.Array) -> Correction:
+        batches, jacobian = self._batches, self._jacobian
         swept = parallel.sweep(lambda n, chunk, _: (self._residuals(n, step, chunk), None), batches)
-        weighted = [jnp.sqrt(batches[n].weights)[:, None] * swept[n][0] for n in batches]
-        target = self._jacobian @ step - jnp.concatenate([rows.ravel() for rows in weighted])
         squares = {name: jnp.sum(swept[name][0] ** 2, axis=1) for name in batches}
-        return squares, _solve(factor, target) @ self._jacobian
+        weighted = [jnp.sqrt(batches[n].weights)[:, None] * swept[n][0] for n in batches]
+        residuals = jnp.concatenate([rows.ravel() for rows in weighted])
+        if self._is_wide:
+            return squares, dense.solve(factor, jacobian @ step - residuals) @ jacobian
+        return squares, step - dense.solve(factor, residuals @ jacobian + ridge * step)
 
 
-def _gram_panels(matrix: jax.Array) -> list[jax.Array]:
-    """`matrix.T @ matrix` from the diagonal on, in panels: XLA has no symmetric product."""
-    rows = matrix.T
-    edges = np.unique(np.linspace(0, len(rows), _PANELS + 1).astype(int)).tolist()
-    return [rows[start:stop] @ matrix[:, start:] for start, stop in itertools.pairwise(edges)]
-
-
-def _upper_triangle(panels: list[jax.Array]) -> jax.Array:
-    side = panels[0].shape[1]
-    return jnp.vstack([jnp.pad(panel, ((0, 0), (side - panel.shape[1], 0))) for panel in panels])
-
-
-# These take one member of an ensemble at a time: the CPU's batched LAPACK calls can wait on each
-# other. They transpose because LAPACK reads columns, and then needs no copy.
-@sequential_vmap
-def _cholesky(matrix: jax.Array) -> jax.Array:
-    return jax.lax.linalg.cholesky(matrix.T, symmetrize_input=False).T
-
-
-@sequential_vmap
-def _solve(factor: jax.Array, vector: jax.Array) -> jax.Array:
-    return jax.scipy.linalg.cho_solve((factor.T, True), vector)
+def holds_jacobian(residuals: int, parameters: int) -> bool:
+    """Whether `J` is small enough beside the square matrices, which are held anyway."""
+    return residuals <= 4 * parameters

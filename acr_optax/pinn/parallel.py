@@ -84,7 +84,8 @@ def _sweep_share(
         return everywhere.reshape(devices * chunks * size, *array.shape[2:])[:rows]
 
     numbers = (device * chunks * size + jnp.arange(chunks * size)).reshape(chunks, size)
-    share = jax.tree.map(cut, batch), numbers < rows
+    real = numbers < rows if padding else jnp.full(numbers.shape, True)  # which XLA can fold
+    share = jax.tree.map(cut, batch), real
     # Under jit the trace that finds the shape of the sum also serves the loop.
     on_chunk = jax.jit(functools.partial(function, name))
     first = jax.tree.map(lambda array: array[0], share)

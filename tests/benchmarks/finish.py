@@ -13,7 +13,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from optax import lbfgs
 
-from acr_optax.pinn import normal_equations
+from acr_optax.pinn import dense
 from acr_optax.pinn.config import read_config
 from acr_optax.pinn.options import Options
 from acr_optax.pinn.training import Training
@@ -30,40 +30,36 @@ def training(changes):
 
 
 def iteration():
-    descent, finish = training({}).phases
+    iteration_of(training({}))
+    iteration_of(training({"model.width": 24, "polish.batch_size": 6144}))
+
+
+def iteration_of(training):
+    descent, finish = training.phases
     start = descent.advance(descent.start(None, None), 0, descent.steps)
     residuals, parameters = finish.objective.jacobian_shape()
     jax.clear_caches()
     jax.config.update("jax_enable_x64", True)
-    chunks = np.random.default_rng(0).normal(size=(residuals, parameters))
-    chunks = jnp.asarray(chunks).reshape(-1, normal_equations.CHUNK, parameters)
-
-    @jax.jit
-    def in_panels(chunks):
-        panels = map(normal_equations._gram_panels, chunks)
-        gram = normal_equations._upper_triangle([sum(p) for p in zip(*panels, strict=True)])
-        return normal_equations._cholesky(gram)
-
-    @jax.jit
-    def in_one_product(chunks):
-        jacobian = chunks.reshape(residuals, parameters)
-        return jnp.linalg.cholesky(jacobian.T @ jacobian)
-
+    jacobian = jnp.asarray(np.random.default_rng(0).normal(size=(residuals, parameters)))
+    floors = [
+        jax.jit(lambda jacobian: dense.cholesky(dense.gram(jacobian))),
+        jax.jit(lambda jacobian: jnp.linalg.cholesky(jacobian.T @ jacobian)),
+    ]
     state, times = finish.start(start.params, None, start.method), []
 
     def advance(step):
         nonlocal state
-        state = finish.advance(state, step, step + 1)
+        state = finish.advance(state, step, step + 5)
         return state
 
-    for step in range(40):
-        floors = [seconds(floor, chunks) for floor in (in_panels, in_one_product)]
-        times.append([seconds(advance, step), *floors])
-    ours, panels, general = (1e3 * statistics.median(t) for t in zip(*times[10:], strict=True))
+    for step in range(0, 50, 5):
+        times.append([seconds(advance, step) / 5, *(seconds(floor, jacobian) for floor in floors)])
+    ours, own, general = (1e3 * statistics.median(t) for t in zip(*times[2:], strict=True))
     print(f"{residuals} residuals, {parameters} parameters: {ours:.0f} ms an iteration")
-    print(f"{ours / panels:.2f} times its own Gram products and factorisation")
-    print(f"{ours / general:.2f} times a general product J^T J and the factorisation")
+    print(f"{ours / own:.2f} times its own Gram product and factorisation")
+    print(f"{ours / general:.2f} times XLA's product J^T J and factorisation")
     jax.config.update("jax_enable_x64", False)
+    jax.clear_caches()
 
 
 def adam_then_lbfgs():
@@ -94,7 +90,7 @@ def race():
         print(f"{name}: {summary['relative_l2']:.1e} in {summary['seconds']:.0f} s", flush=True)
     axes.set(xlabel="seconds, with compilation", ylabel="relative L2 error", xlim=(0, None))
     axes.set_title("Burgers' equation, an MLP 5 x 16, two CPU cores")
-    axes.legend(frameon=False, loc="lower left")
+    axes.legend(frameon=False, loc="lower right")
     figure.savefig(PICTURE, dpi=110)
 
 

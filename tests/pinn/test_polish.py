@@ -1,6 +1,7 @@
 """The Gauss-Newton finish."""
 
 import dataclasses
+import signal
 
 import jax
 import jax.numpy as jnp
@@ -9,21 +10,28 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 from acr_optax import pinn
-from acr_optax.pinn import gauss_newton, marching, normal_equations
+from acr_optax.pinn import dense, gauss_newton, marching, normal_equations
+from acr_optax.pinn.normal_equations import InChunks, WithJacobian
 from acr_optax.pinn.options import Options
-from tests.pinn.helpers import LINE, TINY, acr_pinn, files_of, fit, heat, train
+from tests.pinn.helpers import LINE, acr_pinn, files_of, fit, heat, train
 
 X = np.linspace(0, 1, 11)
 FINISH = pinn.GaussNewton(steps=40, batch_size=64)
 
 
 @pytest.mark.usefixtures("x64")
-@pytest.mark.parametrize("form", [normal_equations.OverParameters, normal_equations.OverResiduals])
-def test_two_corrections_give_the_damped_step_and_its_geodesic_acceleration(form, monkeypatch):
+@pytest.mark.parametrize(
+    ("form", "width"),
+    [(InChunks, 8), (WithJacobian, 8), (WithJacobian, 30)],
+    ids=["in chunks", "tall", "wide"],
+)
+def test_two_corrections_give_the_damped_step_and_its_geodesic_acceleration(
+    form, width, monkeypatch
+):
     monkeypatch.setattr(normal_equations, "CHUNK", 16)  # several chunks, the last one padded
     pair = pinn.Term(lambda u, x: (u.d("x")(x) - u(x) ** 2, u(x) - x), LINE, weight=3)
     problem = pinn.Problem(LINE, {"pair": pair, "data": pinn.Data(x=X, u=X**2)})
-    (objective,) = marching.objectives(problem, TINY, Options(steps=1, batch_size=37))
+    (objective,) = marching.objectives(problem, pinn.MLP(width, 1), Options(steps=1, batch_size=37))
     key, ridge = jax.random.key(0), 0.01
     params, batches = jax.jit(
         lambda: (objective.network.init(key), objective.weighted(objective.draw(key, None)))
@@ -51,6 +59,30 @@ def test_two_corrections_give_the_damped_step_and_its_geodesic_acceleration(form
     acceleration = -inverse @ (2 * (residuals(origin + velocity) - r - jacobian @ velocity))
     np.testing.assert_allclose(ours(), [velocity, velocity + acceleration / 2], atol=1e-11)
     assert np.linalg.norm(acceleration) > 1e-2
+
+
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+def test_the_gram_matrices_of_an_ensemble_equal_numpys(backend, monkeypatch):
+    if backend != "cpu":
+        monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    matrices = np.random.default_rng(0).integers(-9, 9, (2, 7, 4)).astype(np.float32)
+    grams = jax.vmap(dense.gram)(matrices)
+    np.testing.assert_array_equal(np.triu(grams), np.triu(matrices.mT @ matrices))
+
+
+def test_ctrl_c_during_a_gram_product_is_an_interrupt_that_saves(tmp_path, monkeypatch):
+    products, write_gram = [], dense._write_gram
+
+    def interrupted(*buffers):
+        products.append(None)
+        if len(products) == 15:
+            signal.raise_signal(signal.SIGINT)
+        write_gram(*buffers)
+
+    monkeypatch.setattr(dense, "_write_gram", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        train(fit(), polish=FINISH, out=tmp_path)
+    assert pinn.load(tmp_path).metrics["step"][-1] == 30
 
 
 def test_it_finds_an_unknown_beyond_float32_and_reloads_with_every_digit(tmp_path):

@@ -1,0 +1,39 @@
+"""Dense linear algebra on large symmetric matrices, of which only the upper triangle counts.
+
+BLAS and LAPACK read columns, so they get transposes, and then need no copy. They take one member
+of an ensemble at a time: the CPU's batched LAPACK calls can wait on each other.
+"""
+
+import jax
+import numpy as np
+from jax.custom_batching import sequential_vmap
+from jax.experimental.buffer_callback import Buffer, ExecutionContext, buffer_callback
+from jax.experimental.layout import Layout, with_layout_constraint
+from scipy.linalg import blas
+
+
+def gram(matrix: jax.Array) -> jax.Array:
+    """`matrix.T @ matrix`. On a CPU, BLAS's symmetric product is far faster than XLA's dot."""
+    if jax.default_backend() != "cpu":
+        return matrix.T @ matrix
+    square = jax.ShapeDtypeStruct((matrix.shape[1],) * 2, matrix.dtype)
+    return buffer_callback(_write_gram, square, vmap_method="sequential")(matrix)
+
+
+def _write_gram(_: ExecutionContext, out: Buffer, matrix: Buffer) -> None:
+    square, columns = np.asarray(out).T, np.asarray(matrix).T
+    square.fill(0)
+    blas.get_blas_funcs("syrk", [columns])(1, columns, c=square, lower=True, overwrite_c=True)
+
+
+@sequential_vmap
+def cholesky(matrix: jax.Array) -> jax.Array:
+    factor = jax.lax.linalg.cholesky(matrix.T, symmetrize_input=False)
+    # Left to itself, XLA lays this out by rows, and then back by columns for the solves.
+    return with_layout_constraint(factor, Layout(major_to_minor=(1, 0)))
+
+
+@sequential_vmap
+def solve(factor: jax.Array, vector: jax.Array) -> jax.Array:
+    """The `x` for which `matrix @ x` is `vector`, from the matrix's Cholesky factor."""
+    return jax.scipy.linalg.cho_solve((factor, True), vector)
