@@ -7,8 +7,9 @@ of an ensemble at a time: the CPU's batched LAPACK calls can wait on each other.
 import jax
 import numpy as np
 from jax.custom_batching import sequential_vmap
-from jax.experimental.buffer_callback import Buffer, ExecutionContext, buffer_callback
+from jax.experimental.buffer_callback import buffer_callback
 from jax.experimental.layout import Layout, with_layout_constraint
+from numpy.typing import ArrayLike
 from scipy.linalg import blas
 
 
@@ -20,10 +21,11 @@ def gram(matrix: jax.Array) -> jax.Array:
     return buffer_callback(_write_gram, square, vmap_method="sequential")(matrix)
 
 
-def _write_gram(_: ExecutionContext, out: Buffer, matrix: Buffer) -> None:
+def _write_gram(context: object, out: ArrayLike, matrix: ArrayLike) -> None:
     square, columns = np.asarray(out).T, np.asarray(matrix).T
     square.fill(0)
-    blas.get_blas_funcs("syrk", [columns])(1, columns, c=square, lower=True, overwrite_c=True)
+    (syrk,) = blas.get_blas_funcs(["syrk"], [columns])
+    syrk(1, columns, c=square, lower=True, overwrite_c=True)
 
 
 @sequential_vmap
