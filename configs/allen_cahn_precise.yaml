@@ -1,10 +1,11 @@
-# Allen-Cahn to about six digits, with a Gauss-Newton finish in two blocks of time
+# Allen-Cahn to six digits, with a Gauss-Newton finish in three blocks of time
 problem: allen_cahn
 steps: 3000
 seed: 0
 batch_size: 512
 checkpoint_every: 3000
-march: 2
+march: 3
+march_weight: 10
 model:
   name: mlp
   width: 16
@@ -16,6 +17,6 @@ optimizer:
   learning_rate: 1e-2
   precondition_1d: true
 polish:
-  steps: 180
+  steps: 300
   batch_size: 2560
-  patience: 30
+  patience: 50

@@ -20,6 +20,6 @@ optimizer:
   eps: 1e-12
   precondition_1d: true
 polish:
-  steps: 115
+  steps: 160
   batch_size: 2048
   patience: 25
