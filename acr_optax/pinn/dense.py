@@ -8,7 +8,6 @@ import jax
 import numpy as np
 from jax.custom_batching import sequential_vmap
 from jax.experimental.buffer_callback import buffer_callback
-from jax.experimental.layout import Layout, with_layout_constraint
 from numpy.typing import ArrayLike
 from scipy.linalg import blas
 
@@ -30,12 +29,22 @@ def _write_gram(context: object, out: ArrayLike, matrix: ArrayLike) -> None:
 
 @sequential_vmap
 def cholesky(matrix: jax.Array) -> jax.Array:
-    factor = jax.lax.linalg.cholesky(matrix.T, symmetrize_input=False)
-    # Left to itself, XLA lays this out by rows, and then back by columns for the solves.
-    return with_layout_constraint(factor, Layout(major_to_minor=(1, 0)))
+    """The upper triangular `factor` for which `factor.T @ factor` is `matrix`."""
+    return jax.lax.linalg.cholesky(matrix.T, symmetrize_input=False).T
 
 
 @sequential_vmap
 def solve(factor: jax.Array, vector: jax.Array) -> jax.Array:
     """The `x` for which `matrix @ x` is `vector`, from the matrix's Cholesky factor."""
-    return jax.scipy.linalg.cho_solve((factor, True), vector)
+    if jax.default_backend() != "cpu":
+        return jax.scipy.linalg.cho_solve((factor.T, True), vector)
+    # XLA takes the vector for a matrix, and BLAS then repacks the factor for each solve.
+    solution = jax.ShapeDtypeStruct(vector.shape, vector.dtype)
+    return buffer_callback(_write_solution, solution)(factor, vector)
+
+
+def _write_solution(context: object, out: ArrayLike, factor: ArrayLike, vector: ArrayLike) -> None:
+    lower = np.asarray(factor).T
+    (trsv,) = blas.get_blas_funcs(["trsv"], [lower])
+    halfway = trsv(lower, np.asarray(vector), lower=True)
+    np.asarray(out)[:] = trsv(lower, halfway, lower=True, trans=1)

@@ -121,7 +121,7 @@ class Polish(Phase):
         try:
             return jax.block_until_ready(super().advance(state, done, until))
         except (ValueError, jax.errors.JaxRuntimeError) as error:
-            # Ctrl-C can land in the callback of `dense.gram`, and XLA keeps only its text.
+            # Ctrl-C can land in a callback of `dense`, and XLA keeps only its text.
             if "KeyboardInterrupt" in str(error):
                 raise KeyboardInterrupt from None
             raise

@@ -12,6 +12,7 @@ from acr_optax.pinn.losses import Batch, Batches, Objective
 from acr_optax.pinn.network import Params
 
 CHUNK = 1024  # long enough for a Gram matrix to be worth its pass through memory
+_FORWARD_CHUNK = 4096  # a pass that keeps no activations can afford long chunks
 
 Correction = tuple[dict[str, jax.Array], jax.Array]
 
@@ -100,8 +101,11 @@ class WithJacobian(NormalEquations):
         self.gram = parallel.total(on_share, {"": tall}, len(tall))
 
     def correct(self, step: jax.Array, factor: jax.Array, ridge: jax.Array) -> Correction:
+        def on_chunk(name: str, chunk: Batch, real: jax.Array) -> tuple[jax.Array, None]:
+            return self._residuals(name, step, chunk), None
+
         batches, jacobian = self._batches, self._jacobian
-        swept = parallel.sweep(lambda n, chunk, _: (self._residuals(n, step, chunk), None), batches)
+        swept = parallel.sweep(on_chunk, batches, max(_FORWARD_CHUNK, parallel.chunk_size()))
         squares = {name: jnp.sum(swept[name][0] ** 2, axis=1) for name in batches}
         weighted = [jnp.sqrt(batches[n].weights)[:, None] * swept[n][0] for n in batches]
         residuals = jnp.concatenate([rows.ravel() for rows in weighted])

@@ -27,14 +27,17 @@ def replicated() -> NamedSharding:
     return NamedSharding(_mesh(), PartitionSpec())
 
 
-def sweep(function: ChunkFunction, batches: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
+def sweep(
+    function: ChunkFunction, batches: Mapping[str, Any], chunk: int | None = None
+) -> dict[str, tuple[Any, Any]]:
     """Applies `function` to every chunk of every batch; joins its rows and adds up its sums.
 
     A batch is a pytree of arrays with one row a point. Results must be floating-point.
     """
+    chunk = chunk or chunk_size()
 
     def share(batches: Mapping[str, Any], device: Any) -> dict[str, tuple[Any, Any]]:
-        return {n: _sweep_share(function, n, batches[n], device, chunk_size()) for n in batches}
+        return {n: _sweep_share(function, n, batches[n], device, chunk) for n in batches}
 
     return _sum_over_devices(share, batches)
 

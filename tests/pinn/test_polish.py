@@ -62,12 +62,17 @@ def test_two_corrections_give_the_damped_step_and_its_geodesic_acceleration(
 
 
 @pytest.mark.parametrize("backend", ["cpu", "gpu"])
-def test_the_gram_matrices_of_an_ensemble_equal_numpys(backend, monkeypatch):
+def test_the_gram_matrices_and_solves_of_an_ensemble_equal_numpys(backend, monkeypatch):
     if backend != "cpu":
         monkeypatch.setattr(jax, "default_backend", lambda: backend)
     matrices = np.random.default_rng(0).integers(-9, 9, (2, 7, 4)).astype(np.float32)
     grams = jax.vmap(dense.gram)(matrices)
     np.testing.assert_array_equal(np.triu(grams), np.triu(matrices.mT @ matrices))
+
+    factors = jax.vmap(dense.cholesky)(jnp.triu(grams))
+    solutions = jax.vmap(dense.solve)(factors, matrices[:, 0])
+    expected = np.linalg.solve(matrices.mT @ matrices, matrices[:, 0, :, None])[..., 0]
+    np.testing.assert_allclose(solutions, expected, atol=1e-6)
 
 
 def test_ctrl_c_during_a_gram_product_is_an_interrupt_that_saves(tmp_path, monkeypatch):
