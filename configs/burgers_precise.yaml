@@ -14,5 +14,5 @@ optimizer:
   learning_rate: 1e-2
   precondition_1d: true
 polish:
-  steps: 150
-  batch_size: 3072
+  steps: 250
+  batch_size: 4608 # with fewer points the shock drifts from batch to batch
