@@ -30,8 +30,8 @@ def training(changes):
 
 
 def iteration():
-    iteration_of(training({}))
-    iteration_of(training({"model.width": 24, "polish.batch_size": 6144}))
+    for width, points in [(16, 3072), (16, 4608), (24, 6144)]:
+        iteration_of(training({"model.width": width, "polish.batch_size": points}))
 
 
 def iteration_of(training):
@@ -65,7 +65,7 @@ def iteration_of(training):
 def adam_then_lbfgs():
     """L-BFGS at its best: in float64, with a long memory, on one fixed batch."""
     both = training(NO_FINISH | {"steps": 10_000, "optimizer": ADAM})
-    options = Options(steps=2500, batch_size=3072, sampling="fixed")
+    options = Options(steps=3500, batch_size=3072, sampling="fixed")
     model = both.options.model.build()
     (second,) = Training(both.problem, model, lbfgs(memory_size=50), options).phases
     second.float64 = True
@@ -75,9 +75,9 @@ def adam_then_lbfgs():
 
 def race():
     entrants = {
-        "Adam": lambda: training(NO_FINISH | {"steps": 70_000, "optimizer": ADAM}),
+        "Adam": lambda: training(NO_FINISH | {"steps": 100_000, "optimizer": ADAM}),
         "Adam, then L-BFGS": adam_then_lbfgs,
-        "SOAP + ACR": lambda: training(NO_FINISH | {"steps": 45_000}),
+        "SOAP + ACR": lambda: training(NO_FINISH | {"steps": 75_000}),
         "SOAP + ACR, then Gauss-Newton": lambda: training({}),
     }
     figure = Figure(figsize=(7, 3.6), layout="constrained")
@@ -90,7 +90,7 @@ def race():
         print(f"{name}: {summary['relative_l2']:.1e} in {summary['seconds']:.0f} s", flush=True)
     axes.set(xlabel="seconds, with compilation", ylabel="relative L2 error", xlim=(0, None))
     axes.set_title("Burgers' equation, an MLP 5 x 16, two CPU cores")
-    axes.legend(frameon=False, loc="lower right")
+    axes.legend(frameon=False, loc=(0.54, 0.13))
     figure.savefig(PICTURE, dpi=110)
 
 
