@@ -5,15 +5,15 @@ import importlib.util
 if importlib.util.find_spec("flax") is None:
     raise ModuleNotFoundError("acr_optax.pinn needs the extra [pinn] of acr-optax")
 
-from acr_optax.pinn.domain import Box, Disk, Domain, Points, Polygon
-from acr_optax.pinn.loading import load
-from acr_optax.pinn.models import MLP, PartitionOfUnity, PirateNet, ResNet
-from acr_optax.pinn.polish import GaussNewton
-from acr_optax.pinn.problem import Data, Problem, Term
-from acr_optax.pinn.problems import builtin_problem
-from acr_optax.pinn.run import Run
-from acr_optax.pinn.training import train
-from acr_optax.pinn.weighting import Magni
+from acr_optax.pinn._catalog import builtin_problem
+from acr_optax.pinn._config.loading import load
+from acr_optax.pinn._geometry import Box, Disk, Domain, Points, Polygon
+from acr_optax.pinn._loss.weighting import Magni
+from acr_optax.pinn._methods.polish import GaussNewton
+from acr_optax.pinn._model.models import MLP, PartitionOfUnity, PirateNet, ResNet
+from acr_optax.pinn._model.problem import Data, Problem, Term
+from acr_optax.pinn._results.run import Run
+from acr_optax.pinn._train.training import train
 
 __all__ = [
     "MLP",

@@ -12,12 +12,13 @@ import jax
 import psutil
 import typer
 
-from acr_optax.pinn import presets, progress
-from acr_optax.pinn.config import Config, parse_changes, read_config
-from acr_optax.pinn.loading import load
-from acr_optax.pinn.study import Study, is_study, read_plan
-from acr_optax.pinn.tables import read_table
-from acr_optax.pinn.training import Training
+from acr_optax.pinn._config import presets
+from acr_optax.pinn._config.config import Config, parse_changes, read_config
+from acr_optax.pinn._config.loading import load
+from acr_optax.pinn._core import progress
+from acr_optax.pinn._study import Study, is_study, read_plan
+from acr_optax.pinn._tables import read_table
+from acr_optax.pinn._train.training import Training
 
 _MOST_CPU_DEVICES = 4
 

@@ -13,10 +13,10 @@ import numpy as np
 from matplotlib.figure import Figure
 from optax import lbfgs
 
-from acr_optax.pinn import dense
-from acr_optax.pinn.config import read_config
-from acr_optax.pinn.options import Options
-from acr_optax.pinn.training import Training
+from acr_optax.pinn._config.config import read_config
+from acr_optax.pinn._methods import dense
+from acr_optax.pinn._train.options import Options
+from acr_optax.pinn._train.training import Training
 from tests.benchmarks.step import seconds
 
 PICTURE = Path(__file__).parents[2] / "docs/images/race.png"

@@ -19,14 +19,14 @@ import optax
 
 import magni
 from acr_optax import pinn
-from acr_optax.pinn import marching
-from acr_optax.pinn.descent import Descent
-from acr_optax.pinn.losses import TARGET, Batch, Objective
-from acr_optax.pinn.options import Options
-from acr_optax.pinn.phase import State
-from acr_optax.pinn.problem import points_and_values
-from acr_optax.pinn.scoring import Scorer
-from acr_optax.pinn.solution import Solution
+from acr_optax.pinn._loss import blocks as marching
+from acr_optax.pinn._loss.objective import TARGET, Batch, Objective
+from acr_optax.pinn._methods.descent import Descent
+from acr_optax.pinn._methods.stage import State
+from acr_optax.pinn._model.problem import points_and_values
+from acr_optax.pinn._results.scoring import Scorer
+from acr_optax.pinn._results.solution import Solution
+from acr_optax.pinn._train.options import Options
 
 STEPS = 2000
 NOISE, BIAS = 0.05, 0.5  # both solutions peak at 1

@@ -11,8 +11,8 @@ import optax
 
 import acr_optax
 from acr_optax import pinn
-from acr_optax.pinn.options import Options
-from acr_optax.pinn.training import Training
+from acr_optax.pinn._train.options import Options
+from acr_optax.pinn._train.training import Training
 from tests.benchmarks import magni_bad_data
 from tests.benchmarks.step import ratios
 

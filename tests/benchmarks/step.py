@@ -15,9 +15,9 @@ from jax.experimental.jet import jet
 
 import acr_optax
 from acr_optax import pinn
-from acr_optax.pinn.options import Options
-from acr_optax.pinn.problems import kdv
-from acr_optax.pinn.training import Training
+from acr_optax.pinn._catalog import kdv
+from acr_optax.pinn._train.options import Options
+from acr_optax.pinn._train.training import Training
 
 WIDTH, DEPTH, POINTS = 256, 4, 4096
 MODEL = pinn.MLP(WIDTH, DEPTH)

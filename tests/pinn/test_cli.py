@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from acr_optax import pinn
-from acr_optax.pinn import presets
+from acr_optax.pinn._config import presets
 from tests.pinn.helpers import acr_pinn, files_of
 
 PROBLEM = """

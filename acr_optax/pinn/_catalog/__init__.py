@@ -8,9 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from acr_optax.pinn import checks
-from acr_optax.pinn.problem import Problem
-from acr_optax.pinn.problems import (
+from acr_optax.pinn._catalog import (
     allen_cahn,
     beams,
     burgers,
@@ -23,6 +21,8 @@ from acr_optax.pinn.problems import (
     wave,
     wave_2d,
 )
+from acr_optax.pinn._core import checks
+from acr_optax.pinn._model.problem import Problem
 
 BUILT_IN: dict[str, Callable[..., Problem]] = {
     "allen_cahn": allen_cahn.problem,

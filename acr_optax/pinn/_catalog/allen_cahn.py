@@ -5,9 +5,9 @@ from typing import Any
 import jax.numpy as jnp
 from jax.scipy.special import erfc
 
-from acr_optax.pinn import references
-from acr_optax.pinn.domain import Box
-from acr_optax.pinn.problem import Problem, Term
+from acr_optax.pinn._catalog import references
+from acr_optax.pinn._geometry import Box
+from acr_optax.pinn._model.problem import Problem, Term
 
 DIFFUSION = 1e-4
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from acr_optax.pinn import references
-from acr_optax.pinn.domain import Box
-from acr_optax.pinn.problem import Problem, Term
+from acr_optax.pinn._catalog import references
+from acr_optax.pinn._geometry import Box
+from acr_optax.pinn._model.problem import Problem, Term
 
 VISCOSITY = 0.01 / jnp.pi
 

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from acr_optax.pinn import references
-from acr_optax.pinn.domain import Box
-from acr_optax.pinn.problem import Data, Problem, Term
-from acr_optax.pinn.problems import burgers
+from acr_optax.pinn._catalog import burgers, references
+from acr_optax.pinn._geometry import Box
+from acr_optax.pinn._model.problem import Data, Problem, Term
 
 
 def problem(samples: int = 500, noise: float = 0.01, data_seed: int = 0) -> Problem:

@@ -6,9 +6,9 @@ from typing import Any
 import jax.numpy as jnp
 from jax.numpy import pi
 
-from acr_optax.pinn import references
-from acr_optax.pinn.domain import Box
-from acr_optax.pinn.problem import Problem, Term
+from acr_optax.pinn._catalog import references
+from acr_optax.pinn._geometry import Box
+from acr_optax.pinn._model.problem import Problem, Term
 
 REYNOLDS = 100
 

@@ -5,8 +5,8 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from acr_optax.pinn.domain import Box
-from acr_optax.pinn.problem import Problem, Term
+from acr_optax.pinn._geometry import Box
+from acr_optax.pinn._model.problem import Problem, Term
 
 
 def equation(u: Any, x: Any, y: Any) -> Any:

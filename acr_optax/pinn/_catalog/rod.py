@@ -4,9 +4,9 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from acr_optax.pinn import checks
-from acr_optax.pinn.domain import Box
-from acr_optax.pinn.problem import Problem, Term
+from acr_optax.pinn._core import checks
+from acr_optax.pinn._geometry import Box
+from acr_optax.pinn._model.problem import Problem, Term
 
 STIFFNESS = 210e9 * 1e-3  # E A in N, for a section of 10 cm^2; the length is 1 m
 

@@ -5,9 +5,9 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from acr_optax.pinn.domain import Box
-from acr_optax.pinn.problem import Problem, Term
-from acr_optax.pinn.problems.poisson import zero_on_rim
+from acr_optax.pinn._catalog.poisson import zero_on_rim
+from acr_optax.pinn._geometry import Box
+from acr_optax.pinn._model.problem import Problem, Term
 
 
 def equation(u: Any, t: Any, x: Any, y: Any) -> Any:

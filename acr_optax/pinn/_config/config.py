@@ -9,11 +9,13 @@ from typing import Any
 import optax
 
 import acr_optax
-from acr_optax.pinn import checks, presets, problems, schema, yaml_input
-from acr_optax.pinn.checks import Choice
-from acr_optax.pinn.models import MODELS, Model, PartitionOfUnity
-from acr_optax.pinn.options import Options
-from acr_optax.pinn.problem import Problem
+from acr_optax.pinn import _catalog as problems
+from acr_optax.pinn._config import presets, schema, yaml_input
+from acr_optax.pinn._core import checks
+from acr_optax.pinn._core.checks import Choice
+from acr_optax.pinn._model.models import MODELS, Model, PartitionOfUnity
+from acr_optax.pinn._model.problem import Problem
+from acr_optax.pinn._train.options import Options
 
 PRECONDITIONERS = {
     "soap": acr_optax.precondition_by_soap,

@@ -3,13 +3,15 @@
 import os
 from typing import Any
 
-from acr_optax.pinn import identity, marching, problems, storage
-from acr_optax.pinn.export import ExportedSolution
-from acr_optax.pinn.models import MODELS
-from acr_optax.pinn.network import Layout, Network
-from acr_optax.pinn.problem import Problem
-from acr_optax.pinn.run import Run
-from acr_optax.pinn.solution import Solution
+from acr_optax.pinn import _catalog as problems
+from acr_optax.pinn._folder import identity, storage
+from acr_optax.pinn._loss import blocks as marching
+from acr_optax.pinn._model.models import MODELS
+from acr_optax.pinn._model.network import Layout, Network
+from acr_optax.pinn._model.problem import Problem
+from acr_optax.pinn._results.export import ExportedSolution
+from acr_optax.pinn._results.run import Run
+from acr_optax.pinn._results.solution import Solution
 
 
 def load(out: str | os.PathLike[str], *, problem: Problem | None = None, model: Any = None) -> Run:

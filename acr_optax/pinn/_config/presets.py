@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from acr_optax.pinn import checks
+from acr_optax.pinn._core import checks
 
-_PACKAGE = Path(__file__).parent
+_PACKAGE = Path(__file__).parents[1]
 # A wheel carries them inside the package; a checkout has them at its top.
 FOLDER = (
     _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parents[1] / "configs"

@@ -7,7 +7,7 @@ import typing
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
-from acr_optax.pinn import checks
+from acr_optax.pinn._core import checks
 
 Section = TypeVar("Section")
 _IN_WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}

@@ -11,10 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acr_optax.pinn import derivatives
-from acr_optax.pinn.phase import Phase
-from acr_optax.pinn.problem import NORMAL, Data, Problem, Term, read_measurements
-from acr_optax.pinn.weighting import describe_magni
+from acr_optax.pinn._loss.weighting import describe_magni
+from acr_optax.pinn._methods.stage import Phase
+from acr_optax.pinn._model import derivatives
+from acr_optax.pinn._model.problem import NORMAL, Data, Problem, Term, read_measurements
 
 _FIXED_OPTIONS = ("batch_size", "seed", "seeds", "sampling", "balance", "march")
 

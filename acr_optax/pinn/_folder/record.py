@@ -9,15 +9,16 @@ from typing import Any
 import jax
 import yaml
 
-from acr_optax.pinn import export, identity, plots, storage
-from acr_optax.pinn.models import MODELS
-from acr_optax.pinn.network import Layout, Params
-from acr_optax.pinn.phase import Phase, State
-from acr_optax.pinn.problem import Problem
-from acr_optax.pinn.run import Run
-from acr_optax.pinn.solution import Solution
-from acr_optax.pinn.storage import Progress, RunFolder
-from acr_optax.pinn.weighting import MagniRule, describe_magni
+from acr_optax.pinn._folder import identity, storage
+from acr_optax.pinn._folder.storage import Progress, RunFolder
+from acr_optax.pinn._loss.weighting import MagniRule, describe_magni
+from acr_optax.pinn._methods.stage import Phase, State
+from acr_optax.pinn._model.models import MODELS
+from acr_optax.pinn._model.network import Layout, Params
+from acr_optax.pinn._model.problem import Problem
+from acr_optax.pinn._results import export, plots
+from acr_optax.pinn._results.run import Run
+from acr_optax.pinn._results.solution import Solution
 
 
 class Record:

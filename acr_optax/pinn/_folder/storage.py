@@ -14,8 +14,8 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
-from acr_optax.pinn.network import Params
-from acr_optax.pinn.phase import State
+from acr_optax.pinn._methods.stage import State
+from acr_optax.pinn._model.network import Params
 
 FORMAT_VERSION = 1
 MANIFEST = "run.json"

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acr_optax.pinn.domain._columns import (
+from acr_optax.pinn._geometry.columns import (
     SINGLE,
     STEP,
     TIME,
@@ -25,7 +25,7 @@ from acr_optax.pinn.domain._columns import (
     namespace,
     neighbours,
 )
-from acr_optax.pinn.domain._lattice import fixed_lattice, shifted_lattice
+from acr_optax.pinn._geometry.lattice import fixed_lattice, shifted_lattice
 
 SURVEY_POINTS = 2**16
 MIN_SHARE = 1e-3  # of the candidates that a cut keeps; sampling costs its inverse
@@ -82,7 +82,7 @@ class Domain(abc.ABC):
 
     def _clip(self, window: Bounds) -> "Domain | None":
         """The part within a window, if any. A range of length zero fixes its coordinate."""
-        from acr_optax.pinn.domain._cuts import section
+        from acr_optax.pinn._geometry.cuts import section
 
         return section(self, window)
 
@@ -164,17 +164,17 @@ class Domain(abc.ABC):
         return Sample(points, stack(draw.normals.get(n, 0) for n in self._bounds if n != TIME))
 
     def __or__(self, other: "Domain") -> "Domain":
-        from acr_optax.pinn.domain._union import union
+        from acr_optax.pinn._geometry.union import union
 
         return union(self, other) if isinstance(other, Domain) else NotImplemented
 
     def __mul__(self, other: "Domain") -> "Domain":
-        from acr_optax.pinn.domain._product import product
+        from acr_optax.pinn._geometry.product import product
 
         return product(self, other) if isinstance(other, Domain) else NotImplemented
 
     def __sub__(self, other: "Domain") -> "Domain":
-        from acr_optax.pinn.domain._cuts import difference
+        from acr_optax.pinn._geometry.cuts import difference
 
         if not isinstance(other, Domain):
             return NotImplemented

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from acr_optax.pinn.domain._base import Domain
-from acr_optax.pinn.domain._columns import (
+from acr_optax.pinn._geometry.base import Domain
+from acr_optax.pinn._geometry.columns import (
     SINGLE,
     TIME,
     Array,
@@ -18,8 +18,8 @@ from acr_optax.pinn.domain._columns import (
     finite_number,
     namespace,
 )
-from acr_optax.pinn.domain._points import Table
-from acr_optax.pinn.domain._union import Union, join
+from acr_optax.pinn._geometry.points import Table
+from acr_optax.pinn._geometry.union import Union, join
 
 
 class Cell(Domain):

@@ -3,9 +3,9 @@
 import abc
 from collections.abc import Iterable, Sequence
 
-from acr_optax.pinn.domain._base import Domain, distinct, widest_scales
-from acr_optax.pinn.domain._box import cell
-from acr_optax.pinn.domain._columns import (
+from acr_optax.pinn._geometry.base import Domain, distinct, widest_scales
+from acr_optax.pinn._geometry.box import cell
+from acr_optax.pinn._geometry.columns import (
     TIME,
     Array,
     Bounds,
@@ -16,9 +16,9 @@ from acr_optax.pinn.domain._columns import (
     neighbours,
     tolerance_of,
 )
-from acr_optax.pinn.domain._points import Table
-from acr_optax.pinn.domain._product import product
-from acr_optax.pinn.domain._union import join
+from acr_optax.pinn._geometry.points import Table
+from acr_optax.pinn._geometry.product import product
+from acr_optax.pinn._geometry.union import join
 
 
 class Filtered(Domain):

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from acr_optax.pinn.domain._base import Domain
-from acr_optax.pinn.domain._columns import (
+from acr_optax.pinn._geometry.base import Domain
+from acr_optax.pinn._geometry.columns import (
     Array,
     Columns,
     Draw,

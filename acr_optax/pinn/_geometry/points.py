@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.spatial import KDTree
 
-from acr_optax.pinn.domain._base import Domain
-from acr_optax.pinn.domain._columns import (
+from acr_optax.pinn._geometry.base import Domain
+from acr_optax.pinn._geometry.columns import (
     SINGLE,
     Array,
     Bounds,
@@ -21,8 +21,8 @@ from acr_optax.pinn.domain._columns import (
     fold,
     namespace,
 )
-from acr_optax.pinn.domain._lattice import golden_stride
-from acr_optax.pinn.tables import Source, match_names, read_table
+from acr_optax.pinn._geometry.lattice import golden_stride
+from acr_optax.pinn._tables import Source, match_names, read_table
 
 
 class Table(Domain):

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from acr_optax.pinn.domain._base import Domain
-from acr_optax.pinn.domain._columns import (
+from acr_optax.pinn._geometry.base import Domain
+from acr_optax.pinn._geometry.columns import (
     DOUBLE,
     TIME,
     Array,

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from acr_optax.pinn.domain._base import Domain
-from acr_optax.pinn.domain._columns import Array, Bounds, Columns, Draw
-from acr_optax.pinn.domain._points import Table
-from acr_optax.pinn.domain._union import join
-from acr_optax.pinn.tables import MAX_ROWS
+from acr_optax.pinn._geometry.base import Domain
+from acr_optax.pinn._geometry.columns import Array, Bounds, Columns, Draw
+from acr_optax.pinn._geometry.points import Table
+from acr_optax.pinn._geometry.union import join
+from acr_optax.pinn._tables import MAX_ROWS
 
 
 class Product(Domain):

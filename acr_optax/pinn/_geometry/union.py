@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from acr_optax.pinn.domain._base import SURVEY_POINTS, Domain, distinct, widest_scales
-from acr_optax.pinn.domain._columns import (
+from acr_optax.pinn._geometry.base import SURVEY_POINTS, Domain, distinct, widest_scales
+from acr_optax.pinn._geometry.columns import (
     DOUBLE,
     Array,
     Bounds,
@@ -16,8 +16,8 @@ from acr_optax.pinn.domain._columns import (
     namespace,
     tolerance_of,
 )
-from acr_optax.pinn.domain._lattice import fixed_lattice
-from acr_optax.pinn.domain._points import Table
+from acr_optax.pinn._geometry.lattice import fixed_lattice
+from acr_optax.pinn._geometry.points import Table
 
 
 class Union(Domain):
@@ -75,7 +75,7 @@ class Union(Domain):
         return any_of(part._holds(points, tolerance) for part in self._parts)
 
     def _rim(self) -> Domain | None:
-        from acr_optax.pinn.domain._cuts import rim
+        from acr_optax.pinn._geometry.cuts import rim
 
         return rim(self, [part._rim() for part in self._parts])
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from acr_optax.pinn.domain._base import Domain
-from acr_optax.pinn.domain._lattice import shifted_lattice
+from acr_optax.pinn._geometry.base import Domain
+from acr_optax.pinn._geometry.lattice import shifted_lattice
 
 _LEAST_SHARE = 0.5
 

@@ -8,12 +8,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from acr_optax.pinn import derivatives
-from acr_optax.pinn.derivatives import TIME, Request
-from acr_optax.pinn.losses import TARGET, Batch, Condition, Objective, condition_of
-from acr_optax.pinn.network import Layout, Network, Params
-from acr_optax.pinn.options import Options
-from acr_optax.pinn.problem import Data, Problem, Term, read_measurements
+from acr_optax.pinn._loss.objective import TARGET, Batch, Condition, Objective, condition_of
+from acr_optax.pinn._model import derivatives
+from acr_optax.pinn._model.derivatives import TIME, Request
+from acr_optax.pinn._model.network import Layout, Network, Params
+from acr_optax.pinn._model.problem import Data, Problem, Term, read_measurements
+from acr_optax.pinn._train.options import Options
 
 HANDOVER = "previous block"
 

@@ -9,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from acr_optax.pinn import derivatives, parallel
-from acr_optax.pinn.derivatives import TIME, Request
-from acr_optax.pinn.domain import UnitMap, unit_map
-from acr_optax.pinn.network import Network, Params
-from acr_optax.pinn.problem import NORMAL, Data, Problem, Term, points_and_values
+from acr_optax.pinn._core import parallel
+from acr_optax.pinn._geometry import UnitMap, unit_map
+from acr_optax.pinn._model import derivatives
+from acr_optax.pinn._model.derivatives import TIME, Request
+from acr_optax.pinn._model.network import Network, Params
+from acr_optax.pinn._model.problem import NORMAL, Data, Problem, Term, points_and_values
 
 TARGET = "target values"  # no identifier, so it cannot clash with a name of the user's
 

@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acr_optax.pinn.domain import UnitMap
-from acr_optax.pinn.losses import Batch, Batches, Objective
-from acr_optax.pinn.network import Params
+from acr_optax.pinn._geometry import UnitMap
+from acr_optax.pinn._loss.objective import Batch, Batches, Objective
+from acr_optax.pinn._model.network import Params
 
 _BINS = 256
 _UNIFORM_SHARE = 0.375

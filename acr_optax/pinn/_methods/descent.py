@@ -6,13 +6,14 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from acr_optax.pinn import losses, resampling, weighting
-from acr_optax.pinn.derivatives import TIME
-from acr_optax.pinn.losses import Objective
-from acr_optax.pinn.network import Params
-from acr_optax.pinn.options import Options
-from acr_optax.pinn.phase import Phase, State, is_float64_on, note_failures
-from acr_optax.pinn.problem import Problem
+from acr_optax.pinn._loss import objective as losses
+from acr_optax.pinn._loss import resampling, weighting
+from acr_optax.pinn._loss.objective import Objective
+from acr_optax.pinn._methods.stage import Phase, State, is_float64_on, note_failures
+from acr_optax.pinn._model.derivatives import TIME
+from acr_optax.pinn._model.network import Params
+from acr_optax.pinn._model.problem import Problem
+from acr_optax.pinn._train.options import Options
 
 _RENEW_EVERY = 100
 

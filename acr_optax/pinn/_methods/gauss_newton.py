@@ -8,13 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from acr_optax.pinn import losses, normal_equations, resampling
-from acr_optax.pinn.descent import Descent
-from acr_optax.pinn.losses import Batches, Objective
-from acr_optax.pinn.network import Params
-from acr_optax.pinn.normal_equations import InChunks, NormalEquations, WithJacobian
-from acr_optax.pinn.phase import Phase, State, note_failures
-from acr_optax.pinn.polish import GaussNewton
+from acr_optax.pinn._loss import objective as losses
+from acr_optax.pinn._loss import resampling
+from acr_optax.pinn._loss.objective import Batches, Objective
+from acr_optax.pinn._methods import normal_equations
+from acr_optax.pinn._methods.descent import Descent
+from acr_optax.pinn._methods.normal_equations import InChunks, NormalEquations, WithJacobian
+from acr_optax.pinn._methods.polish import GaussNewton
+from acr_optax.pinn._methods.stage import Phase, State, note_failures
+from acr_optax.pinn._model.network import Params
 
 _RENEW_EVERY = 10
 _MOST_CORRECTIONS = 12

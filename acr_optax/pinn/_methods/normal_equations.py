@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
-from acr_optax.pinn import dense, parallel
-from acr_optax.pinn.losses import Batch, Batches, Objective
-from acr_optax.pinn.network import Params
+from acr_optax.pinn._core import parallel
+from acr_optax.pinn._loss.objective import Batch, Batches, Objective
+from acr_optax.pinn._methods import dense
+from acr_optax.pinn._model.network import Params
 
 CHUNK = 1024  # long enough for a Gram matrix to be worth its pass through memory
 _FORWARD_CHUNK = 4096  # a pass that keeps no activations can afford long chunks

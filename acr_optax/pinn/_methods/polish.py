@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from acr_optax.pinn import checks
+from acr_optax.pinn._core import checks
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -10,10 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acr_optax.pinn import memory, parallel
-from acr_optax.pinn.losses import Objective
-from acr_optax.pinn.network import Params
-from acr_optax.pinn.options import Options
+from acr_optax.pinn._core import memory, parallel
+from acr_optax.pinn._loss.objective import Objective
+from acr_optax.pinn._model.network import Params
+from acr_optax.pinn._train.options import Options
 
 
 class State(NamedTuple):

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from acr_optax.pinn import checks, taylor
+from acr_optax.pinn._core import checks
+from acr_optax.pinn._model import taylor
 
 TIME = "t"
 

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from acr_optax.pinn import derivatives
-from acr_optax.pinn.problem import Problem
+from acr_optax.pinn._model import derivatives
+from acr_optax.pinn._model.problem import Problem
 
 Params = dict[str, Any]
 """All that is trained: `{"networks": {field names: weights}, "unknowns": {name: value}}`."""

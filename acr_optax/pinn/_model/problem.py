@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from acr_optax.pinn import checks
-from acr_optax.pinn.domain import Domain
-from acr_optax.pinn.tables import read_table
+from acr_optax.pinn._core import checks
+from acr_optax.pinn._geometry import Domain
+from acr_optax.pinn._tables import read_table
 
 NORMAL = "normal"
 

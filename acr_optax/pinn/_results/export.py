@@ -6,8 +6,8 @@ import jax
 import jax.export
 import numpy as np
 
-from acr_optax.pinn.network import Params
-from acr_optax.pinn.solution import Solution, in_chunks
+from acr_optax.pinn._model.network import Params
+from acr_optax.pinn._results.solution import Solution, in_chunks
 
 
 def serialise(solution: Solution) -> bytes:

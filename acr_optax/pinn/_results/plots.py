@@ -9,11 +9,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from acr_optax.pinn import scoring
-from acr_optax.pinn.derivatives import TIME
-from acr_optax.pinn.problem import Problem
-from acr_optax.pinn.run import Run
-from acr_optax.pinn.weighting import MagniRule
+from acr_optax.pinn._loss.weighting import MagniRule
+from acr_optax.pinn._model.derivatives import TIME
+from acr_optax.pinn._model.problem import Problem
+from acr_optax.pinn._results import scoring
+from acr_optax.pinn._results.run import Run
 
 _SNAPSHOTS = 3
 

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from acr_optax.pinn import checks
-from acr_optax.pinn.export import ExportedSolution
-from acr_optax.pinn.network import Layout
-from acr_optax.pinn.solution import Solution
+from acr_optax.pinn._core import checks
+from acr_optax.pinn._model.network import Layout
+from acr_optax.pinn._results.export import ExportedSolution
+from acr_optax.pinn._results.solution import Solution
 
 MAX_POINTS = 100_000_000
 

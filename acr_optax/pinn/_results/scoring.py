@@ -9,14 +9,15 @@ import jax
 import numpy as np
 import scipy.spatial
 
-from acr_optax.pinn import checks, derivatives
-from acr_optax.pinn.derivatives import TIME
-from acr_optax.pinn.domain import Domain
-from acr_optax.pinn.losses import Objective
-from acr_optax.pinn.network import Params
-from acr_optax.pinn.phase import over_members
-from acr_optax.pinn.problem import Data, Problem, points_and_values
-from acr_optax.pinn.solution import Solution
+from acr_optax.pinn._core import checks
+from acr_optax.pinn._geometry import Domain
+from acr_optax.pinn._loss.objective import Objective
+from acr_optax.pinn._methods.stage import over_members
+from acr_optax.pinn._model import derivatives
+from acr_optax.pinn._model.derivatives import TIME
+from acr_optax.pinn._model.network import Params
+from acr_optax.pinn._model.problem import Data, Problem, points_and_values
+from acr_optax.pinn._results.solution import Solution
 
 _FRESH_POINTS = 8192
 _QUICK_POINTS = 4096

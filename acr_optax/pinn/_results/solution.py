@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acr_optax.pinn import parallel
-from acr_optax.pinn.derivatives import TIME
-from acr_optax.pinn.network import Network, Params
-from acr_optax.pinn.phase import over_members
+from acr_optax.pinn._core import parallel
+from acr_optax.pinn._methods.stage import over_members
+from acr_optax.pinn._model.derivatives import TIME
+from acr_optax.pinn._model.network import Network, Params
 
 AtPoint = Callable[[Network, Params, jax.Array], Any]
 

@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from acr_optax.pinn import plots
-from acr_optax.pinn.study import rosenbrock
-from acr_optax.pinn.study.probes import LOG_GRADIENT_EDGES, PERCENTILES
-from acr_optax.pinn.study.report import Result
+from acr_optax.pinn._results import plots
+from acr_optax.pinn._study import rosenbrock
+from acr_optax.pinn._study.probes import LOG_GRADIENT_EDGES, PERCENTILES
+from acr_optax.pinn._study.report import Result
 
 _CURVES = {"relative_l2": "error.png", "loss": "loss.png", "fresh_loss": "fresh_loss.png"}
 _DIAGNOSTICS = ("confidence", "coefficient_of_variation", "target_length", "rectification_factor")

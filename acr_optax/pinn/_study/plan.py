@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from acr_optax.pinn import checks, presets, schema, yaml_input
-from acr_optax.pinn.checks import Choice
-from acr_optax.pinn.config import Config, anchored, read_config
-from acr_optax.pinn.study.probes import PROBES
+from acr_optax.pinn._config import presets, schema, yaml_input
+from acr_optax.pinn._config.config import Config, anchored, read_config
+from acr_optax.pinn._core import checks
+from acr_optax.pinn._core.checks import Choice
+from acr_optax.pinn._study.probes import PROBES
 
 MAX_RUNS = 1000
 ROSENBROCK = "rosenbrock"  # the one case that is no preset or file

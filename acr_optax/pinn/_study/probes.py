@@ -8,9 +8,10 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 import acr_optax
-from acr_optax.pinn import losses, scoring
-from acr_optax.pinn.losses import Objective
-from acr_optax.pinn.phase import State
+from acr_optax.pinn._loss import objective as losses
+from acr_optax.pinn._loss.objective import Objective
+from acr_optax.pinn._methods.stage import State
+from acr_optax.pinn._results import scoring
 
 PERCENTILES = (10, 50, 90)
 LOG_GRADIENT_EDGES = np.arange(-8, 3.1, 0.25)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.special
 
-from acr_optax.pinn.study.trial import STEP_SECONDS, Outcome
+from acr_optax.pinn._study.trial import STEP_SECONDS, Outcome
 
 
 class Result(NamedTuple):

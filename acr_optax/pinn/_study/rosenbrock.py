@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from acr_optax.pinn import memory
-from acr_optax.pinn.config import Config
-from acr_optax.pinn.study.trial import Outcome
+from acr_optax.pinn._config.config import Config
+from acr_optax.pinn._core import memory
+from acr_optax.pinn._study.trial import Outcome
 
 _START, _SCATTER = (-1.5, 2.0), 0.1
 

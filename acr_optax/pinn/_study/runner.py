@@ -9,12 +9,14 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
-from acr_optax.pinn import plots, progress, storage
-from acr_optax.pinn.config import Config
-from acr_optax.pinn.study import figures, report, rosenbrock
-from acr_optax.pinn.study.plan import ROSENBROCK, Entry, Plan
-from acr_optax.pinn.study.report import Result
-from acr_optax.pinn.study.trial import Outcome, Trial
+from acr_optax.pinn._config.config import Config
+from acr_optax.pinn._core import progress
+from acr_optax.pinn._folder import storage
+from acr_optax.pinn._results import plots
+from acr_optax.pinn._study import figures, report, rosenbrock
+from acr_optax.pinn._study.plan import ROSENBROCK, Entry, Plan
+from acr_optax.pinn._study.report import Result
+from acr_optax.pinn._study.trial import Outcome, Trial
 
 _MANIFEST = "study.json"
 

@@ -10,13 +10,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from acr_optax.pinn import scoring
-from acr_optax.pinn.config import Config
-from acr_optax.pinn.descent import Descent
-from acr_optax.pinn.network import Params
-from acr_optax.pinn.phase import Phase, State, over_members
-from acr_optax.pinn.study.probes import PROBES
-from acr_optax.pinn.training import Training
+from acr_optax.pinn._config.config import Config
+from acr_optax.pinn._methods.descent import Descent
+from acr_optax.pinn._methods.stage import Phase, State, over_members
+from acr_optax.pinn._model.network import Params
+from acr_optax.pinn._results import scoring
+from acr_optax.pinn._study.probes import PROBES
+from acr_optax.pinn._train.training import Training
 
 STEP_SECONDS = "seconds_per_step"
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import scipy.io
 
-from acr_optax.pinn.tables._limits import check_bytes, check_rows
-from acr_optax.pinn.tables._names import Request, quoted
+from acr_optax.pinn._tables.limits import check_bytes, check_rows
+from acr_optax.pinn._tables.names import Request, quoted
 
 _NOT_NUMBERS = {"cell", "char", "function", "object", "opaque", "sparse", "struct", "unknown"}
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from acr_optax.pinn.tables._limits import check_rows
-from acr_optax.pinn.tables._names import Request
+from acr_optax.pinn._tables.limits import check_rows
+from acr_optax.pinn._tables.names import Request
 
 
 def select(arrays: Mapping[str, Any], request: Request) -> dict[str, Any]:

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from acr_optax.pinn.tables._names import Request, match_names, quoted
-from acr_optax.pinn.tables._numerals import marks_that_fit
+from acr_optax.pinn._tables.names import Request, match_names, quoted
+from acr_optax.pinn._tables.numerals import marks_that_fit
 
 HEAD_LINES = 1000  # the header must be among these
 

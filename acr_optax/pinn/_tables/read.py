@@ -7,11 +7,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from acr_optax.pinn.tables._archives import read_mat, read_npz
-from acr_optax.pinn.tables._arrays import flatten, select
-from acr_optax.pinn.tables._limits import check_bytes
-from acr_optax.pinn.tables._names import Request
-from acr_optax.pinn.tables._text import read_text
+from acr_optax.pinn._tables.archives import read_mat, read_npz
+from acr_optax.pinn._tables.arrays import flatten, select
+from acr_optax.pinn._tables.limits import check_bytes
+from acr_optax.pinn._tables.names import Request
+from acr_optax.pinn._tables.text import read_text
 
 Source: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 

@@ -9,10 +9,10 @@ from typing import TextIO
 
 import numpy as np
 
-from acr_optax.pinn.tables._layout import HEAD_LINES, Layout, find_layout, is_units_row, rows
-from acr_optax.pinn.tables._limits import check_rows
-from acr_optax.pinn.tables._names import Request, quoted
-from acr_optax.pinn.tables._numerals import (
+from acr_optax.pinn._tables.layout import HEAD_LINES, Layout, find_layout, is_units_row, rows
+from acr_optax.pinn._tables.limits import check_rows
+from acr_optax.pinn._tables.names import Request, quoted
+from acr_optax.pinn._tables.numerals import (
     OTHER_MARK,
     SWAP_MARKS,
     marks_that_fit,

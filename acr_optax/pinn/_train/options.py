@@ -2,10 +2,10 @@
 
 import dataclasses
 
-from acr_optax.pinn import checks
-from acr_optax.pinn.checks import Choice
-from acr_optax.pinn.polish import GaussNewton
-from acr_optax.pinn.weighting import BALANCES, Magni
+from acr_optax.pinn._core import checks
+from acr_optax.pinn._core.checks import Choice
+from acr_optax.pinn._loss.weighting import BALANCES, Magni
+from acr_optax.pinn._methods.polish import GaussNewton
 
 SAMPLINGS = ("adaptive", "uniform", "fixed")
 MAX_BATCH = 2**24

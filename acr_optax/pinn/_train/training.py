@@ -12,19 +12,21 @@ import jax
 import numpy as np
 import optax
 
-from acr_optax.pinn import marching, progress, scoring
-from acr_optax.pinn.descent import Descent
-from acr_optax.pinn.gauss_newton import Polish
-from acr_optax.pinn.network import Layout, Params
-from acr_optax.pinn.options import Options
-from acr_optax.pinn.phase import Phase, State
-from acr_optax.pinn.polish import GaussNewton
-from acr_optax.pinn.problem import Problem
-from acr_optax.pinn.record import Record
-from acr_optax.pinn.run import Run
-from acr_optax.pinn.solution import Solution
-from acr_optax.pinn.storage import Progress
-from acr_optax.pinn.weighting import Magni, MagniRule
+from acr_optax.pinn._core import progress
+from acr_optax.pinn._folder.record import Record
+from acr_optax.pinn._folder.storage import Progress
+from acr_optax.pinn._loss import blocks as marching
+from acr_optax.pinn._loss.weighting import Magni, MagniRule
+from acr_optax.pinn._methods.descent import Descent
+from acr_optax.pinn._methods.gauss_newton import Polish
+from acr_optax.pinn._methods.polish import GaussNewton
+from acr_optax.pinn._methods.stage import Phase, State
+from acr_optax.pinn._model.network import Layout, Params
+from acr_optax.pinn._model.problem import Problem
+from acr_optax.pinn._results import scoring
+from acr_optax.pinn._results.run import Run
+from acr_optax.pinn._results.solution import Solution
+from acr_optax.pinn._train.options import Options
 
 Callback = Callable[[dict[str, float]], object]
 

@@ -8,10 +8,18 @@ import scipy.io
 from scipy.integrate import solve_ivp
 from scipy.special import ive
 
-from acr_optax.pinn.references import _allen_cahn, _cavity, _kdv, allen_cahn, burgers, cavity, kdv
-from acr_optax.pinn.references._spectral import evaluate
+from acr_optax.pinn._catalog.references import (
+    _allen_cahn,
+    _cavity,
+    _kdv,
+    allen_cahn,
+    burgers,
+    cavity,
+    kdv,
+)
+from acr_optax.pinn._catalog.references._spectral import evaluate
 
-PUBLISHED = Path(__file__).parents[3] / "shared" / "data" / "published"
+PUBLISHED = Path(__file__).parents[4] / "shared" / "data" / "published"
 T, X = np.linspace(0, 1, 200)[:, None], np.linspace(-1, 1, 512)
 
 

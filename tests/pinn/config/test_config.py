@@ -9,8 +9,8 @@ import yaml
 
 import acr_optax
 from acr_optax import pinn
-from acr_optax.pinn import schema
-from acr_optax.pinn.config import PRECONDITIONERS, RECTIFIERS, parse_changes, read_config
+from acr_optax.pinn._config import schema
+from acr_optax.pinn._config.config import PRECONDITIONERS, RECTIFIERS, parse_changes, read_config
 
 CLEAN = "problem: burgers\nsteps: 1000\noptimizer:\n  learning_rate: 0.001\n  rectifier: none\n"
 
@@ -103,7 +103,7 @@ def test_two_keys_select_each_of_the_twelve_optimizers(tmp_path, name, rectifier
 
 
 def test_the_reference_page_lists_every_key(tmp_path):
-    page = (Path(__file__).parents[2] / "docs/config.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[3] / "docs/config.md").read_text(encoding="utf-8")
     config = read(tmp_path, CLEAN, "polish.steps=1", "weighting.regions=2")
     assert [key for key, _ in schema.flattened(config.as_dict()) if f"`{key}`" not in page] == []
 

@@ -2,10 +2,10 @@ import jax
 import numpy as np
 import pytest
 
-from acr_optax.pinn import presets
-from acr_optax.pinn.config import read_config
-from acr_optax.pinn.study import is_study
-from acr_optax.pinn.training import Training
+from acr_optax.pinn._config import presets
+from acr_optax.pinn._config.config import read_config
+from acr_optax.pinn._study import is_study
+from acr_optax.pinn._train.training import Training
 
 NAMES = [name for name, path in presets.files().items() if not is_study(path)]
 

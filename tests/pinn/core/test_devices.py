@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 from acr_optax import pinn
-from tests.pinn import on_devices
+from tests.pinn.core import on_devices
 
 
 def launch(devices, *arguments):
     command = [sys.executable, "-m", on_devices.__name__, *map(str, arguments)]
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
-    return subprocess.Popen(command, env=environment, cwd=Path(__file__).parents[2])
+    return subprocess.Popen(command, env=environment, cwd=Path(__file__).parents[3])
 
 
 def finish(*processes):

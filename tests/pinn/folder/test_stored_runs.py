@@ -13,7 +13,7 @@ import pytest
 
 import acr_optax
 from acr_optax import pinn
-from acr_optax.pinn.storage import FORMAT_VERSION
+from acr_optax.pinn._folder.storage import FORMAT_VERSION
 from tests.pinn.helpers import fit, train
 
 STORED = Path(__file__).with_name("stored")

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 
-from acr_optax.pinn.domain import Box, Disk, Points, Polygon
+from acr_optax.pinn._geometry import Box, Disk, Points, Polygon
 
 TIME = Box(t=(0, 1))
 STRIP = Box(t=(0, 1), x=(-1, 1))

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from acr_optax.pinn.domain import Box, Disk, Points, Polygon
+from acr_optax.pinn._geometry import Box, Disk, Points, Polygon
 
 PI = np.pi
 KEY = jax.random.key(0)

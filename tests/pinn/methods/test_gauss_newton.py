@@ -10,9 +10,10 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 from acr_optax import pinn
-from acr_optax.pinn import dense, gauss_newton, marching, normal_equations
-from acr_optax.pinn.normal_equations import InChunks, WithJacobian
-from acr_optax.pinn.options import Options
+from acr_optax.pinn._loss import blocks as marching
+from acr_optax.pinn._methods import dense, gauss_newton, normal_equations
+from acr_optax.pinn._methods.normal_equations import InChunks, WithJacobian
+from acr_optax.pinn._train.options import Options
 from tests.pinn.helpers import LINE, acr_pinn, files_of, fit, heat, train
 
 X = np.linspace(0, 1, 11)

@@ -9,8 +9,8 @@ import pytest
 from flax import nnx
 
 from acr_optax import pinn
-from acr_optax.pinn import derivatives, taylor
-from acr_optax.pinn.network import Layout, Network
+from acr_optax.pinn._model import derivatives, taylor
+from acr_optax.pinn._model.network import Layout, Network
 
 pytestmark = pytest.mark.usefixtures("x64")
 

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from acr_optax import pinn
-from acr_optax.pinn import derivatives, marching
-from acr_optax.pinn.options import Options
+from acr_optax.pinn._loss import blocks as marching
+from acr_optax.pinn._model import derivatives
+from acr_optax.pinn._train.options import Options
 from tests.pinn.helpers import LINE, STRIP, TINY, annealed, fit, train
 
 X = np.linspace(0, 1, 21)
@@ -151,7 +152,7 @@ def test_bad_input_names_its_cause(attempt, message):
 def test_a_built_in_closed_form_meets_every_term(name, monkeypatch):
     problem = pinn.builtin_problem(name)
     coordinates = problem.domain.coordinates
-    monkeypatch.setattr(f"acr_optax.pinn.problems.{name}.np", jnp)
+    monkeypatch.setattr(f"acr_optax.pinn._catalog.{name}.np", jnp)
 
     def exact(own, point):
         values = problem.reference(*point)

@@ -5,10 +5,10 @@ import pytest
 import scipy.stats
 from matplotlib import image
 
-from acr_optax.pinn import presets
-from acr_optax.pinn.study import is_study, read_plan
-from acr_optax.pinn.study.report import paired_ratio
-from acr_optax.pinn.study.trial import Trial
+from acr_optax.pinn._config import presets
+from acr_optax.pinn._study import is_study, read_plan
+from acr_optax.pinn._study.report import paired_ratio
+from acr_optax.pinn._study.trial import Trial
 from tests.pinn.helpers import acr_pinn, files_of
 
 PROBLEM = """

@@ -8,7 +8,7 @@ import scipy.io
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from acr_optax.pinn.tables import MAX_BYTES, MAX_ROWS, read_table
+from acr_optax.pinn._tables import MAX_BYTES, MAX_ROWS, read_table
 
 CLEAN = {"t": [0, 0.5], "x": [-1.25, 1250.5], "u": [3e-5, 2]}
 T, X = np.array([0, 1.0]), np.array([10, 20, 30.0])

@@ -7,11 +7,12 @@ import pytest
 
 import acr_optax
 from acr_optax import pinn
-from acr_optax.pinn import marching, resampling
-from acr_optax.pinn.descent import Descent
-from acr_optax.pinn.domain import unit_map
-from acr_optax.pinn.options import Options
-from acr_optax.pinn.weighting import Balance, Causal, Step
+from acr_optax.pinn._geometry import unit_map
+from acr_optax.pinn._loss import blocks as marching
+from acr_optax.pinn._loss import resampling
+from acr_optax.pinn._loss.weighting import Balance, Causal, Step
+from acr_optax.pinn._methods.descent import Descent
+from acr_optax.pinn._train.options import Options
 from tests.pinn.helpers import LINE, STRIP, TINY, annealed, fit, heat, train
 
 X = np.linspace(0, 1, 11)

@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike
 from scipy.interpolate import NdBSpline
 from scipy.special import erfc
 
-from acr_optax.pinn.references._arguments import within, wrapped
-from acr_optax.pinn.references._spectral import etdrk4, evaluate, interpolant, wavenumbers
+from acr_optax.pinn._catalog.references._arguments import within, wrapped
+from acr_optax.pinn._catalog.references._spectral import etdrk4, evaluate, interpolant, wavenumbers
 
 _DIFFUSION = 1e-4
 _REACTION = 5.0

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from acr_optax.pinn.references._arguments import within
+from acr_optax.pinn._catalog.references._arguments import within
 
 MIN_VISCOSITY = 1e-6  # the number of nodes grows as its inverse square root
 

@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.interpolate import RectBivariateSpline
 from scipy.sparse.linalg import splu
 
-from acr_optax.pinn.references._arguments import within
+from acr_optax.pinn._catalog.references._arguments import within
 
 _REYNOLDS = 100.0
 _MAX_ITERATIONS = 12

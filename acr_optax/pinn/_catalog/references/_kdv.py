@@ -8,8 +8,8 @@ from numpy.fft import irfft, rfft
 from numpy.typing import ArrayLike
 from scipy.interpolate import NdBSpline
 
-from acr_optax.pinn.references._arguments import within, wrapped
-from acr_optax.pinn.references._spectral import etdrk4, evaluate, interpolant, wavenumbers
+from acr_optax.pinn._catalog.references._arguments import within, wrapped
+from acr_optax.pinn._catalog.references._spectral import etdrk4, evaluate, interpolant, wavenumbers
 
 DISPERSIONS = (4e-4, 1e-2)  # the range that the grid and the time step resolve
 

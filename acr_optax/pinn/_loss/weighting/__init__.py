@@ -1,9 +1,9 @@
 """Loss weights that change during training."""
 
-from acr_optax.pinn.weighting.balance import BALANCES, Balance
-from acr_optax.pinn.weighting.causal import Causal
-from acr_optax.pinn.weighting.magnilearning import Magni, MagniRule, describe_magni
-from acr_optax.pinn.weighting.protocol import Step, Weighting
+from acr_optax.pinn._loss.weighting.balance import BALANCES, Balance
+from acr_optax.pinn._loss.weighting.causal import Causal
+from acr_optax.pinn._loss.weighting.magnilearning import Magni, MagniRule, describe_magni
+from acr_optax.pinn._loss.weighting.protocol import Step, Weighting
 
 __all__ = [
     "BALANCES",

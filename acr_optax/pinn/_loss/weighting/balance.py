@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from acr_optax.pinn import parallel
-from acr_optax.pinn.losses import Batch, Batches, Objective
-from acr_optax.pinn.weighting.protocol import Step
+from acr_optax.pinn._core import parallel
+from acr_optax.pinn._loss.objective import Batch, Batches, Objective
+from acr_optax.pinn._loss.weighting.protocol import Step
 
 BALANCES = ("grad_norm", "ntk")
 _MOMENTUM = 0.9

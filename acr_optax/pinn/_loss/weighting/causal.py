@@ -5,9 +5,9 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
-from acr_optax.pinn.derivatives import TIME
-from acr_optax.pinn.losses import Batch, Batches, Objective
-from acr_optax.pinn.weighting.protocol import Step
+from acr_optax.pinn._loss.objective import Batch, Batches, Objective
+from acr_optax.pinn._loss.weighting.protocol import Step
+from acr_optax.pinn._model.derivatives import TIME
 
 _BLOCKS = 32
 

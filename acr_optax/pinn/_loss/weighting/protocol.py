@@ -4,8 +4,8 @@ from typing import Any, NamedTuple, Protocol
 
 import jax
 
-from acr_optax.pinn.losses import Batches
-from acr_optax.pinn.network import Params
+from acr_optax.pinn._loss.objective import Batches
+from acr_optax.pinn._model.network import Params
 
 
 class Step(NamedTuple):

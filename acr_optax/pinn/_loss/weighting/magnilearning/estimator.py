@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import optax
 
 import magni
-from acr_optax.pinn.losses import Batch, Batches, Objective
-from acr_optax.pinn.network import Params
-from acr_optax.pinn.weighting.protocol import Step
+from acr_optax.pinn._loss.objective import Batch, Batches, Objective
+from acr_optax.pinn._loss.weighting.protocol import Step
+from acr_optax.pinn._model.network import Params
 
 Terms = dict[str, magni.Term]
 

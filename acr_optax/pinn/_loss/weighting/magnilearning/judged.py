@@ -5,12 +5,12 @@ import jax.numpy as jnp
 import numpy as np
 
 import magni
-from acr_optax.pinn import losses
-from acr_optax.pinn.losses import Batches, Objective
-from acr_optax.pinn.weighting.magnilearning.estimator import Estimator, Subsample
-from acr_optax.pinn.weighting.magnilearning.partition import Partition
-from acr_optax.pinn.weighting.magnilearning.settings import Magni
-from acr_optax.pinn.weighting.protocol import Step
+from acr_optax.pinn._loss import objective as losses
+from acr_optax.pinn._loss.objective import Batches, Objective
+from acr_optax.pinn._loss.weighting.magnilearning.estimator import Estimator, Subsample
+from acr_optax.pinn._loss.weighting.magnilearning.partition import Partition
+from acr_optax.pinn._loss.weighting.magnilearning.settings import Magni
+from acr_optax.pinn._loss.weighting.protocol import Step
 
 _EPS = 1e-30  # the rules' default would swamp the risk of a field in small units
 _GAIN, _TOLERANCE = 60.0, 0.12

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 
 import magni
-from acr_optax.pinn.losses import Batches, Objective
-from acr_optax.pinn.weighting.magnilearning.estimator import Estimator, Subsample
-from acr_optax.pinn.weighting.magnilearning.partition import Partition
-from acr_optax.pinn.weighting.magnilearning.settings import Magni
-from acr_optax.pinn.weighting.protocol import Step
+from acr_optax.pinn._loss.objective import Batches, Objective
+from acr_optax.pinn._loss.weighting.magnilearning.estimator import Estimator, Subsample
+from acr_optax.pinn._loss.weighting.magnilearning.partition import Partition
+from acr_optax.pinn._loss.weighting.magnilearning.settings import Magni
+from acr_optax.pinn._loss.weighting.protocol import Step
 
 
 class Emphasis(NamedTuple):

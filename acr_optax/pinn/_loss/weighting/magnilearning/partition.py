@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 import magni
-from acr_optax.pinn.derivatives import TIME
-from acr_optax.pinn.losses import Condition
-from acr_optax.pinn.weighting.magnilearning.settings import Magni
+from acr_optax.pinn._loss.objective import Condition
+from acr_optax.pinn._loss.weighting.magnilearning.settings import Magni
+from acr_optax.pinn._model.derivatives import TIME
 
 _SURVEY_POINTS = 4096
 

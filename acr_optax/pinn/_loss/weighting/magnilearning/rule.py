@@ -8,15 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from acr_optax.pinn import checks
-from acr_optax.pinn.derivatives import TIME
-from acr_optax.pinn.losses import Batches, Objective, condition_of
-from acr_optax.pinn.problem import Data, Problem
-from acr_optax.pinn.weighting.magnilearning.estimator import Estimator
-from acr_optax.pinn.weighting.magnilearning.judged import JudgedRules
-from acr_optax.pinn.weighting.magnilearning.paper import PaperRules
-from acr_optax.pinn.weighting.magnilearning.settings import Magni, judge_of
-from acr_optax.pinn.weighting.protocol import Step
+from acr_optax.pinn._core import checks
+from acr_optax.pinn._loss.objective import Batches, Objective, condition_of
+from acr_optax.pinn._loss.weighting.magnilearning.estimator import Estimator
+from acr_optax.pinn._loss.weighting.magnilearning.judged import JudgedRules
+from acr_optax.pinn._loss.weighting.magnilearning.paper import PaperRules
+from acr_optax.pinn._loss.weighting.magnilearning.settings import Magni, judge_of
+from acr_optax.pinn._loss.weighting.protocol import Step
+from acr_optax.pinn._model.derivatives import TIME
+from acr_optax.pinn._model.problem import Data, Problem
 
 _TURNED_DOWN = 0.2
 

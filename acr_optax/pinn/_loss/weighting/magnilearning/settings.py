@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from acr_optax.pinn import checks
-from acr_optax.pinn.checks import Choice
-from acr_optax.pinn.problem import Data, Problem, read_measurements
+from acr_optax.pinn._core import checks
+from acr_optax.pinn._core.checks import Choice
+from acr_optax.pinn._model.problem import Data, Problem, read_measurements
 
 ESTIMATORS = ("gauss_newton", "influence", "replicas")
 _MOST_GROUPS = 1024

@@ -1,0 +1,1 @@
+"""What everything stands on: checks, memory, devices, precision and compiled programs."""

@@ -1,0 +1,1 @@
+"""Run folders: checkpoints, and whether a run may go on from one."""

@@ -1,0 +1,1 @@
+"""Points, residuals and weights. Nothing else imports `magni`."""

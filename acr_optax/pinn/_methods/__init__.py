@@ -1,0 +1,1 @@
+"""The stages that lower a loss, and their linear solvers."""

@@ -1,0 +1,1 @@
+"""What users state, and the networks that answer it, with their derivatives."""

@@ -1,0 +1,1 @@
+"""A trained solution: its values, scores, pictures and export."""

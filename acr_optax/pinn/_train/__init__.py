@@ -1,0 +1,1 @@
+"""`train`: the driver that runs stages as the user says."""
