@@ -3,8 +3,20 @@
 from acr_optax.pinn._geometry.base import Domain, Sample
 from acr_optax.pinn._geometry.box import Box
 from acr_optax.pinn._geometry.disk import Disk
+from acr_optax.pinn._geometry.host import host_sample, is_extruded
 from acr_optax.pinn._geometry.points import Points
 from acr_optax.pinn._geometry.polygon import Polygon
 from acr_optax.pinn._geometry.unit_map import UnitMap, unit_map
 
-__all__ = ["Box", "Disk", "Domain", "Points", "Polygon", "Sample", "UnitMap", "unit_map"]
+__all__ = [
+    "Box",
+    "Disk",
+    "Domain",
+    "Points",
+    "Polygon",
+    "Sample",
+    "UnitMap",
+    "host_sample",
+    "is_extruded",
+    "unit_map",
+]

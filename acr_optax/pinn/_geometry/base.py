@@ -76,6 +76,11 @@ class Domain(abc.ABC):
     def _holds(self, points: Columns, tolerance: float) -> Array:
         """Tests points, given as columns of any one shape."""
 
+    def _extruded(self) -> bool:
+        """Whether it is known to be the same set in space at each of its times."""
+        start, stop = self._bounds.get(TIME, (0, 0))
+        return start == stop
+
     def _rim(self) -> "Domain | None":
         """The boundary in space, with normals, if there is one."""
         return None

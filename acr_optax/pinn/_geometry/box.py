@@ -65,6 +65,9 @@ class Cell(Domain):
             for name, (low, high) in self._bounds.items()
         )
 
+    def _extruded(self) -> bool:
+        return True
+
     def _rim(self) -> Domain | None:
         faces = [
             cell({**self._bounds, name: (end, end)}, self._scales, self.periodic, {name: sign})

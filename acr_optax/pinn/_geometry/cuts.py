@@ -31,7 +31,7 @@ class Filtered(Domain):
         bounds: Bounds | None = None,
         cut_axes: tuple[str, ...] = (),
     ) -> None:
-        self._envelope = envelope
+        self._envelope, self._others = envelope, others
         super().__init__(
             dimension=envelope.dimension,
             periodic=envelope.periodic,
@@ -55,6 +55,14 @@ class Filtered(Domain):
 
     def _holds(self, points: Columns, tolerance: float) -> Array:
         return self._envelope._holds(points, tolerance) & self._passes(points, tolerance)
+
+    def _extruded(self) -> bool:
+        start, stop = self._envelope._bounds.get(TIME, (0, 0))
+        spans = [shape._bounds.get(TIME, (start, stop)) for shape in (self, *self._others)]
+        return start == stop or (
+            all(low <= start and stop <= high for low, high in spans)
+            and all(shape._extruded() for shape in (self._envelope, *self._others))
+        )
 
     def _settled(self) -> Domain | None:
         """`None` if nothing passes. A finite envelope is filtered once and for all."""

@@ -47,6 +47,9 @@ class Product(Domain):
     def _holds(self, points: Columns, tolerance: float) -> Array:
         return self._left._holds(points, tolerance) & self._right._holds(points, tolerance)
 
+    def _extruded(self) -> bool:
+        return self._left._extruded() and self._right._extruded()
+
     def _rim(self) -> Domain | None:
         left, right = self._left._rim(), self._right._rim()
         return join([left and product(left, self._right), right and product(self._left, right)])

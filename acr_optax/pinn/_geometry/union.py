@@ -8,6 +8,7 @@ import numpy as np
 from acr_optax.pinn._geometry.base import SURVEY_POINTS, Domain, distinct, widest_scales
 from acr_optax.pinn._geometry.columns import (
     DOUBLE,
+    TIME,
     Array,
     Bounds,
     Columns,
@@ -73,6 +74,11 @@ class Union(Domain):
 
     def _holds(self, points: Columns, tolerance: float) -> Array:
         return any_of(part._holds(points, tolerance) for part in self._parts)
+
+    def _extruded(self) -> bool:
+        return all(
+            p._extruded() and p._bounds.get(TIME) == self._bounds.get(TIME) for p in self._parts
+        )
 
     def _rim(self) -> Domain | None:
         from acr_optax.pinn._geometry.cuts import rim

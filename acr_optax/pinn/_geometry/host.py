@@ -1,0 +1,40 @@
+"""What the pipeline asks of a domain before it compiles anything."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from acr_optax.pinn._geometry.base import Domain
+from acr_optax.pinn._geometry.columns import TIME, Array
+from acr_optax.pinn._geometry.lattice import fixed_lattice, golden_stride
+from acr_optax.pinn._geometry.points import Table
+
+
+def is_extruded(domain: Domain) -> bool:
+    """Whether it is a range of `t`, or one `t`, times a set in space. False if unsure or no `t`."""
+    return TIME in domain.coordinates and domain._extruded()
+
+
+def host_sample(domain: Domain, count: int) -> tuple[np.ndarray, np.ndarray | None]:
+    """From 1 to `count` uniform points and their normals, in float64, the same on each call."""
+    survey = domain._survey
+    if isinstance(domain, Table):
+        size = min(count, domain._length)
+        draw = domain._take(
+            np.sort(np.arange(size) * golden_stride(domain._length) % domain._length)
+        )
+    else:
+        size = math.ceil(count / survey.share) if survey else count
+        draw = domain._place(fixed_lattice(size, domain._rank))
+    rows = np.arange(size) if draw.kept is None else np.flatnonzero(draw.kept)
+    if survey and not rows.size:
+        draw, rows = survey.witness, np.array([0])
+    rows = rows[np.linspace(0, rows.size, min(count, rows.size), endpoint=False, dtype=int)]
+
+    def stack(columns: Iterable[Array]) -> np.ndarray:
+        return np.stack([np.broadcast_to(c, size)[rows] for c in columns], axis=1, dtype=float)
+
+    normals = (draw.normals.get(name, 0) for name in domain.coordinates if name != TIME)
+    points = stack(draw.points[name] for name in domain.coordinates)
+    return points, stack(normals) if domain.has_normals else None
