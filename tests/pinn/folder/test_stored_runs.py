@@ -1,46 +1,172 @@
-"""Run folders as each release wrote them. Never rewrite an archive; a new format adds one.
+"""Run folders as each release wrote them. Never rewrite an archive; a new format adds its own:
 
-python -m tests.pinn.test_stored_runs
+python -m tests.pinn.folder.test_stored_runs [CASE]...
 """
 
+import contextlib
+import dataclasses
+import json
 import shutil
+import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import acr_optax
 from acr_optax import pinn
-from acr_optax.pinn._folder.storage import FORMAT_VERSION
-from tests.pinn.helpers import fit, train
+from tests.pinn.helpers import LINE, STRIP, acr_pinn, fit, heat, train
 
 STORED = Path(__file__).with_name("stored")
-X = np.linspace(0, 1, 5)
+X = np.linspace(0.1, 0.9, 5)
 
 
-def train_into(out, steps):
-    problem = fit(transforms={"u": lambda raw, x: x * raw})
-    options = {"steps": steps, "log_every": 15, "sampling": "adaptive", "out": out}
-    return train(problem, optimizer=acr_optax.soap(1e-2), **options)
+def plain(**options):
+    return train(heat(), optimizer=acr_optax.soap(1e-2), steps=30, log_every=10, **options)
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_it_predicts_and_resumes_as_in_its_own_release(version, tmp_path):
-    shutil.unpack_archive(STORED / f"format_{version}.tar.xz", tmp_path, filter="data")
+def finish(**options):
+    problem, polish = fit(lambda x: jnp.sin(9 * x)), pinn.GaussNewton(steps=14, batch_size=64)
+    return train(problem, steps=10, polish=polish, sampling="adaptive", **options)
+
+
+def march(**options):
+    t = np.array([0.1, 0.2, 0.3, 0.5, 0.7, 0.8, 0.85, 0.9, 0.95])  # 3, 1 and 5 rows a block
+    x, known = np.linspace(0.2, 0.8, len(t)), heat()
+    terms = {**known.terms, "sensors": pinn.Data(t=t, x=x, u=known.reference(t, x))}
+    settings = {"march": 3, "balance": "grad_norm", "balance_every": 4, "sampling": "adaptive"}
+    polish = pinn.GaussNewton(steps=20, batch_size=64)
+    problem = pinn.Problem(STRIP, terms)
+    return train(problem, steps=20, log_every=10, polish=polish, **settings, **options)
+
+
+def unknowns(**options):
+    terms = {
+        "decay": pinn.Term(lambda u, x, k: u.d("x")(x) + k * u(x), LINE),
+        "readings": pinn.Data(x=X, u=np.exp(-2 * X)),
+    }
+    transforms = {"u": lambda raw, x: 1 + x * raw}
+    problem = pinn.Problem(LINE, terms, unknowns={"k": 0.5}, transforms=transforms)
+    return train(problem, steps=30, log_every=10, seeds=2, **options)
+
+
+def magni(**options):
+    x = np.linspace(0, 1, 16)
+    terms = {"readings": pinn.Data(x=x, u=np.sin(x) + (x > 0.75))}
+    judge = pinn.Data(x=X, u=np.sin(X))
+    weighting = pinn.Magni(regions=4, judge=judge, every=4, warmup=2, batch_size=32)
+    return train(pinn.Problem(LINE, terms), steps=30, log_every=10, weighting=weighting, **options)
+
+
+def command(out, callback):
+    """The command cannot be stopped from within, so it is given more steps the second time."""
+    keys = "model.width=8 model.depth=1 batch_size=32 optimizer.schedule=constant log_every=10"
+    keys += f" optimizer.warmup=5 steps={20 if out.exists() else 10}"
+    result = acr_pinn("train", "burgers", "--out", out, *(f"--set={key}" for key in keys.split()))
+    assert result.exit_code == 0, result.output
+    return pinn.load(out)
+
+
+@dataclasses.dataclass
+class Case:
+    train: Callable
+    stopped_at: int
+    reached: float = 1.0  # in time
+    tolerance: float = 1e-4
+
+
+CASES = {
+    "plain": Case(plain, 20),
+    "finish": Case(finish, 20, tolerance=1e-3),
+    "march_in_block_0": Case(march, 10, reached=1 / 3, tolerance=2e-2),
+    "march_in_finish_of_block_1": Case(march, 70, reached=2 / 3, tolerance=2e-2),
+    "unknowns": Case(unknowns, 20),
+    "magni": Case(magni, 20),
+    "command": Case(command, 10),
+}
+
+
+def answers(run, reached=1.0):
+    points = {"t": reached * X, "x": X[::-1]}
+    values = run.predict(**{name: points[name] for name in run.coordinates})["u"]
+    return [*values.tolist(), *run.unknowns.values()]
+
+
+def unpack(archive, folder):
+    shutil.unpack_archive(archive, folder, filter="data")
+    return folder / "run"
+
+
+@pytest.mark.parametrize(
+    "archive", sorted(STORED.glob("*/*.tar.xz")), ids=lambda path: f"{path.parent.name}-{path.name}"
+)
+def test_it_predicts_and_resumes_as_in_its_own_release(archive, tmp_path):
+    case, out = CASES[archive.name.removesuffix(".tar.xz")], unpack(archive, tmp_path)
+    expected = json.loads((tmp_path / "expected.json").read_bytes())
+    np.testing.assert_allclose(answers(pinn.load(out), case.reached), expected["saved"], atol=2e-6)
+
+    rows = []
+    resumed = case.train(out=out, callback=rows.append)
+    assert all(row["step"] > case.stopped_at for row in rows), "it started again"
+    assert list(resumed.metrics["step"]) == expected["steps"]
+    for run in resumed, pinn.load(out):
+        np.testing.assert_allclose(answers(run), expected["resumed"], atol=case.tolerance)
+
+
+def test_a_finished_run_of_format_1_takes_more_steps(tmp_path):
+    out, x = unpack(STORED / "format_1.tar.xz", tmp_path), np.linspace(0, 1, 5)
     as_saved, once_resumed = np.loadtxt(tmp_path / "expected.txt")
-    np.testing.assert_allclose(pinn.load(tmp_path / "run").predict(x=X)["u"], as_saved, atol=1e-6)
-    resumed = train_into(tmp_path / "run", steps=18)
+    np.testing.assert_allclose(pinn.load(out).predict(x=x)["u"], as_saved, atol=1e-6)
+    problem = fit(transforms={"u": lambda raw, x: x * raw})
+    options = {"steps": 18, "log_every": 15, "sampling": "adaptive", "out": out}
+    resumed = train(problem, optimizer=acr_optax.soap(1e-2), **options)
     assert list(resumed.metrics["step"]) == [15, 18]
-    np.testing.assert_allclose(resumed.predict(x=X)["u"], once_resumed, atol=1e-4)
+    np.testing.assert_allclose(resumed.predict(x=x)["u"], once_resumed, atol=1e-4)
+
+
+def test_every_format_has_every_case():
+    # Imported here, so that an earlier release can run the rest of this file.
+    from acr_optax.pinn._folder.storage import FORMAT_VERSION
+
+    for version in range(1, FORMAT_VERSION + 1):
+        stored = {path.name for path in (STORED / f"format_{version}").iterdir()}
+        assert stored == {f"{name}.tar.xz" for name in CASES}
+
+
+def store(name, scratch):
+    case, out = CASES[name], scratch / "archive" / "run"
+
+    def stop(row):
+        if row["step"] == case.stopped_at:
+            raise KeyboardInterrupt
+
+    with contextlib.suppress(KeyboardInterrupt):
+        case.train(out=out, callback=stop)
+    version = json.loads((out / "run.json").read_bytes())["format_version"]
+    archive = STORED / f"format_{version}" / name
+    if archive.with_suffix(".tar.xz").exists():
+        return
+    expected = {"saved": answers(pinn.load(out), case.reached)}
+    resumed = case.train(out=shutil.copytree(out, scratch / "copy"), callback=None)
+    expected |= {"resumed": answers(resumed), "steps": list(map(int, resumed.metrics["step"]))}
+    (out.parent / "expected.json").write_text(json.dumps(expected))
+
+    for picture in out.rglob("*.png"):
+        picture.unlink()
+    for marker in out.rglob("commit_success.txt"):  # Orbax only asks whether it is there
+        marker.write_text(marker.read_text().replace(f"{out.parent}/", ""))
+    places = [str(place).encode() for place in (scratch, Path(acr_optax.__file__).parent, STORED)]
+    for path in filter(Path.is_file, out.rglob("*")):
+        assert not any(place in path.read_bytes() for place in places), path
+    shutil.make_archive(archive, "xztar", out.parent)
 
 
 if __name__ == "__main__":
     jax.config.update("jax_traceback_in_locations_limit", 0)  # keeps source paths out
-    with tempfile.TemporaryDirectory() as folder:
-        runs = train_into(Path(folder, "run"), steps=15), train_into(None, steps=18)
-        np.savetxt(Path(folder, "expected.txt"), [run.predict(x=X)["u"] for run in runs])
-        for picture in Path(folder).rglob("*.png"):
-            picture.unlink()
-        shutil.make_archive(STORED / f"format_{FORMAT_VERSION}", "xztar", folder)
+    for name in sys.argv[1:] or CASES:
+        with tempfile.TemporaryDirectory() as scratch:
+            store(name, Path(scratch).resolve())
