@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import sys
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -10,7 +11,6 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx
 
 from acr_optax.pinn._model import derivatives
 from acr_optax.pinn._model.problem import Problem
@@ -49,7 +49,7 @@ class Network:
     def __init__(
         self, layout: Layout, model: Any, transforms: Mapping[str, Callable[..., Any]]
     ) -> None:
-        if not isinstance(model, nn.Module | nnx.Module):
+        if not (isinstance(model, nn.Module) or _is_nnx(model)):
             raise TypeError(f"model must be a Flax module, such as pinn.MLP(), got {model!r}")
         self.layout, self.model, self.transforms = layout, model, transforms
         self._groups = {
@@ -121,12 +121,20 @@ class Network:
         return xp.concatenate([scaled @ axes[:, ~periodic], xp.cos(phases), xp.sin(phases)])
 
 
+def _is_nnx(model: Any) -> bool:
+    """Without importing NNX, which can lag behind the newest JAX and then fails to import."""
+    nnx = sys.modules.get("flax.nnx")
+    return nnx is not None and isinstance(model, nnx.Module)
+
+
 class _Module:
     """A linen or NNX module as two pure functions, with one output for each of `fields`."""
 
     def __init__(self, model: Any, inputs: int, fields: list[str]) -> None:
         self.name, self._inputs = ",".join(fields), inputs
-        if isinstance(model, nnx.Module):
+        if _is_nnx(model):
+            from flax import nnx
+
             graph, weights, rest = nnx.split(model, nnx.Param, ...)
             leaves, structure = jax.tree.flatten(weights)
             self.init = lambda key: {f"{i:04}": leaf for i, leaf in enumerate(leaves)}
