@@ -6,7 +6,6 @@ import jax
 import numpy as np
 import optax
 import pytest
-from flax import nnx
 from flax.training.train_state import TrainState
 
 import acr_optax
@@ -29,15 +28,6 @@ class ConvNet(nn.Module):
     @nn.compact
     def __call__(self, images):
         return nn.Dense(2)(nn.tanh(nn.Conv(2, (2, 2))(images)).mean(axis=(1, 2)))
-
-
-class AttentionNet(nnx.Module):
-    def __init__(self, rngs):
-        self.attend = nnx.MultiHeadAttention(1, 4, decode=False, use_bias=False, rngs=rngs)
-        self.head = nnx.Linear(4, 2, rngs=rngs)
-
-    def __call__(self, rows):
-        return self.head((rows + self.attend(rows)).mean(axis=1))
 
 
 @each_optimizer
@@ -66,6 +56,16 @@ def test_linen_convolution(name):
 
 @each_optimizer
 def test_nnx_attention(name):
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)  # it can lag behind JAX
+
+    class AttentionNet(nnx.Module):
+        def __init__(self, rngs):
+            self.attend = nnx.MultiHeadAttention(1, 4, decode=False, use_bias=False, rngs=rngs)
+            self.head = nnx.Linear(4, 2, rngs=rngs)
+
+        def __call__(self, rows):
+            return self.head((rows + self.attend(rows)).mean(axis=1))
+
     model = AttentionNet(nnx.Rngs(0))
     optimizer = nnx.Optimizer(model, build(name, LEARNING_RATES[name]), wrt=nnx.Param)
 
