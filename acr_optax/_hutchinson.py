@@ -17,7 +17,8 @@ def estimate_diagonal(
 ) -> optax.Updates:
     """The mean of `z * (H z)` over Rademacher probes `z`, in float32 or wider."""
     stacking = Stacking(params)
-    _, times_hessian = jax.linearize(jax.grad(value_fn), params)
+    with jax.default_matmul_precision("highest"):  # an accelerator's default keeps three digits
+        _, times_hessian = jax.linearize(jax.grad(value_fn), params)
 
     def add_probe(index: Integer, mean: optax.Updates) -> optax.Updates:
         stacks = stacking.stack(params)

@@ -40,9 +40,16 @@ def safe_divide(numerator: jax.Array, denominator: jax.Array) -> jax.Array:
     return jnp.where(denominator == 0, 0, numerator / jnp.where(denominator == 0, 1, denominator))
 
 
+def complement(decay: Scalar, dtype: DTypeLike) -> jax.Array:
+    """`1 - decay`. A Python float is subtracted from 1 before rounding, which keeps its digits."""
+    if isinstance(decay, jax.Array) and decay.dtype in (jnp.bfloat16, jnp.float16):
+        # `inject_hyperparams` may have rounded it to 1: take the middle of all that rounds so.
+        return jnp.maximum(1 - decay.astype(dtype), float(jnp.finfo(decay.dtype).eps) / 8)
+    return jnp.asarray(1 - decay, dtype)
+
+
 def log_decay(decay: Scalar, dtype: DTypeLike) -> jax.Array:
-    """`log(decay)`. A Python float is subtracted from 1 before rounding, which keeps its digits."""
-    return jnp.log1p(-jnp.asarray(1 - decay, dtype))
+    return jnp.log1p(-complement(decay, dtype))
 
 
 def sample_weight(decay: Scalar, count: jax.Array, dtype: DTypeLike) -> jax.Array:

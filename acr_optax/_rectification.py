@@ -4,12 +4,12 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-from acr_optax._numerics import Scalar, log_decay
+from acr_optax._numerics import Scalar, complement, log_decay
 
 
 def limit_length(b2: Scalar, dtype: DTypeLike) -> jax.Array:
     """`rho_inf`, the length that the average approaches."""
-    return jnp.asarray(2 / (1 - b2) - 1, dtype)
+    return 2 / complement(b2, dtype) - 1
 
 
 def average_length(b2: Scalar, count: jax.Array, dtype: DTypeLike) -> jax.Array:

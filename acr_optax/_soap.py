@@ -10,7 +10,7 @@ from acr_optax import _checks, _eigenbasis
 from acr_optax._eigenbasis import PerAxis
 from acr_optax._handoff import Preconditioned, as_transformation
 from acr_optax._moments import adam_direction, update_average
-from acr_optax._numerics import Integer, Scalar, cast_like
+from acr_optax._numerics import Integer, Scalar, cast_like, complement
 from acr_optax._periodic import is_multiple, when
 from acr_optax._stacks import Stacking
 
@@ -140,7 +140,7 @@ def _bounded(direction: jax.Array, b2: Scalar) -> jax.Array:
     A refresh rotates the momentum but not the second moment. With gradients of low rank, it can
     move momentum to an element whose second moment is zero or round-off.
     """
-    bound = jax.lax.rsqrt(cast_like(1 - b2, direction))
+    bound = jax.lax.rsqrt(complement(b2, direction.dtype))
     return jnp.clip(direction, -bound, bound)
 
 

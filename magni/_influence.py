@@ -54,7 +54,6 @@ def risks_by_influence(
             "pass the `nu` of Adam's state, or None."
         )
     trials = Trials(terms, num_groups, judge)
-    losses, pull_back = jax.vjp(trials.scored.losses, params)
 
     def scale(gradient: Array, moment: Array) -> Array:
         return (gradient / (jnp.sqrt(moment) + eps)).astype(gradient.dtype)
@@ -66,8 +65,10 @@ def risks_by_influence(
             direction = jax.tree.map(scale, direction, second_moment)
         return jax.jvp(trials.training.losses, (params,), (direction,))[1]
 
-    slopes = jax.vmap(slopes_along_risk)(jnp.atleast_2d(trials.scoring))
-    control = jnp.matmul(trials.scoring, losses, precision="highest")
+    with jax.default_matmul_precision("highest"):
+        losses, pull_back = jax.vjp(trials.scored.losses, params)
+        slopes = jax.vmap(slopes_along_risk)(jnp.atleast_2d(trials.scoring))
+        control = trials.scoring @ losses
     return Risks(control, control + step_size * (trials.omitted * slopes).sum(axis=1))
 
 

@@ -69,7 +69,8 @@ def risks_by_replicas(
         )
         return trials.scored.losses(trained)
 
-    return trials.risks(jax.vmap(losses_after_training)(trials.coefficients))
+    with jax.default_matmul_precision("highest"):  # the risks differ in their later digits
+        return trials.risks(jax.vmap(losses_after_training)(trials.coefficients))
 
 
 def _as_step_function(optimizer: Optimizer | StepFunction) -> StepFunction:

@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import magni
+from tests.helpers import HIGHEST, precisions_of_products
 
 RNG = np.random.default_rng(0)
 GROUPS = np.arange(12) % 3
@@ -65,6 +66,13 @@ def test_a_linear_model_matches_retraining_from_any_start(name, judge):
     assert risks.control.shape == (() if judge else (3,))
     assert_allclose(risks.control, control[0] if judge else control, 1e-3)
     assert_allclose(risks.left_out, left_out, 1e-3)
+
+
+@every_estimator
+@with_and_without_judge
+def test_products_ask_for_the_highest_precision(estimate, judge):
+    risks = functools.partial(estimate, terms=DATA, num_groups=3, judge=judge)
+    assert precisions_of_products(risks, np.zeros(2)) == {HIGHEST}
 
 
 @with_and_without_judge

@@ -75,12 +75,3 @@ def replay(tx, gradients, diagonals=None):
     run = jax.jit(lambda *sequences: jax.lax.scan(step, tx.init(params), sequences))
     state, updates = run(gradients, diagonals)
     return updates, state
-
-
-def primitives(jaxpr):
-    """Every equation of a traced program, those of its branches and loops included."""
-    for equation in jaxpr.eqns:
-        yield equation
-        for inner in jax.tree.leaves(list(equation.params.values())):
-            if hasattr(inner, "eqns"):
-                yield from primitives(inner)

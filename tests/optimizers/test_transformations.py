@@ -13,13 +13,13 @@ import optax
 import pytest
 
 import acr_optax
+from tests.helpers import HIGHEST, enable_x64, precisions_of_products, primitives
 from tests.optimizers.helpers import (
     EACH_STAGE,
     TWELVE,
     bowl,
     build,
     descend,
-    primitives,
     random_tree,
     replay,
 )
@@ -50,6 +50,18 @@ def test_inject_hyperparams_and_schedules(alias):
     schedule = optax.cosine_decay_schedule(0.05, 20)
     injected, _ = replay(optax.inject_hyperparams(make, static)(schedule), GRADIENTS["matrix"])
     np.testing.assert_allclose(injected, replay(make(schedule), GRADIENTS["matrix"])[0], atol=1e-4)
+
+
+@pytest.mark.parametrize("alias", ["soap", "adam", "sophia", "adahessian"])
+def test_an_injected_decay_that_rounds_to_1_still_trains(alias):
+    make, start = getattr(acr_optax, alias), jnp.array([1.0, -2.0, 0.5], jnp.bfloat16)
+    static = ("max_precond_dim",) if alias == "soap" else ()
+    settings = {"learning_rate": 2**-5, "b1": 0.875, "b2": 0.999}
+    injected, state = descend(optax.inject_hyperparams(make, static)(**settings), start, 30)
+    plain, _ = descend(make(**settings), start, 30)
+    assert state.hyperparams["b2"] == 1
+    assert bowl(injected) < 0.9 * bowl(start)
+    np.testing.assert_allclose(np.float32(injected), np.float32(plain), atol=0.03)
 
 
 @pytest.mark.parametrize("name", EACH_STAGE)
@@ -115,7 +127,7 @@ def test_lowers_for_accelerators(name):
     tx, params = build(name), random_tree(SHAPES)
     update = jax.jit(lambda params, state: tx.update(params, state, params, value_fn=bowl))
     for platform in "tpu", "cuda":
-        with jax.enable_x64(False):
+        with enable_x64(False):
             exported = jax.export.export(update, platforms=[platform])
             module = exported(params, jax.eval_shape(tx.init, params)).mlir_module()
         assert "callback" not in module
@@ -125,11 +137,14 @@ def test_lowers_for_accelerators(name):
     assert all(leaf.dtype != jnp.float64 for leaf in jax.tree.leaves(state))
 
 
-def test_products_ask_for_the_highest_precision():
-    tx, params = build("soap-acr"), random_tree({"a": (100, 2, 3)})
-    program = jax.make_jaxpr(tx.update)(params, jax.eval_shape(tx.init, params))
-    products = [e for e in primitives(program) if e.primitive.name == "dot_general"]
-    assert {e.params["precision"] for e in products} == {(jax.lax.Precision.HIGHEST,) * 2}
+@pytest.mark.parametrize("name", ["soap-acr", "sophia-acr", "adahessian-acr"])
+def test_products_ask_for_the_highest_precision(name):
+    tx, params = build(name), random_tree({"a": (100, 2, 3)})
+
+    def update(params, state):
+        return tx.update(params, state, params, value_fn=lambda p: bowl(p["a"] @ p["a"].mT))
+
+    assert precisions_of_products(update, params, jax.eval_shape(tx.init, params)) == {HIGHEST}
 
 
 def test_sharded_parameters_equal_one_device():
