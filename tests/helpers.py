@@ -5,7 +5,7 @@ import os
 import jax
 import jax.experimental
 
-enable_x64 = getattr(jax, "enable_x64", None) or jax.experimental.enable_x64  # before JAX 0.8
+enable_x64 = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64  # it moved
 
 # Test programs are tiny, and compiling them is most of the time.
 QUICK_COMPILES = {
