@@ -83,8 +83,9 @@ def draw(grid: Grid, cube: UnitMap, key: jax.Array, count: int) -> tuple[Batch, 
     bins, axes = position.astype(jnp.int32), np.arange(cube.rank)[None, :]
     left, right = grid.edges[axes, bins], grid.edges[axes, bins + 1]
     points, inside = cube.place(left + (right - left) * (position - bins))
-    weights = jnp.where(inside, jnp.prod((right - left) * _BINS, axis=1), 0)
-    return Batch(points, weights / jnp.maximum(weights.sum(), 1e-30), {}), bins
+    # In logarithms: XLA takes `_BINS ** rank` out of a product, and at 16 axes that overflows.
+    stretch = jnp.log(jnp.abs(right - left) * _BINS).sum(axis=1)
+    return Batch(points, jax.nn.softmax(stretch, where=inside), {}), bins
 
 
 def observe(grid: Grid, bins: jax.Array, batch: Batch, squares: jax.Array) -> Grid:
