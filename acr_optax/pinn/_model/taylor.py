@@ -15,6 +15,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 
 from acr_optax.pinn._model.trigonometry import sine_and_cosine
@@ -31,6 +32,7 @@ _LINEAR = frozenset({
     "transpose", "unstack",
 })  # fmt: skip
 _BILINEAR = frozenset({"conv_general_dilated", "dot_general", "mul"})
+_MANY_AXES = 8  # fewer run faster as separate arrays
 
 
 def derivatives(
@@ -38,13 +40,35 @@ def derivatives(
 ) -> Series:
     """The `wanted` partial derivatives of a function of one vector, at `point`."""
     wanted = set(wanted)
-    indices = tuple(sorted({part for index in wanted for part in _parts(index)}))
-    if not indices:
+    if not any(wanted):
         return {(): function(point)}
-    directions = jnp.eye(len(point), dtype=point.dtype)
-    seed = {index: directions[index[0]] for index in indices if len(index) == 1}
-    (result,) = _propagate(jax.make_jaxpr(function)(point), [{(): point, **seed}], indices)
+    program, directions = jax.make_jaxpr(function)(point), jnp.eye(len(point), dtype=point.dtype)
+
+    def expand(indices: Iterable[Index], directions: Any) -> Series:
+        parts = tuple(sorted({part for index in indices for part in _parts(index)}))
+        seed = {index: directions[index[0]] for index in parts if len(index) == 1}
+        return _propagate(program, [{(): point, **seed}], parts)[0]
+
+    result: Series = {}
+    rest = wanted
+    for order, axes in _alike(wanted).items():
+        # One array holds a derivative along all these axes, so the program does not grow with them.
+        lines = directions[np.array(axes), None]
+        stacks = jax.vmap(functools.partial(expand, [(0,) * order]))(lines)
+        for index, stack in stacks.items():
+            result |= zip([(axis,) * len(index) for axis in axes], stack, strict=True)
+        rest = {index for index in rest if index and index[0] not in axes}
+    if rest:
+        result |= expand(rest, directions)
     return {index: result.get(index, jnp.zeros_like(result[()])) for index in wanted}
+
+
+def _alike(wanted: set[Index]) -> dict[int, list[int]]:
+    """Large groups of axes that are in no mixed derivative, by their highest order."""
+    mixed = {axis for index in wanted if len(set(index)) > 1 for axis in index}
+    orders = {index[0]: len(index) for index in sorted(wanted) if index and index[0] not in mixed}
+    groups = {n: [axis for axis in orders if orders[axis] == n] for n in orders.values()}
+    return {order: axes for order, axes in groups.items() if len(axes) >= _MANY_AXES}
 
 
 def _propagate(
@@ -68,8 +92,11 @@ def _apply(equation: JaxprEqn, inputs: list[Series], indices: tuple[Index, ...])
     varies = [len(series) > 1 for series in inputs]
 
     def evaluate(*operands: jax.Array) -> list[jax.Array]:
+        params: Any = primitive.get_bind_params(equation.params)
+        # Older versions of JAX pass a primitive's inner functions ahead of its operands.
+        inner, params = params if isinstance(params, tuple) else ((), params)
         with equation.ctx.manager:
-            result = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
+            result = primitive.bind(*inner, *operands, **params)
         return list(result) if primitive.multiple_results else [result]
 
     if primitive.name == "jit" and any(varies):

@@ -1,5 +1,7 @@
 import functools
 import itertools
+import math
+import re
 
 import flax.linen as nn
 import jax
@@ -147,3 +149,42 @@ def test_products_ask_for_the_highest_precision():
     products = [line for line in slope.lower(params).as_text().splitlines() if "dot_gen" in line]
     assert products
     assert all("HIGHEST" in line for line in products)
+
+
+def laplacian_in(dimensions, width):
+    names = tuple(f"x{axis}" for axis in range(dimensions))
+    layout = Layout(dict.fromkeys(names, (-1, 1)), (), {"u": names}, {})
+    network = Network(layout, pinn.MLP(width=width, depth=2), {})
+
+    def residual(u, **point):
+        return sum(u.d(name, name)(*map(point.get, names)) for name in names)
+
+    shapes = jax.eval_shape(network.init, jax.random.key(0))
+    program = jax.jit(functools.partial(network.evaluate, residual))
+    return program.lower(shapes, np.zeros(dimensions)).as_text()
+
+
+def test_a_laplacian_in_50_dimensions_takes_few_products_in_few_operations():
+    width = 7
+    operands = re.findall(
+        r"dot_general.*: \(tensor<(.*)xf64>, tensor<(.*)xf64>\)", laplacian_in(50, width)
+    )
+    hidden = [left for left, right in operands if right == f"{width}x{width}"]
+    vectors = sum(math.prod(map(int, shape.split("x"))) for shape in hidden) / width
+    assert 50 < vectors <= 2 * (50 + 2)  # the forward Laplacian takes d + 2
+    assert len(hidden) == 3
+
+
+def test_derivatives_along_many_axes_match_the_closed_form():
+    rates = np.linspace(0.5, 1.5, 20)
+    point = np.linspace(-0.2, 0.3, 20)
+    wanted = [(), (0, 1), (1, 1), (2,), (19, 19, 19), *((a,) * (2 + a // 11) for a in range(3, 20))]
+
+    def function(p):
+        return jnp.sin(rates @ p)
+
+    series = jax.jit(lambda p: taylor.derivatives(function, p, wanted))(point)
+    assert set(series) == set(wanted)
+    for index, value in series.items():
+        expected = rates[list(index)].prod() * np.sin(rates @ point + len(index) * np.pi / 2)
+        np.testing.assert_allclose(value, expected, rtol=1e-12)
