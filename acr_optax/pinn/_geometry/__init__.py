@@ -1,11 +1,8 @@
 """Where a term holds: shapes, the algebra that combines them, and low-discrepancy sampling."""
 
-from acr_optax.pinn._geometry.base import Domain, Sample
-from acr_optax.pinn._geometry.box import Box
-from acr_optax.pinn._geometry.disk import Disk
+from acr_optax.pinn._geometry.domain import Domain, Sample
 from acr_optax.pinn._geometry.host import host_sample, is_extruded
-from acr_optax.pinn._geometry.points import Points
-from acr_optax.pinn._geometry.polygon import Polygon
+from acr_optax.pinn._geometry.primitives import Box, Disk, Points, Polygon
 from acr_optax.pinn._geometry.unit_map import UnitMap, unit_map
 
 __all__ = [

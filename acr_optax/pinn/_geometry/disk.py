@@ -3,19 +3,18 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from acr_optax.pinn._geometry.base import Domain
 from acr_optax.pinn._geometry.columns import (
     Array,
     Columns,
     Draw,
-    finite_number,
     namespace,
     spatial_normal,
 )
+from acr_optax.pinn._geometry.shape import Shape
 
 
-class Round(Domain):
-    """What a disk and its circle share."""
+class Round(Shape):
+    """A disk, or its circle."""
 
     def __init__(self, centre: Mapping[str, float], radius: float, *, filled: bool) -> None:
         self._centre, self._radius = centre, radius
@@ -23,63 +22,29 @@ class Round(Domain):
         super().__init__(
             dimension=2 if filled else 1,
             has_normals=not filled,
-            _bounds={name: (middle - radius, middle + radius) for name, middle in centre.items()},
-            _rank=2 if filled else 1,
-            _measure=math.pi * radius * (radius if filled else 2),
-            _scales=dict.fromkeys(centre, self._scale),
+            bounds={name: (middle - radius, middle + radius) for name, middle in centre.items()},
+            rank=2 if filled else 1,
+            measure=math.pi * radius * (radius if filled else 2),
+            scales=dict.fromkeys(centre, self._scale),
         )
 
     def __repr__(self) -> str:
         centre = ", ".join(f"{name}={middle!r}" for name, middle in self._centre.items())
-        return f"{type(self).__name__}({centre}, radius={self._radius!r})"
+        return f"{'Circle' if self.has_normals else 'Disk'}({centre}, radius={self._radius!r})"
 
-    def _direction(self, turns: Array) -> Columns:
-        xp, angle = namespace(turns), 2 * math.pi * turns
-        return dict(zip(self._centre, (xp.cos(angle), xp.sin(angle)), strict=True))
+    def place(self, unit: Sequence[Array]) -> Draw:
+        xp, angle = namespace(*unit), 2 * math.pi * unit[self.rank - 1]
+        direction = dict(zip(self._centre, (xp.cos(angle), xp.sin(angle)), strict=True))
+        distance = self._radius if self.has_normals else self._radius * xp.sqrt(unit[0])
+        points = {
+            name: middle + distance * direction[name] for name, middle in self._centre.items()
+        }
+        return Draw(points, spatial_normal(direction) if self.has_normals else {})
 
-    def _along(self, direction: Columns, distance: Array) -> Columns:
-        return {name: middle + distance * direction[name] for name, middle in self._centre.items()}
-
-    def _beyond(self, points: Columns) -> Array:
-        """The signed distance from the circle, relative to the magnitude of the coordinates."""
+    def holds(self, points: Columns, tolerance: float) -> Array:
         offsets = [points[name] - middle for name, middle in self._centre.items()]
-        return (namespace(*offsets).hypot(*offsets) - self._radius) / self._scale
+        beyond = (namespace(*offsets).hypot(*offsets) - self._radius) / self._scale
+        return (abs(beyond) if self.has_normals else beyond) <= tolerance
 
-
-class Circle(Round):
-    def _place(self, unit: Sequence[Array]) -> Draw:
-        direction = self._direction(unit[0])
-        return Draw(self._along(direction, self._radius), spatial_normal(direction))
-
-    def _holds(self, points: Columns, tolerance: float) -> Array:
-        return abs(self._beyond(points)) <= tolerance
-
-
-class Disk(Round):
-    """A disk in any two coordinates, whose values are its centre.
-
-    Example:
-        >>> Disk(x=0, y=0, radius=1).boundary.has_normals
-        True
-    """
-
-    def __init__(self, /, *, radius: float = 1.0, **centre: float) -> None:
-        if len(centre) != 2:
-            raise ValueError(
-                f"Disk needs a centre in two coordinates, as in Disk(x=0, y=0, radius=1); "
-                f"got {tuple(centre)}."
-            )
-        if finite_number(radius, "radius") <= 0:
-            raise ValueError(f"radius must be positive, got {radius!r}.")
-        centre = {n: finite_number(value, f"The centre's {n}") for n, value in centre.items()}
-        super().__init__(centre, float(radius), filled=True)
-
-    def _place(self, unit: Sequence[Array]) -> Draw:
-        distance = self._radius * namespace(*unit).sqrt(unit[0])
-        return Draw(self._along(self._direction(unit[1]), distance), {})
-
-    def _holds(self, points: Columns, tolerance: float) -> Array:
-        return self._beyond(points) <= tolerance
-
-    def _rim(self) -> Domain:
-        return Circle(self._centre, self._radius, filled=False)
+    def walls(self) -> Sequence[Shape]:
+        return () if self.has_normals else [Round(self._centre, self._radius, filled=False)]

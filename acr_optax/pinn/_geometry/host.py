@@ -5,28 +5,26 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from acr_optax.pinn._geometry.base import Domain
 from acr_optax.pinn._geometry.columns import TIME, Array
+from acr_optax.pinn._geometry.domain import Domain
 from acr_optax.pinn._geometry.lattice import fixed_lattice, golden_stride
 from acr_optax.pinn._geometry.points import Table
 
 
 def is_extruded(domain: Domain) -> bool:
     """Whether it is a range of `t`, or one `t`, times a set in space. False if unsure or no `t`."""
-    return TIME in domain.coordinates and domain._extruded()
+    return TIME in domain.coordinates and domain._shape.extruded()
 
 
 def host_sample(domain: Domain, count: int) -> tuple[np.ndarray, np.ndarray | None]:
     """From 1 to `count` uniform points and their normals, in float64, the same on each call."""
-    survey = domain._survey
-    if isinstance(domain, Table):
-        size = min(count, domain._length)
-        draw = domain._take(
-            np.sort(np.arange(size) * golden_stride(domain._length) % domain._length)
-        )
+    shape, survey = domain._shape, domain._shape.survey
+    if isinstance(shape, Table):
+        size = min(count, shape.length)
+        draw = shape.take(np.sort(np.arange(size) * golden_stride(shape.length) % shape.length))
     else:
         size = math.ceil(count / survey.share) if survey else count
-        draw = domain._place(fixed_lattice(size, domain._rank))
+        draw = shape.place(fixed_lattice(size, shape.rank))
     rows = np.arange(size) if draw.kept is None else np.flatnonzero(draw.kept)
     if survey and not rows.size:
         draw, rows = survey.witness, np.array([0])

@@ -5,12 +5,10 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from acr_optax.pinn._geometry.base import SURVEY_POINTS, Domain, distinct, widest_scales
 from acr_optax.pinn._geometry.columns import (
     DOUBLE,
     TIME,
     Array,
-    Bounds,
     Columns,
     Draw,
     any_of,
@@ -19,47 +17,49 @@ from acr_optax.pinn._geometry.columns import (
 )
 from acr_optax.pinn._geometry.lattice import fixed_lattice
 from acr_optax.pinn._geometry.points import Table
+from acr_optax.pinn._geometry.shape import SURVEY_POINTS, Shape, distinct, widest_scales
 
 
-class Union(Domain):
+class Union(Shape):
     """Parts of one dimension. Where they overlap, a point belongs to the first."""
 
-    def __init__(self, parts: Sequence[Domain], *, overlapping: bool) -> None:
-        self._parts = tuple(parts)
+    def __init__(self, parts: Sequence[Shape], *, overlapping: bool) -> None:
+        self.parts = tuple(parts)
         self._overlapping = overlapping
         super().__init__(
             dimension=parts[0].dimension,
             periodic=distinct(part.periodic for part in parts),
+            parameters=distinct(part.parameters for part in parts),
             has_normals=all(part.has_normals for part in parts),
-            _bounds={
+            bounds={
                 name: (
-                    min(p._bounds[name][0] for p in parts),
-                    max(p._bounds[name][1] for p in parts),
+                    min(p.bounds[name][0] for p in parts),
+                    max(p.bounds[name][1] for p in parts),
                 )
                 for name in parts[0].coordinates
             },
-            _rank=max(part._rank for part in parts),
-            _measure=sum(part._measure for part in parts),
-            _scales=widest_scales(parts),
-            _cut_axes=distinct(part._cut_axes for part in parts),
+            rank=max(part.rank for part in parts),
+            measure=sum(part.measure for part in parts),
+            scales=widest_scales(parts),
+            cut_axes=distinct(part.cut_axes for part in parts),
         )
 
     def __repr__(self) -> str:
-        return f"({' | '.join(map(repr, self._parts))})"
+        return f"({' | '.join(map(repr, self.parts))})"
 
-    def matched(self, names: Iterable[str]) -> Domain:
+    def matched(self, names: Iterable[str]) -> Shape:
         names = tuple(names)
-        parts = tuple(part.matched(names) for part in self._parts)
-        return self if parts == self._parts else union(*parts)
+        parts = tuple(part.matched(names) for part in self.parts)
+        return self if parts == self.parts else union(*parts)
 
-    def _place(self, unit: Sequence[Array]) -> Draw:
+    def place(self, unit: Sequence[Array]) -> Draw:
         # Each part maps every point and `where` chooses, so that XLA fuses it all into one loop.
         xp = namespace(*unit)
-        shares = [part._measure / self._measure for part in self._parts]
+        shares = [part.measure / self.measure for part in self.parts]
         starts = [0.0, *itertools.accumulate(shares[:-1])]
         draw, *others = (
-            part._place([xp.clip((unit[0] - start) / share, 0, 1), *unit[1:]])
-            for part, start, share in zip(self._parts, starts, shares, strict=True)
+            part.place([xp.clip((unit[0] - start) / share, 0, 1), *unit[1:]])
+            for part, start, share in zip(self.parts, starts, shares, strict=True)
         )
         later = [unit[0] >= start for start in starts[1:]]
         for chosen, other in zip(later, others, strict=True):
@@ -67,33 +67,19 @@ class Union(Domain):
         if not self._overlapping:
             return draw
         taken = any_of(
-            after & part._holds(draw.points, tolerance_of(draw.points))
-            for part, after in zip(self._parts[:-1], later, strict=True)
+            after & part.holds(draw.points, tolerance_of(draw.points))
+            for part, after in zip(self.parts[:-1], later, strict=True)
         )
         return draw.where(~taken)
 
-    def _holds(self, points: Columns, tolerance: float) -> Array:
-        return any_of(part._holds(points, tolerance) for part in self._parts)
+    def holds(self, points: Columns, tolerance: float) -> Array:
+        return any_of(part.holds(points, tolerance) for part in self.parts)
 
-    def _extruded(self) -> bool:
-        return all(
-            p._extruded() and p._bounds.get(TIME) == self._bounds.get(TIME) for p in self._parts
-        )
-
-    def _rim(self) -> Domain | None:
-        from acr_optax.pinn._geometry.cuts import rim
-
-        return rim(self, [part._rim() for part in self._parts])
-
-    def _clip(self, window: Bounds) -> Domain | None:
-        solid = self.dimension == sum(low < high for low, high in self._bounds.values())
-        if solid and not self.has_normals and any(low == high for low, high in window.values()):
-            # The face of one part may lie inside another, where its normal would be wrong.
-            return super()._clip(window)
-        return join([part._clip(window) for part in self._parts])
+    def extruded(self) -> bool:
+        return all(p.extruded() and p.bounds.get(TIME) == self.bounds.get(TIME) for p in self.parts)
 
 
-def union(*operands: Domain) -> Domain:
+def union(*operands: Shape) -> Shape:
     """Joins domains that a user gave, after checking that they fit."""
     first = operands[0]
     for other in operands[1:]:
@@ -114,7 +100,7 @@ def union(*operands: Domain) -> Domain:
     return _joined(parts)
 
 
-def join(pieces: Iterable[Domain | None]) -> Domain | None:
+def join(pieces: Iterable[Shape | None]) -> Shape | None:
     """Joins the pieces of the highest dimension, beside which the others have no measure."""
     found = [piece for piece in pieces if piece is not None]
     if not found:
@@ -123,21 +109,21 @@ def join(pieces: Iterable[Domain | None]) -> Domain | None:
     return _joined([piece for piece in found if piece.dimension == dimension])
 
 
-def _joined(pieces: Sequence[Domain]) -> Domain:
+def _joined(pieces: Sequence[Shape]) -> Shape:
     if len(pieces) == 1:
         return pieces[0]
     if tables := [piece for piece in pieces if isinstance(piece, Table)]:
         return _concatenated(tables)
-    parts = [p for piece in pieces for p in (piece._parts if isinstance(piece, Union) else [piece])]
+    parts = [p for piece in pieces for p in (piece.parts if isinstance(piece, Union) else [piece])]
     return Union(parts, overlapping=_overlap(parts))
 
 
-def _overlap(parts: Sequence[Domain]) -> bool:
+def _overlap(parts: Sequence[Shape]) -> bool:
     """Whether any parts share more than an edge. If none do, sampling needs no filter."""
-    unit = fixed_lattice(SURVEY_POINTS, max(part._rank for part in parts))
+    unit = fixed_lattice(SURVEY_POINTS, max(part.rank for part in parts))
 
     def count_kept(union: Union) -> int:
-        kept = union._place(unit).kept
+        kept = union.place(unit).kept
         return SURVEY_POINTS if kept is None else kept.sum()
 
     return count_kept(Union(parts, overlapping=True)) < count_kept(Union(parts, overlapping=False))
@@ -146,14 +132,14 @@ def _overlap(parts: Sequence[Domain]) -> bool:
 def _concatenated(tables: Sequence[Table]) -> Table:
     fresh = [tables[0]]
     for table in tables[1:]:
-        repeated = any_of(earlier._holds(table._rows.points, DOUBLE) for earlier in fresh)
-        if rest := table._kept(table._rows.where(~repeated)):
+        repeated = any_of(earlier.holds(table.rows.points, DOUBLE) for earlier in fresh)
+        if rest := table.kept(table.rows.where(~repeated)):
             fresh.append(rest)
     names = tables[0].coordinates
-    points = {name: np.concatenate([t._rows.points[name] for t in fresh]) for name in names}
+    points = {name: np.concatenate([t.rows.points[name] for t in fresh]) for name in names}
     normals = {
-        name: np.concatenate([t._rows.normals.get(name, np.zeros(t._length)) for t in fresh])
-        for name in distinct(table._rows.normals for table in fresh)
+        name: np.concatenate([t.rows.normals.get(name, np.zeros(t.length)) for t in fresh])
+        for name in distinct(table.rows.normals for table in fresh)
         if all(table.has_normals for table in fresh)
     }
     return Table(points, normals, widest_scales(tables))

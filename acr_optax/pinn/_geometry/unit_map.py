@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from acr_optax.pinn._geometry.base import Domain
+from acr_optax.pinn._geometry.domain import Domain
 from acr_optax.pinn._geometry.lattice import shifted_lattice
 
 _LEAST_SHARE = 0.5
@@ -25,16 +25,16 @@ class UnitMap(NamedTuple):
 
 def unit_map(domain: Domain, coordinates: Sequence[str]) -> UnitMap | None:
     """`None` for finite sets and boundaries, and where most of the cube would be cut away."""
-    survey = domain._survey
+    survey = domain._shape.survey
     if domain.size or domain.has_normals or (survey and survey.share < _LEAST_SHARE):
         return None
 
     def place(unit: jax.Array) -> tuple[jax.Array, jax.Array]:
-        points, _, kept = domain._place(list(unit.T))
+        points, _, kept = domain._shape.place(list(unit.T))
         if survey and kept is not None:
             # A residual may be undefined in a hole, so a point inside stands in.
             points = {n: jnp.where(kept, points[n], survey.witness.points[n]) for n in points}
         columns = [jnp.full(len(unit), points[name], float) for name in coordinates]
         return jnp.stack(columns, axis=1), jnp.full(len(unit), True if kept is None else kept)
 
-    return UnitMap(domain._rank, place)
+    return UnitMap(domain._shape.rank, place)

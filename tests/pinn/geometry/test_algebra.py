@@ -38,6 +38,48 @@ def test_the_boundary_skips_time_and_periodic_axes():
     np.testing.assert_array_equal(normals, np.where(points[:, 2:] == 1, [0, -1], [0, 1]))
 
 
+FAMILY = Box(x=(0, 2), y=(0, 2), k=(1, 10), parameters="k")
+
+
+@pytest.mark.parametrize(
+    ("build", "area", "perimeter"),
+    [
+        (lambda: FAMILY, 4, 8),
+        (lambda: FAMILY.at(k=1), 4, 8),
+        (lambda: DISK * Box(k=(1, 10), parameters=["k"]), np.pi / 4, np.pi),
+        (lambda: FAMILY - DISK, 4 - np.pi / 4, 8 + np.pi),
+        (lambda: (FAMILY - DISK).at(k=10), 4 - np.pi / 4, 8 + np.pi),
+        (lambda: FAMILY - Box(x=(1, 2), y=(1, 2), k=(1, 10)), 3, 8),
+        (lambda: (FAMILY - Box(x=(1, 2), y=(1, 2), k=(1, 5))).at(k=1), 3, 8),
+        (lambda: FAMILY | Box(x=(2, 3), y=(0, 2), k=(1, 10)), 6, 10),
+        (lambda: (FAMILY | Box(x=(2, 3), y=(0, 2), k=(1, 10))).at(k=1), 6, 10),
+    ],
+)
+def test_the_boundary_of_a_family_is_that_of_each_member(build, area, perimeter):
+    family = build()
+    points, normals = draw(family.boundary, 4000)
+    assert not family.has_normals
+    assert not normals[:, 2].any()
+    flux = perimeter * points[:, :2].T @ normals[:, :2] / len(points)
+    np.testing.assert_allclose(flux, area * np.eye(2), atol=0.03)
+    assert not family.boundary.contains(np.array([[0.8, 0.1 + 0.6 * (area < 1), 1]])).any()
+
+
+def test_a_wall_that_moves_with_a_parameter_has_a_unit_normal_in_space():
+    rod = Box(x=(0, 3), k=(1, 2), parameters="k") - Polygon(x=[1, 4, 4, 2], k=[1, 1, 2, 2])
+    points, normals = draw(rod.boundary)
+    end = points[:, 0] > 0
+    np.testing.assert_allclose(points[end, 0], points[end, 1], atol=1e-6)
+    np.testing.assert_allclose(normals, np.where(end[:, None], [1, 0], [-1, 0]), atol=1e-6)
+
+
+def test_parameters_with_two_numbers_is_a_coordinate():
+    box = Box(parameters=(0, 1), x=(0, 2))
+    assert repr(box) == "Box(parameters=(0.0, 1.0), x=(0.0, 2.0))"
+    assert box.at(parameters=1).has_normals
+    assert repr(FAMILY).endswith("k=(1.0, 10.0), parameters=('k',))")
+
+
 @pytest.mark.parametrize(
     ("line", "ends"),
     [
@@ -172,6 +214,8 @@ def test_domains_are_immutable():
         (lambda: Box(x=1), r"\.at\(x="),
         (lambda: Box(x=(0, np.inf)), "finite number, got inf"),
         (lambda: Box(x=(0, 1), periodic="xy"), "periodic has 'xy'"),
+        (lambda: Box(x=(0, 1), parameters="k"), "parameters has 'k'"),
+        (lambda: Box(k=(0, 1), parameters="k").boundary, "no boundary.* of parameters"),
         (lambda: Disk(x=0, y=0, r=1), "two coordinates"),
         (lambda: Disk(x=0, y=0, radius=0), "positive, got 0"),
         (lambda: Polygon(x=[0, 1, 1], y=[0, 1]), "equal length"),

@@ -1,0 +1,52 @@
+"""The boundary of a shape in space, with outward normals."""
+
+from collections.abc import Iterable
+
+from acr_optax.pinn._geometry.box import cell
+from acr_optax.pinn._geometry.cuts import Difference, Rim, Section
+from acr_optax.pinn._geometry.points import Table
+from acr_optax.pinn._geometry.product import Product, product
+from acr_optax.pinn._geometry.sections import clip
+from acr_optax.pinn._geometry.shape import Shape
+from acr_optax.pinn._geometry.union import Union, join
+
+
+def rim(shape: Shape) -> Shape | None:
+    match shape:
+        case Product():
+            left, right = rim(shape.left), rim(shape.right)
+            return join([left and product(left, shape.right), right and product(shape.left, right)])
+        case Union():
+            return _exposed(shape, map(rim, shape.parts))
+        case Difference():
+            return _exposed(shape, [rim(shape.envelope), *(_wall(shape, h) for h in shape.holes)])
+        case Section():
+            return _exposed(shape, [rim(shape.region)])
+    walls = shape.walls()
+    return Union(walls, overlapping=False) if walls[1:] and shape.dimension > 1 else join(walls)
+
+
+def _wall(solid: Shape, hole: Shape) -> Shape | None:
+    """The rim of a hole, drawn out along the coordinates that the hole lacks."""
+    along = {name: ends for name, ends in solid.bounds.items() if name not in hole.bounds}
+    wall = rim(hole)
+    return product(cell(along, solid, wraps=False), wall) if wall and along else wall
+
+
+def _exposed(solid: Shape, rims: Iterable[Shape | None]) -> Shape | None:
+    """The true rim of a solid, out of the rims of the shapes that it was made from."""
+    fixed = {name: (low, high) for name, (low, high) in solid.bounds.items() if low == high}
+    walls = [wall for wall in rims if wall]
+    if solid.parameters:
+        # A part that was not told of a parameter has faces across it.
+        faces = [f for wall in walls for f in (wall.parts if isinstance(wall, Union) else [wall])]
+        free = [name for name in solid.parameters if name not in fixed]
+        walls = [f for f in faces if all(f.bounds[n][0] < f.bounds[n][1] for n in free)]
+    clipped = (clip(wall, fixed) for wall in walls)
+    envelope = join(
+        w for w in clipped if w and w.has_normals and w.dimension == solid.dimension - 1
+    )
+    if isinstance(envelope, Table):
+        points = {name: envelope.rows.points[name] for name in solid.coordinates}
+        envelope = Table(points, envelope.rows.normals, envelope.scales)
+    return envelope and Rim(envelope, solid).settled()
