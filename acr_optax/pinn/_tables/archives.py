@@ -3,12 +3,11 @@
 import contextlib
 import math
 import zipfile
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import scipy.io
+import scipy
 
 from acr_optax.pinn._tables.limits import check_bytes, check_rows
 from acr_optax.pinn._tables.names import Request, quoted
@@ -54,16 +53,5 @@ def _explained(advice: str) -> Iterator[None]:
     """Turns the many ways in which a reader fails on a damaged file into one."""
     try:
         yield
-    except (
-        EOFError,
-        LookupError,
-        MemoryError,
-        OSError,
-        RuntimeError,
-        TypeError,
-        ValueError,
-        scipy.io.matlab.MatReadError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
+    except Exception as error:
         raise ValueError(f"It cannot be read ({quoted(str(error))}). {advice}") from None

@@ -1,5 +1,6 @@
 """Finds the header and the separator of a text table, below whatever title it has."""
 
+import contextlib
 import csv
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,8 +12,8 @@ from acr_optax.pinn._tables.numerals import marks_that_fit
 HEAD_LINES = 1000  # the header must be among these
 
 _SEPARATORS = ("\t", ";", ",", "|", " ")
-# A spreadsheet's #N/A or #DIV/0! is a missing value, which must not pass for a comment.
-_COMMENT = re.compile(r"\s*(#(?!N/A|NV\b|[A-Z/0]+[!?]|#+[,;\t])|%|//)[#%\s]*")
+_COMMENT = re.compile(r"\s*(#|%|//)[#%\s]*")
+_FAULT = re.compile(r"#(NV|[^\sa-z]*[/!?][^\sa-z]*)")  # a spreadsheet's #N/A or #DIV/0!
 _MISSING = re.compile(r"#.*|n/?a|null|none", re.IGNORECASE)
 _BRACKETED = re.compile(r"\[.*\]|\(.*\)")
 
@@ -24,11 +25,13 @@ class Layout(NamedTuple):
     numeric: list[bool]
 
 
-def rows(lines: Iterable[str], separator: str, start: int) -> Iterator[tuple[int, list[str]]]:
+def rows(
+    lines: Iterable[str], separator: str, start: int, width: int
+) -> Iterator[tuple[int, list[str]]]:
     """The cells of each row with its line number, without comments and blank rows."""
     if separator == " ":
         lines = (line.replace("\t", " ").strip() for line in lines)
-    lines = ("" if _COMMENT.match(line) else line for line in lines)
+    lines = ("" if _is_comment(line, separator, width) else line for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     done = 0
     try:
@@ -38,6 +41,14 @@ def rows(lines: Iterable[str], separator: str, start: int) -> Iterator[tuple[int
             done = reader.line_num
     except csv.Error as error:
         raise ValueError(f"Line {start + done} is malformed ({error}). Check its quotes.") from None
+
+
+def _is_comment(line: str, separator: str, width: int) -> bool:
+    """A `#` with no space after it may start a full row instead, as that of the sensor `#1`."""
+    if not re.match(r"\s*#+[^# ]", line):
+        return bool(_COMMENT.match(line))
+    cells = [cell.strip() for cell in line.split(separator)]
+    return len(cells) < width or not any(marks_that_fit(c) or _FAULT.fullmatch(c) for c in cells)
 
 
 def is_units_row(cells: Sequence[str]) -> bool:
@@ -56,13 +67,18 @@ def find_layout(head: Sequence[str], request: Request) -> Layout:
     likeness, line, separator, headers = max(
         candidates, key=lambda candidate: candidate[0], default=((0, 0), 0, "", [])
     )
-    if not any(likeness[:2]):
+    if not any(likeness[:3]):
         first = next((text.strip() for text in head if text.strip()), "")
         raise ValueError(
             f"No line names the columns; the file starts with {quoted(first)}. Put a header "
             f"such as {','.join(request.headers.values()) or 'x,y'!r} above the numbers."
         )
-    sample = _sample(head, line, separator, HEAD_LINES)
+    for other_likeness, other_line, _, others in candidates:
+        if other_likeness[-1] > likeness[-1] and others != headers and set(others) == set(headers):
+            raise ValueError(
+                f"Lines {other_line} and {line} order the columns differently. Delete one."
+            )
+    sample = _sample(head, line, separator, len(headers), HEAD_LINES)
     numeric = [
         any(marks_that_fit(cell) for cells in sample for cell in cells[position : position + 1])
         for position in range(len(headers))
@@ -75,7 +91,7 @@ def _as_headers(text: str, separator: str) -> list[str]:
     if comment := _COMMENT.match(text):
         text = text[comment.end() :]
     if separator == " ":
-        cells = re.findall(r'"[^"]*"|[^\s[(]+(?:\s?(?:\[[^][]*\]|\([^()]*\)))?', text)
+        cells = re.findall(r'"[^"]*"|[^\s[(]+(?:\s?(?:\[[^][]*\]|\([^()]*\)))?(?: @ \S+)?', text)
         cells = [cell.strip('"') for cell in cells]
     else:
         try:
@@ -89,28 +105,29 @@ def _as_headers(text: str, separator: str) -> list[str]:
 def _likeness(
     headers: Sequence[str], head: Sequence[str], line: int, separator: str, request: Request
 ) -> tuple[int, ...]:
-    """Wanted names count most, then the numbers right below, then not being a comment."""
+    """A line that fits wins over any comment. Then wanted names count, then the numbers below."""
     names = len(match_names(list(request.headers.values()), headers, strict=False))
     numbers = 0
     if not any(map(marks_that_fit, headers)):
-        for below in _sample(head, line, separator, 1):
+        for below in _sample(head, line, separator, len(headers), 1):
             if len(_trimmed(below)) <= len(headers) <= len(below):
                 numbers = sum(bool(marks_that_fit(cell)) for cell in below)
-    return names, numbers, not _COMMENT.match(head[line - 1])
+    plain = not _COMMENT.match(head[line - 1])
+    return bool(plain and names and numbers), names, numbers, plain
 
 
-def _sample(head: Sequence[str], line: int, separator: str, count: int) -> list[list[str]]:
+def _sample(
+    head: Sequence[str], line: int, separator: str, width: int, count: int
+) -> list[list[str]]:
     """The first rows below a line. Their faults are reported when the table is read."""
     sample = []
-    try:
-        for _, cells in rows(head[line:], separator, line + 1):
+    with contextlib.suppress(ValueError):
+        for _, cells in rows(head[line:], separator, line + 1, width):
             # Units without brackets look just like a header, so only these are passed over.
             if not all(_BRACKETED.fullmatch(cell.strip()) for cell in cells if cell.strip()):
                 sample.append(cells)
             if len(sample) == count:
                 break
-    except ValueError:
-        return sample
     return sample
 
 

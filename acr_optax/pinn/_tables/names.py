@@ -1,5 +1,6 @@
 """Finds the columns that are wanted among those that a source has."""
 
+import itertools
 import re
 import reprlib
 import unicodedata
@@ -7,6 +8,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 _UNIT = re.compile(r"(?<=\S)\s?(\[[^][]*\]|\([^()]*\))$")
+_NOT_A_UNIT = re.compile(r"[(\[].*\b(err(or)?|std|stdev|sd|sigma|unc(ertainty)?)\b", re.IGNORECASE)
+_TIME = re.compile(r"time|zeit|temps|tempo|tiempo|[(\[](s|ms|min|h)[)\]]", re.IGNORECASE)
 
 
 def _tidy(name: str) -> str:
@@ -17,15 +20,6 @@ def _bare(name: str) -> str:
     return _UNIT.sub("", _tidy(name))
 
 
-# From strict to lenient, so that `t [s]` is the time and `T [K]` the temperature.
-_SPELLINGS = (
-    (_tidy, _tidy),
-    (_tidy, _bare),
-    (lambda name: _tidy(name).casefold(), lambda header: _tidy(header).casefold()),
-    (lambda name: _tidy(name).casefold(), lambda header: _bare(header).casefold()),
-)
-
-
 def match_names(
     names: Sequence[str], headers: Sequence[str], *, strict: bool = True
 ) -> dict[str, int]:
@@ -34,14 +28,14 @@ def match_names(
     A name that fits two headers equally well is an error if `strict`, and else takes the first.
     """
     found: dict[str, int] = {}
-    for spell_name, spell_header in _SPELLINGS:
+    # From strict to lenient, so that `t [s]` is the time and `T [K]` the temperature.
+    for case, spell in itertools.product((str, str.casefold), (_tidy, _bare)):
         free: dict[str, list[int]] = {}
-        taken = set(found.values())
         for position, header in enumerate(headers):
-            if position not in taken:
-                free.setdefault(spell_header(header), []).append(position)
+            if position not in found.values():
+                free.setdefault(case(spell(header)), []).append(position)
         for name in names:
-            matches = [] if name in found else free.pop(spell_name(name), [])
+            matches = [] if name in found else free.pop(case(_tidy(name)), [])
             if strict and len(matches) > 1:
                 raise ValueError(
                     f"The columns {quoted([headers[match] for match in matches])} could each be "
@@ -49,7 +43,22 @@ def match_names(
                 )
             if matches:
                 found[name] = matches[0]
+    spare = [header for position, header in enumerate(headers) if position not in found.values()]
+    for name, position in found.items() if strict else ():
+        _check_guess(name, _tidy(headers[position]), spare)
     return {name: found[name] for name in names if name in found}
+
+
+def _check_guess(name: str, header: str, spare: Sequence[str]) -> None:
+    """Leniency must not take an error bar for a value, or a temperature for the time."""
+    timed = name == "t" and header[0] == "T" and not _TIME.search(header)
+    if (timed and any(map(_TIME.search, spare))) or (
+        header != _tidy(name) and _NOT_A_UNIT.search(header)
+    ):
+        raise ValueError(
+            f"The column {quoted(header)} may not be {name!r}; the others are {quoted(spare)}. "
+            f"Rename the right one, or choose it with columns={{{name!r}: ...}}."
+        )
 
 
 class Request(NamedTuple):
@@ -75,6 +84,15 @@ class Request(NamedTuple):
         }
         matches = match_names(list(wanted.values()), headers)
         found = {name: matches[header] for name, header in wanted.items() if header in matches}
+        stamped = [
+            header for header in headers if " @ " in header and header not in wanted.values()
+        ]
+        absent = [name for name in wanted if name not in found]
+        if stamped and match_names(absent, re.split(" @ |=", " @ ".join(stamped)), strict=False):
+            raise ValueError(
+                f"It has a column for each time or case, {quoted(stamped)}. Give one row for each "
+                "point and time, or arrays: Data(t=[0.5, 1], x=table[:, 0], T=table[:, 1:])."
+            )
         for name in (*(self.required or ()), *self.renames):
             if name not in found:
                 raise ValueError(

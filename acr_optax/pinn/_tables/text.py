@@ -49,7 +49,12 @@ def _check_length(file: TextIO, layout: Layout) -> None:
 
 def _body(file: TextIO, layout: Layout) -> Iterator[tuple[int, list[str]]]:
     file.seek(0)
-    body = rows(itertools.islice(file, layout.line, None), layout.separator, layout.line + 1)
+    body = rows(
+        itertools.islice(file, layout.line, None),
+        layout.separator,
+        layout.line + 1,
+        len(layout.headers),
+    )
     first = [row for row in itertools.islice(body, 1) if not is_units_row(row[1])]
     # Files that were joined end to end repeat their header.
     return itertools.chain(first, (row for row in body if not _is_header(row[1], layout)))
@@ -103,6 +108,11 @@ def _values(file: TextIO, layout: Layout, positions: Mapping[str, int], decimal:
     values = array.array("d")
     wanted, width, to_float = list(positions.values()), len(layout.headers), plain_parser(decimal)
     for line, cells in _body(file, layout):
+        if layout.numeric[0] and cells[0].startswith("#"):
+            # Among numbers, `#3` is a row that was commented out, unless they may be mere labels.
+            if 0 in wanted and marks_that_fit(cells[0].lstrip("#")):
+                continue
+            _careful_row(line, cells, layout, [0], decimal)
         try:
             row = [to_float(cells[position]) for position in wanted]
         except (IndexError, ValueError):

@@ -45,6 +45,9 @@ SPELLINGS = {
     "trailing separators": "t,x,u,\n0,-1.25,3e-5,\n0.5,1250.5,2,,\n",
     "other columns": ',t,x,note,u\n,0,-1.25,"a,\nb",3e-5\n,0.5,1250.5,,2\n',
     "row of units": "t,x,u\n[s],[m],[K]\n0,\u22121.25,3e-5\n0.5,1\u202f250.5,2\n",
+    "labels with a hash": "sensor,t,x,u\n#1,0,-1.25,3e-5\n#2,0.5,1250.5,2\n",
+    "rows commented out": "t,x,u\n0,-1.25,3e-5\n#0.2,1,1\n# 0.3,1,1\n#run 2\n0.5,1250.5,2\n",
+    "a comment with the names": "u,x,t\n# t x u v\n3e-5, -1.25, 0\n2, 1250.5, 0.5\n",
     "two files joined": "t,x,u\n0,-1.25,3e-5\nt,x,u\n0.5,1250.5,2\n",
 }
 
@@ -78,6 +81,14 @@ def test_any_finite_numbers_come_back_exactly(tmp_path_factory, rows, marks):
         ("t,x,u\n0,1,2\n0,,2\n", "Line 3 has no value in the column 'x'"),
         ("t,x,u\n0,1,2\n0,1\n", "Line 3 has no value in the column 'u'"),
         ("t,x,u\n0,1,2\n#N/A,1,2\n", "Line 3 has '#N/A'"),
+        ("t,x,u\n0,1,2\n#N/D,1,2\n", "Line 3 has '#N/D'"),
+        ("t;x;u\n0;1;2\n#N/D;#N/D;#N/D\n", "Line 3 has '#N/D'"),
+        ("id,t,x,u\n1,0,1,2\n#2,0,1,2\n", "Line 3 has '#2' in the column 'id'"),
+        ("t,x,u (error),u mean\n0,1,2,3\n", r"'u \(error\)' may not be 'u'.*'u mean'.*columns="),
+        ("Time,x,T,u\n0,1,300,3\n", "'T' may not be 't'.*'Time'.*columns="),
+        ("% x,u (K) @ t=0.5,u (K) @ t=1\n0,1,2\n", "a column for each time.*one row for each"),
+        ("% x  T (K) @ t=0.5  T (K) @ t=1\n0 1 2\n", "a column for each time"),
+        ("t,u,x\n# t x u\n0 1 2\n", "Lines 1 and 2 order the columns differently"),
         ("t,x,u\nNA,NA,NA\n0,1,2\n", "Line 2 has 'NA'"),
         ("t,x,u\n0,1,\x1b[2J\n", r"'\\x1b\[2J'"),
         ("t,x,u\n0,5,1,2\n", "Line 2 has 4 values.*decimal commas"),
@@ -108,6 +119,12 @@ def test_decimal_settles_an_ambiguous_file(saved, decimal, value):
 def test_time_and_temperature_are_told_apart(saved, header):
     table = read_table(saved(f"{header}\n300,1\n"), ("t",), ("T",))
     assert (table["t"].item(), table["T"].item()) == (1, 300)
+
+
+def test_columns_settles_a_doubtful_name(saved):
+    path = saved("Time,x,T,u (error),u mean,v (K) @ t=1,v (K) @ t=2\n1,2,3,4,5,6,7\n")
+    columns = {"t": "Time", "u": "u mean", "v": "v (K) @ t=2"}
+    assert read(path, columns=columns) == {"t": [1], "x": [2], "u": [5], "v": [7]}
 
 
 def test_columns_renames_and_frees_the_old_name():
