@@ -1,4 +1,4 @@
-"""YAML as people type it: `1e-3` is a number, keys may have any case, and none may repeat."""
+"""YAML as people type it: `1e-3` and `0042` are decimal numbers, and no key may repeat."""
 
 import re
 from collections.abc import Iterator
@@ -10,6 +10,8 @@ import yaml
 MAX_BYTES = 100_000
 MAX_VALUES = 10_000
 
+_INT, _FLOAT = "tag:yaml.org,2002:int", "tag:yaml.org,2002:float"
+
 
 class _Loader(yaml.SafeLoader):
     def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
@@ -20,10 +22,25 @@ class _Loader(yaml.SafeLoader):
             seen.add(name)
         return super().construct_mapping(node, deep)
 
+    def construct_number(self, node: Any) -> int | float | str:
+        """YAML 1.1 reads `0042` in base 8, and `1:30` in base 60."""
+        if ":" in node.value:
+            return node.value
+        if re.fullmatch(r"[-+]?[\d_]+", node.value):
+            return int(node.value.replace("_", ""))
+        return (
+            self.construct_yaml_int(node) if node.tag == _INT else self.construct_yaml_float(node)
+        )
+
 
 _Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"^[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), "-+.0123456789"
+    _FLOAT, re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"), "-+.0123456789"
 )
+_Loader.add_constructor(_INT, _Loader.construct_number)
+_Loader.add_constructor(_FLOAT, _Loader.construct_number)
+_Loader.add_constructor(
+    "tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str
+)  # a folder's name
 
 
 def read(path: Path) -> dict[Any, Any]:
