@@ -5,13 +5,14 @@ to second order. `-x^2` has the same kink, and both its modes and its diffusion 
 so only the smooth difference between the two is ever sampled on a grid.
 """
 
+from __future__ import annotations  # SciPy loads a subpackage when it is first named
+
 import functools
 
 import numpy as np
+import scipy
 from numpy.fft import irfft, rfft
 from numpy.typing import ArrayLike
-from scipy.interpolate import NdBSpline
-from scipy.special import erfc
 
 from acr_optax.pinn._catalog.references._arguments import within, wrapped
 from acr_optax.pinn._catalog.references._spectral import etdrk4, evaluate, interpolant, wavenumbers
@@ -27,7 +28,7 @@ def allen_cahn(t: ArrayLike, x: ArrayLike) -> np.ndarray:
 
 
 @functools.lru_cache(maxsize=1)
-def solve_smooth_part(points: int = 4096, steps: int = 1000) -> NdBSpline:
+def solve_smooth_part(points: int = 4096, steps: int = 1000) -> scipy.interpolate.NdBSpline:
     k = wavenumbers(points)
     x = 2 * np.fft.fftfreq(points)  # from 0 up to 1, then from -1 up to 0
     kink = points * np.concatenate([[-1 / 3], -2 * np.cos(k[1:]) / k[1:] ** 2])
@@ -47,5 +48,5 @@ def _diffused_kink(t: np.ndarray, x: np.ndarray) -> np.ndarray:
     """The periodic `-x^2` after diffusion alone, for `x` in [0, 1]."""
     width = np.sqrt(4 * _DIFFUSION * t)
     depth = (1 - x) / np.maximum(width, 1e-30)
-    rounding = width * (np.exp(-(depth**2)) / np.sqrt(np.pi) - depth * erfc(depth))
+    rounding = width * (np.exp(-(depth**2)) / np.sqrt(np.pi) - depth * scipy.special.erfc(depth))
     return 2 * rounding - x**2 - 2 * _DIFFUSION * t

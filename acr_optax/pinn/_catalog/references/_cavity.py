@@ -1,13 +1,13 @@
 """The lid-driven cavity, by Newton's method on finite differences of the stream function."""
 
+from __future__ import annotations  # SciPy loads a subpackage when it is first named
+
 import functools
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy import sparse
-from scipy.interpolate import RectBivariateSpline
-from scipy.sparse.linalg import splu
 
 from acr_optax.pinn._catalog.references._arguments import within
 
@@ -32,22 +32,24 @@ def extrapolated(x: np.ndarray, y: np.ndarray, cells: int) -> list[np.ndarray]:
 
 
 @functools.cache
-def _solve(cells: int) -> tuple[RectBivariateSpline, RectBivariateSpline]:
+def _solve(cells: int) -> list[scipy.interpolate.RectBivariateSpline]:
     """Solves `laplacian(w) = Re (u w_x + v w_y)`: `w = laplacian(psi)`, `u, v = psi_y, -psi_x`."""
     even = np.linspace(0, 1, cells + 1)
     nodes = even - 0.8 * np.sin(2 * np.pi * even) / (2 * np.pi)  # 5 times as dense at the walls
     first, second = _differences(nodes)
     # From the inner nodes to all nodes, where psi is zero on the walls.
-    pad = sparse.eye_array(cells + 1, cells - 1, k=-1)
-    inner, widen = pad.T, sparse.kron(pad, pad)
-    d_x, d_y = sparse.kron(first, inner), sparse.kron(inner, first)
-    laplacian = sparse.kron(second, inner) + sparse.kron(inner, second)
+    pad = scipy.sparse.eye_array(cells + 1, cells - 1, k=-1)
+    inner, widen = pad.T, scipy.sparse.kron(pad, pad)
+    d_x, d_y = scipy.sparse.kron(first, inner), scipy.sparse.kron(inner, first)
+    laplacian = scipy.sparse.kron(second, inner) + scipy.sparse.kron(inner, second)
 
     # No slip enters through the vorticity on the walls, from a mirror node (Thom's formula).
     gap = nodes[1]
-    walls = sparse.coo_array(([2 / gap**2] * 2, ([0, cells], [0, cells - 2])), shape=pad.shape)
+    walls = scipy.sparse.coo_array(
+        ([2 / gap**2] * 2, ([0, cells], [0, cells - 2])), shape=pad.shape
+    )
     curvature = pad @ second @ pad + walls
-    vorticity = sparse.kron(curvature, pad) + sparse.kron(pad, curvature)
+    vorticity = scipy.sparse.kron(curvature, pad) + scipy.sparse.kron(pad, curvature)
     lid = np.zeros((cells + 1, cells + 1))
     lid[:, -1] = 2 / gap
 
@@ -58,7 +60,9 @@ def _solve(cells: int) -> tuple[RectBivariateSpline, RectBivariateSpline]:
         transport = laplacian / _REYNOLDS - _times(to_u @ psi, d_x) - _times(to_v @ psi, d_y)
         jacobian = transport @ vorticity - _times(d_x @ w, to_u) - _times(d_y @ w, to_v)
         # The diagonal is a safe pivot here; a search for better ones would ruin the sparsity.
-        factors = splu(sparse.csc_array(jacobian), "MMD_AT_PLUS_A", diag_pivot_thresh=0)
+        factors = scipy.sparse.linalg.splu(
+            scipy.sparse.csc_array(jacobian), "MMD_AT_PLUS_A", diag_pivot_thresh=0
+        )
         step = factors.solve(transport @ w)
         psi -= step
         if abs(step).max() < 1e-6:  # convergence is quadratic, so the next would be rounding
@@ -68,18 +72,18 @@ def _solve(cells: int) -> tuple[RectBivariateSpline, RectBivariateSpline]:
 
     u, v = ((widen @ (matrix @ psi)).reshape(lid.shape) for matrix in (to_u, to_v))
     u[1:-1, -1] = 1
-    return RectBivariateSpline(nodes, nodes, u), RectBivariateSpline(nodes, nodes, v)
+    return [scipy.interpolate.RectBivariateSpline(nodes, nodes, part) for part in (u, v)]
 
 
-def _differences(nodes: np.ndarray) -> tuple[sparse.dia_array, sparse.dia_array]:
+def _differences(nodes: np.ndarray) -> tuple[scipy.sparse.dia_array, scipy.sparse.dia_array]:
     """Three-point first and second derivatives, from all nodes of a line to its inner ones."""
     before, after = np.diff(nodes)[:-1], np.diff(nodes)[1:]
     both = before + after
 
-    def stencil(left: np.ndarray, right: np.ndarray) -> sparse.dia_array:
+    def stencil(left: np.ndarray, right: np.ndarray) -> scipy.sparse.dia_array:
         shape = (len(nodes) - 2, len(nodes))
         bands = [left, -left - right, right]
-        return sparse.diags_array(bands, offsets=(0, 1, 2), shape=shape)  # pyright: ignore[reportArgumentType]
+        return scipy.sparse.diags_array(bands, offsets=(0, 1, 2), shape=shape)  # pyright: ignore[reportArgumentType]
 
     return (
         stencil(-after / (before * both), before / (after * both)),
@@ -87,5 +91,5 @@ def _differences(nodes: np.ndarray) -> tuple[sparse.dia_array, sparse.dia_array]
     )
 
 
-def _times(factors: np.ndarray, matrix: Any) -> sparse.sparray:
-    return sparse.diags_array(factors) @ matrix
+def _times(factors: np.ndarray, matrix: Any) -> scipy.sparse.sparray:
+    return scipy.sparse.diags_array(factors) @ matrix

@@ -1,12 +1,14 @@
 """The Korteweg-de Vries equation, by a spectral method."""
 
+from __future__ import annotations  # SciPy loads a subpackage when it is first named
+
 import functools
 import itertools
 
 import numpy as np
+import scipy
 from numpy.fft import irfft, rfft
 from numpy.typing import ArrayLike
-from scipy.interpolate import NdBSpline
 
 from acr_optax.pinn._catalog.references._arguments import within, wrapped
 from acr_optax.pinn._catalog.references._spectral import etdrk4, evaluate, interpolant, wavenumbers
@@ -23,7 +25,7 @@ def kdv(t: ArrayLike, x: ArrayLike, dispersion: float = 0.022**2) -> np.ndarray:
 
 
 @functools.lru_cache(maxsize=2)
-def solve(dispersion: float, points: int = 512, steps: int = 10_000) -> NdBSpline:
+def solve(dispersion: float, points: int = 512, steps: int = 10_000) -> scipy.interpolate.NdBSpline:
     k = wavenumbers(points)
     advection = -0.5j * k
     history = etdrk4(

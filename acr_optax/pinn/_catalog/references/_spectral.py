@@ -1,9 +1,11 @@
 """Fourier modes in space and ETDRK4 in time (Kassam and Trefethen 2005), over `t` in [0, 1]."""
 
+from __future__ import annotations  # SciPy loads a subpackage when it is first named
+
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from scipy.interpolate import NdBSpline, make_interp_spline
+import scipy
 
 _DEGREE = 7
 
@@ -37,12 +39,14 @@ def etdrk4(
         yield modes
 
 
-def interpolant(x: np.ndarray, snapshots: np.ndarray) -> NdBSpline:
+def interpolant(x: np.ndarray, snapshots: np.ndarray) -> scipy.interpolate.NdBSpline:
     """A spline in `(t, x)` through evenly timed snapshots; any point then costs the same."""
-    in_time = make_interp_spline(np.linspace(0, 1, len(snapshots)), snapshots, k=_DEGREE)
-    in_space = make_interp_spline(x, in_time.c.T, k=_DEGREE)
-    return NdBSpline((in_time.t, in_space.t), in_space.c.T, _DEGREE)
+    in_time = scipy.interpolate.make_interp_spline(
+        np.linspace(0, 1, len(snapshots)), snapshots, k=_DEGREE
+    )
+    in_space = scipy.interpolate.make_interp_spline(x, in_time.c.T, k=_DEGREE)
+    return scipy.interpolate.NdBSpline((in_time.t, in_space.t), in_space.c.T, _DEGREE)
 
 
-def evaluate(spline: NdBSpline, t: np.ndarray, x: np.ndarray) -> np.ndarray:
+def evaluate(spline: scipy.interpolate.NdBSpline, t: np.ndarray, x: np.ndarray) -> np.ndarray:
     return spline(np.stack(np.broadcast_arrays(t, x), axis=-1))
