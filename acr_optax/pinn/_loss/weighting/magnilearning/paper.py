@@ -28,6 +28,16 @@ class Emphasis(NamedTuple):
     powers: jax.Array
 
 
+def _loko_shares(kappa: jax.Array) -> jax.Array:
+    """What `magni.loko_loss` gives to the labels, to knowledge beside them, and to the rest."""
+    regions, knowledge = jnp.array([0, 0, 1]), jnp.array([0, 1, 1])
+    # The terms' own weights mix labels and knowledge, so each mean counts in full.
+    _, info = magni.loko_loss(
+        jnp.zeros(3), regions, jnp.full(2, kappa), knowledge=knowledge, mix=knowledge
+    )
+    return info.coefficients
+
+
 class PaperRules:
     """Weighs measurements, which are the paper's labels, and the equations inside the domain."""
 
@@ -65,14 +75,17 @@ class PaperRules:
     def factors(self, state: Emphasis, batches: Batches) -> dict[str, jax.Array]:
         """Definition 3.6: the labels and the equations are each a weighted mean."""
         factors = {}
+        labels, near, far = _loko_shares(state.kappa)
         for names, power in zip((self._labels, self._equations), state.powers, strict=True):
             cells = jnp.outer(state.regions, state.blocks) ** power
             for name in names:
                 own = cells / jnp.sum(cells * self.partition.shares(names))
                 if name in self._knowledge:
-                    own = self._split_by_kappa(cells, state.kappa)
+                    own = near * self._mean(cells, ~self._unlabelled) + far * self._mean(
+                        cells, self._unlabelled
+                    )
                 elif name in self._labels and self._knowledge:
-                    own *= 1 - state.kappa
+                    own *= labels
                 factors[name] = own[self.partition.locate(batches[name].points)]
         return factors
 
@@ -97,12 +110,11 @@ class PaperRules:
             state = state._replace(powers=jnp.stack(magni.power_schedule(step.number, self._steps)))
         return state
 
-    def _split_by_kappa(self, cells: jax.Array, kappa: jax.Array) -> jax.Array:
-        """As in `magni.loko_loss`: a mean far from the labels and a mean beside them, mixed."""
-        mass, far = cells * self.partition.shares(self._knowledge), self._unlabelled[:, None]
-        beside = jnp.sum(mass * ~far)
-        near = (1 - kappa) / jnp.where(beside > 0, beside, 1)
-        return cells * jnp.where(far, kappa / jnp.sum(mass * far), near)
+    def _mean(self, cells: jax.Array, regions: np.ndarray) -> jax.Array:
+        """The factors that take the weighted mean of the knowledge over some regions."""
+        cells = cells * regions[:, None]
+        mass = jnp.sum(cells * self.partition.shares(self._knowledge))
+        return cells / jnp.where(mass > 0, mass, 1)
 
     def _holds(self, names: list[str]) -> np.ndarray:
         """Whether each region has a point of these terms."""
