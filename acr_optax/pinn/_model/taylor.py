@@ -56,7 +56,7 @@ def derivatives(
         lines = directions[np.array(axes), None]
         stacks = jax.vmap(functools.partial(expand, [(0,) * order]))(lines)
         for index, stack in stacks.items():
-            result |= zip([(axis,) * len(index) for axis in axes], stack, strict=True)
+            result |= zip([(axis,) * len(index) for axis in axes], jnp.unstack(stack), strict=True)
         rest = {index for index in rest if index and index[0] not in axes}
     if rest:
         result |= expand(rest, directions)
