@@ -32,7 +32,10 @@ _LINEAR = frozenset({
     "transpose", "unstack",
 })  # fmt: skip
 _BILINEAR = frozenset({"conv_general_dilated", "dot_general", "mul"})
-_MANY_AXES = 8  # fewer run faster as separate arrays
+
+# On a CPU, separate arrays run twice as fast as stacked ones, but each takes time to compile. So
+# stacking needs this many axes, and this many axes times operations.
+_MANY_AXES, _MANY_COPIES = 8, 2000
 
 
 def derivatives(
@@ -50,8 +53,8 @@ def derivatives(
         return _propagate(program, [{(): point, **seed}], parts)[0]
 
     result: Series = {}
-    rest = wanted
-    for order, axes in _alike(wanted).items():
+    rest, least = wanted, max(_MANY_AXES, _MANY_COPIES / max(len(program.eqns), 1))
+    for order, axes in _alike(wanted, least).items():
         # One array holds a derivative along all these axes, so the program does not grow with them.
         lines = directions[np.array(axes), None]
         stacks = jax.vmap(functools.partial(expand, [(0,) * order]))(lines)
@@ -63,12 +66,12 @@ def derivatives(
     return {index: result.get(index, jnp.zeros_like(result[()])) for index in wanted}
 
 
-def _alike(wanted: set[Index]) -> dict[int, list[int]]:
-    """Large groups of axes that are in no mixed derivative, by their highest order."""
+def _alike(wanted: set[Index], least: float) -> dict[int, list[int]]:
+    """Groups of at `least` so many axes that are in no mixed derivative, by their highest order."""
     mixed = {axis for index in wanted if len(set(index)) > 1 for axis in index}
     orders = {index[0]: len(index) for index in sorted(wanted) if index and index[0] not in mixed}
     groups = {n: [axis for axis in orders if orders[axis] == n] for n in orders.values()}
-    return {order: axes for order, axes in groups.items() if len(axes) >= _MANY_AXES}
+    return {order: axes for order, axes in groups.items() if len(axes) >= least}
 
 
 def _propagate(

@@ -151,10 +151,10 @@ def test_products_ask_for_the_highest_precision():
     assert all("HIGHEST" in line for line in products)
 
 
-def laplacian_in(dimensions, width):
+def laplacian_in(dimensions, width, transforms):
     names = tuple(f"x{axis}" for axis in range(dimensions))
     layout = Layout(dict.fromkeys(names, (-1, 1)), (), {"u": names}, {})
-    network = Network(layout, pinn.MLP(width=width, depth=2), {})
+    network = Network(layout, pinn.MLP(width=width, depth=2), transforms)
 
     def residual(u, **point):
         return sum(u.d(name, name)(*map(point.get, names)) for name in names)
@@ -164,18 +164,24 @@ def laplacian_in(dimensions, width):
     return program.lower(shapes, np.zeros(dimensions)).as_text()
 
 
-def test_a_laplacian_in_50_dimensions_takes_few_products_in_few_operations():
+@pytest.mark.parametrize(
+    ("transforms", "operations"),
+    [({}, 101), ({"u": lambda raw, **point: raw * math.prod(point.values())}, 3)],
+)
+def test_a_laplacian_in_50_dimensions_takes_few_products(transforms, operations):
     width = 7
     operands = re.findall(
-        r"dot_general.*: \(tensor<(.*)xf64>, tensor<(.*)xf64>\)", laplacian_in(50, width)
+        r"dot_general.*: \(tensor<(.*)xf64>, tensor<(.*)xf64>\)",
+        laplacian_in(50, width, transforms),
     )
     hidden = [left for left, right in operands if right == f"{width}x{width}"]
     vectors = sum(math.prod(map(int, shape.split("x"))) for shape in hidden) / width
     assert 50 < vectors <= 2 * (50 + 2)  # the forward Laplacian takes d + 2
-    assert len(hidden) == 3
+    assert len(hidden) <= operations  # a long program is stacked, to compile in good time
 
 
-def test_derivatives_along_many_axes_match_the_closed_form():
+def test_stacked_derivatives_match_the_closed_form(monkeypatch):
+    monkeypatch.setattr(taylor, "_MANY_COPIES", 0)
     rates = np.linspace(0.5, 1.5, 20)
     point = np.linspace(-0.2, 0.3, 20)
     wanted = [(), (0, 1), (1, 1), (2,), (19, 19, 19), *((a,) * (2 + a // 11) for a in range(3, 20))]
