@@ -14,6 +14,7 @@ from acr_optax.pinn._geometry.columns import (
     Draw,
     all_of,
     namespace,
+    pick,
 )
 from acr_optax.pinn._geometry.points import Table
 from acr_optax.pinn._geometry.shape import Shape
@@ -97,6 +98,23 @@ class Cell(Shape):
         # Where two faces meet, neither normal is the right one.
         normal = self._normal or (faces if len(faces) == 1 else None)
         return cell(bounds, self, normal)
+
+
+def place_in_cells(cells: Sequence[Cell], unit: Sequence[Array]) -> Draw:
+    """Looks each point's cell up in a table, so that the program does not grow with the cells."""
+    xp, names = namespace(*unit), cells[0].coordinates
+
+    def describe(cell: Cell, name: str) -> tuple[float, ...]:
+        column = list(cell._free).index(name) if name in cell._free else 0
+        return *cell.bounds[name], column, cell._normal.get(name, 0.0)
+
+    table = np.array([[describe(cell, name) for name in names] for cell in cells])
+    measures = np.array([cell.measure for cell in cells])
+    (chosen,), first = pick(measures, np.arange(len(cells)), unit[0])
+    low, high, column, normal = xp.asarray(table)[chosen.astype(int)].T
+    fraction = xp.take_along_axis(xp.stack([first, *unit[1:]]), column.astype(int), axis=0)
+    points = xp.minimum(low + (high - low) * fraction, high)
+    return Draw(dict(zip(names, points, strict=True)), dict(zip(names, normal, strict=True)))
 
 
 def cell(

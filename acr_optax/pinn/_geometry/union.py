@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from acr_optax.pinn._geometry.box import Cell, place_in_cells
 from acr_optax.pinn._geometry.columns import (
     DOUBLE,
     TIME,
@@ -18,6 +19,8 @@ from acr_optax.pinn._geometry.columns import (
 from acr_optax.pinn._geometry.lattice import fixed_lattice
 from acr_optax.pinn._geometry.points import Table
 from acr_optax.pinn._geometry.shape import SURVEY_POINTS, Shape, distinct, widest_scales
+
+_MANY_CELLS = 12  # the faces of a box in six dimensions
 
 
 class Union(Shape):
@@ -53,6 +56,9 @@ class Union(Shape):
         return self if parts == self.parts else union(*parts)
 
     def place(self, unit: Sequence[Array]) -> Draw:
+        cells = [part for part in self.parts if isinstance(part, Cell)]
+        if len(cells) == len(self.parts) > _MANY_CELLS and not self._overlapping:
+            return place_in_cells(cells, unit)
         # Each part maps every point and `where` chooses, so that XLA fuses it all into one loop.
         xp = namespace(*unit)
         shares = [part.measure / self.measure for part in self.parts]

@@ -110,6 +110,16 @@ def test_the_rim_of_a_cylinder_has_its_wall_and_its_caps():
     np.testing.assert_allclose(flux, 3 * PI * np.eye(3), atol=0.02)
 
 
+def test_the_rim_of_a_box_in_many_dimensions_obeys_the_divergence_theorem():
+    sides = np.linspace(1, 2, 8)
+    box = Box(t=(0, 1), **{f"x{axis}": (-side / 2, side / 2) for axis, side in enumerate(sides)})
+    points, normals = draw(box.boundary)
+    assert box.boundary.contains(points).all()
+    flux = (2 / sides).sum() * points[:, 1:].T.astype(float) @ normals / len(points)
+    np.testing.assert_allclose(flux, np.eye(8), atol=0.02)
+    np.testing.assert_allclose(points[:, 0].mean(), 0.5, atol=5e-3)
+
+
 def test_a_moving_boundary_points_along_space():
     points, normals = draw(Polygon(t=[0, 1, 1, 0], x=[0, 0, 2, 1]).boundary, 500)
     front = points[:, 1] > 0
