@@ -51,10 +51,9 @@ def match_names(
 
 def _check_guess(name: str, header: str, spare: Sequence[str]) -> None:
     """Leniency must not take an error bar for a value, or a temperature for the time."""
-    timed = name == "t" and header[0] == "T" and not _TIME.search(header)
-    if (timed and any(map(_TIME.search, spare))) or (
-        header != _tidy(name) and _NOT_A_UNIT.search(header)
-    ):
+    heat = name == "t" and header[0] == "T" and not _TIME.search(header)
+    spread = header != _tidy(name) and _NOT_A_UNIT.search(header)
+    if spread or (heat and any(map(_TIME.search, spare))):
         raise ValueError(
             f"The column {quoted(header)} may not be {name!r}; the others are {quoted(spare)}. "
             f"Rename the right one, or choose it with columns={{{name!r}: ...}}."
@@ -84,9 +83,7 @@ class Request(NamedTuple):
         }
         matches = match_names(list(wanted.values()), headers)
         found = {name: matches[header] for name, header in wanted.items() if header in matches}
-        stamped = [
-            header for header in headers if " @ " in header and header not in wanted.values()
-        ]
+        stamped = [own for own in headers if " @ " in own and own not in wanted.values()]
         absent = [name for name in wanted if name not in found]
         if stamped and match_names(absent, re.split(" @ |=", " @ ".join(stamped)), strict=False):
             raise ValueError(

@@ -1,7 +1,6 @@
 """Numbers as people write them: either decimal mark, grouped digits, Fortran's exponents."""
 
 import re
-from collections.abc import Callable
 
 OTHER_MARK = {".": ",", ",": "."}
 
@@ -12,8 +11,6 @@ _TYPOGRAPHY = str.maketrans(
         "\N{THIN SPACE}": " ",
         "\N{NARROW NO-BREAK SPACE}": " ",
         "\N{RIGHT SINGLE QUOTATION MARK}": "'",
-        "d": "e",
-        "D": "e",
     }
 )
 _GROUPED = {
@@ -23,18 +20,14 @@ _GROUPED = {
 SWAP_MARKS = str.maketrans(",.", ".,")
 
 
-def plain_parser(decimal: str) -> Callable[[str], float]:
-    """The fast way to read a cell. It raises `ValueError` on anything unusual."""
-    return float if decimal == "." else lambda cell: float(cell.translate(SWAP_MARKS))
-
-
 def parse(cell: str, decimal: str) -> float | None:
     """The value of a cell under a decimal mark, or `None` if it has none."""
-    text = cell.translate(_TYPOGRAPHY).strip()
+    text = (cell if cell.isascii() else cell.translate(_TYPOGRAPHY)).strip()  # translating is slow
     if grouped := _GROUPED[decimal].fullmatch(text):
         text = text.replace(grouped[1], "")
+    text = text.lower().replace("d", "e")
     try:
-        return plain_parser(decimal)(text)
+        return float(text if decimal == "." else text.translate(SWAP_MARKS))
     except ValueError:
         return None
 

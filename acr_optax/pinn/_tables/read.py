@@ -41,14 +41,15 @@ def read_table(
         FileNotFoundError: There is no such file.
         ValueError: The source is malformed, ambiguous or too large.
     """
-    request = Request(None if required is None else _names(required), _names(optional), {})
-    for name, header in (columns or {}).items():
-        if request.required is not None and name not in request.headers:
+    renames = {name: str(own) for name, own in (columns or {}).items()}
+    request = Request(None if required is None else _names(required), _names(optional), renames)
+    known = (*(request.required or ()), *request.optional)
+    for name, header in renames.items():
+        if request.required is not None and name not in known:
             raise ValueError(
                 f"columns= maps {name!r} to {header!r}, but its keys must be among "
-                f"{tuple(request.headers)}. The source's own name goes on the right."
+                f"{known}. The source's own name goes on the right."
             )
-    request = request._replace(renames={name: str(own) for name, own in (columns or {}).items()})
     order = None if axes is None else _names(axes)
     if decimal not in (None, ".", ","):
         raise ValueError(f"decimal must be '.' or ',', got {decimal!r}.")

@@ -12,21 +12,16 @@ import numpy as np
 from acr_optax.pinn._tables.layout import HEAD_LINES, Layout, find_layout, is_units_row, rows
 from acr_optax.pinn._tables.limits import check_rows
 from acr_optax.pinn._tables.names import Request, quoted
-from acr_optax.pinn._tables.numerals import (
-    OTHER_MARK,
-    SWAP_MARKS,
-    marks_that_fit,
-    parse,
-    plain_parser,
-)
+from acr_optax.pinn._tables.numerals import OTHER_MARK, SWAP_MARKS, marks_that_fit, parse
 
 
 def read_text(path: Path, request: Request, decimal: str | None) -> dict[str, np.ndarray]:
     try:
         with path.open(encoding="utf-8-sig") as file:
-            layout = find_layout(list(itertools.islice(file, HEAD_LINES)), request)
+            head = list(itertools.islice(file, HEAD_LINES))
+            layout = find_layout(head, request)
             positions = request.locate(layout.headers, layout.numeric)
-            _check_length(file, layout)
+            check_rows(len(head) - layout.line + sum(1 for _ in file))  # before the slow parsing
             if not any(_body(file, layout)):
                 raise ValueError(f"There are no rows below the header on line {layout.line}.")
             decimal = decimal or _decimal_mark(file, layout, positions)
@@ -38,30 +33,14 @@ def read_text(path: Path, request: Request, decimal: str | None) -> dict[str, np
     return {name: column.copy() for name, column in zip(positions, table.T, strict=True)}
 
 
-def _check_length(file: TextIO, layout: Layout) -> None:
-    """Counting lines takes a hundredth of the time that parsing them does."""
-    file.seek(0)
-    lines = -layout.line
-    while block := file.read(2**20):
-        lines += block.count("\n")
-        check_rows(lines)
-
-
 def _body(file: TextIO, layout: Layout) -> Iterator[tuple[int, list[str]]]:
     file.seek(0)
-    body = rows(
-        itertools.islice(file, layout.line, None),
-        layout.separator,
-        layout.line + 1,
-        len(layout.headers),
-    )
+    lines, width = itertools.islice(file, layout.line, None), len(layout.headers)
+    body = rows(lines, layout.separator, layout.line + 1, width)
     first = [row for row in itertools.islice(body, 1) if not is_units_row(row[1])]
     # Files that were joined end to end repeat their header.
-    return itertools.chain(first, (row for row in body if not _is_header(row[1], layout)))
-
-
-def _is_header(cells: list[str], layout: Layout) -> bool:
-    return [cell.strip() for cell in cells[: len(layout.headers)]] == layout.headers
+    rest = (row for row in body if [cell.strip() for cell in row[1][:width]] != layout.headers)
+    return itertools.chain(first, rest)
 
 
 def _decimal_mark(file: TextIO, layout: Layout, positions: Mapping[str, int]) -> str:
@@ -106,27 +85,21 @@ def _plain_values(
 
 def _values(file: TextIO, layout: Layout, positions: Mapping[str, int], decimal: str) -> np.ndarray:
     values = array.array("d")
-    wanted, width, to_float = list(positions.values()), len(layout.headers), plain_parser(decimal)
+    wanted = list(positions.values())
     for line, cells in _body(file, layout):
         if layout.numeric[0] and cells[0].startswith("#"):
             # Among numbers, `#3` is a row that was commented out, unless they may be mere labels.
             if 0 in wanted and marks_that_fit(cells[0].lstrip("#")):
                 continue
-            _careful_row(line, cells, layout, [0], decimal)
-        try:
-            row = [to_float(cells[position]) for position in wanted]
-        except (IndexError, ValueError):
-            row = [math.nan]
-        if len(cells) != width or not math.isfinite(sum(row)):
-            row = _careful_row(line, cells, layout, wanted, decimal)
-        values.extend(row)
+            _row(line, cells, layout, [0], decimal)
+        values.extend(_row(line, cells, layout, wanted, decimal))
     return np.frombuffer(values).reshape(-1, len(wanted))
 
 
-def _careful_row(
+def _row(
     line: int, cells: list[str], layout: Layout, wanted: list[int], decimal: str
 ) -> list[float]:
-    """Reads an unusual row, or says what is wrong with it."""
+    """Reads a row, or says what is wrong with it."""
     width = len(layout.headers)
     # Between spaces, a gap in one column would move all those after it.
     if "".join(cells[width:]).strip() or (len(cells) < width and layout.separator == " "):
