@@ -3,13 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from acr_optax.pinn._geometry.columns import (
-    Array,
-    Columns,
-    Draw,
-    namespace,
-    spatial_normal,
-)
+from acr_optax.pinn._geometry.columns import Array, Columns, Draw, namespace, spatial_normal
 from acr_optax.pinn._geometry.shape import Shape
 
 

@@ -11,15 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acr_optax.pinn._geometry.columns import (
-    STEP,
-    TIME,
-    Array,
-    Bounds,
-    Columns,
-    Draw,
-    neighbours,
-)
+from acr_optax.pinn._geometry.columns import STEP, TIME, Array, Bounds, Columns, Draw, neighbours
 from acr_optax.pinn._geometry.lattice import fixed_lattice, shifted_lattice
 
 SURVEY_POINTS = 2**16
