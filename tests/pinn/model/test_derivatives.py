@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import nnx
 
 from acr_optax import pinn
 from acr_optax.pinn._model import derivatives, taylor
@@ -67,6 +66,7 @@ class Normalised(nn.Module):
 
 
 def nnx_model():
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
     rngs = nnx.Rngs(0)
     return nnx.Sequential(nnx.Linear(3, 4, rngs=rngs), nnx.swish, nnx.Linear(4, 2, rngs=rngs))
 
