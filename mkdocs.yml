@@ -1,7 +1,6 @@
+# Read by Zensical: `zensical serve`, or `zensical build --strict`.
 site_name: acr-optax
-strict: true
 theme:
-  name: material
   font: false
 nav:
   - index.md

@@ -23,7 +23,7 @@ def effective_label(
     Returns:
         Shape ``(num_groups, ...)``; 0 for an empty group.
 
-    Example:
+    Examples:
         >>> labels, groups = jnp.array([1.0, 3.0, 5.0, 5.0]), jnp.array([0, 0, 1, 1])
         >>> print(magni.effective_label(labels, groups, num_groups=2))
         [2. 5.]
@@ -39,7 +39,7 @@ def effective_risk(
     It measures how far the group's labels and knowledge disagree among themselves. The arguments
     are those of `effective_label`.
 
-    Example:
+    Examples:
         >>> labels, groups = jnp.array([1.0, 3.0, 5.0, 5.0]), jnp.array([0, 0, 1, 1])
         >>> print(magni.effective_risk(labels, groups, num_groups=2))
         [0.5 0. ]

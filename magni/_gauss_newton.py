@@ -42,7 +42,7 @@ def risks_by_gauss_newton(
             each group's own mean loss, which the paper's rules use.
         damping: The ridge, relative to the trace. Float32 needs about 1e-6 or more.
 
-    Example:
+    Examples:
         >>> readings = jnp.array([1.0, 1.0, 4.0])
         >>> misfit = lambda level, reading: level - reading
         >>> sensors = magni.Term(misfit, readings, groups=jnp.arange(3))

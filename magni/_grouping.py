@@ -23,7 +23,7 @@ def epsilon_net(points: ArrayLike, num_regions: int, *, radius: Scalar | None = 
     Returns:
         The centres, of shape ``(num_regions, D)`` or ``(num_regions,)``.
 
-    Example:
+    Examples:
         >>> points = jnp.array([0.0, 1.0, 2.0, 3.0, 4.0])
         >>> print(magni.epsilon_net(points, 3))
         [2. 0. 4.]
@@ -59,7 +59,7 @@ def assign_regions(points: ArrayLike, centres: ArrayLike) -> Array:
         points: Shape ``(..., D)``; any shape if ``centres`` is 1-D.
         centres: Shape ``(K, D)``, or ``(K,)`` in one dimension.
 
-    Example:
+    Examples:
         >>> print(magni.assign_regions(jnp.array([0.1, 0.9, 0.4]), jnp.array([0.0, 1.0])))
         [0 1 0]
     """
@@ -73,7 +73,7 @@ def assign_time_blocks(times: ArrayLike, num_blocks: int, *, start: Scalar, end:
     A block includes its left edge. ``end``, and times outside the interval, go to the nearest
     block. The interval is explicit so that every minibatch gets the same blocks.
 
-    Example:
+    Examples:
         >>> print(magni.assign_time_blocks(jnp.array([0.0, 0.3, 0.5, 1.0]), 4, start=0, end=1))
         [0 1 2 3]
     """
@@ -103,7 +103,7 @@ def partition_of_unity(
     Returns:
         The windows, of shape ``(..., K)``.
 
-    Example:
+    Examples:
         >>> print(magni.partition_of_unity(0.5, jnp.array([0.0, 1.0])))
         [0.5 0.5]
     """

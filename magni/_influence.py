@@ -33,13 +33,14 @@ def risks_by_influence(
     are. It ignores curvature: it ranks a grossly wrong group, but not good groups among
     themselves, and a large ``step_size`` can predict a negative risk.
 
+    `risks_by_gauss_newton` describes the first four arguments.
+
     Args:
-        params, terms, num_groups, judge: As in `risks_by_gauss_newton`.
         step_size: How far to look ahead: the learning rate times a number of steps.
         second_moment: Adam's second moment, shaped like ``params``. None for plain descent.
         eps: Adam's ``eps``.
 
-    Example:
+    Examples:
         >>> misfit = lambda level, reading: level - reading
         >>> sensors = magni.Term(misfit, jnp.array([1.0, 3.0]), groups=jnp.arange(2))
         >>> judge = magni.Term(misfit, jnp.array([1.0]))

@@ -41,7 +41,7 @@ def judged_group_weights(
     Returns:
         The weights, whose mean is 1, and the new ``log_weights``.
 
-    Example:
+    Examples:
         >>> weights, log_weights = magni.judged_group_weights(1.0, jnp.array([2.25, 2.25, 0.0]))
         >>> print(weights, log_weights)
         [1.35 1.35 0.3 ] [ 0.   0.  -1.5]
@@ -75,7 +75,7 @@ def judged_knowledge_weights(
     Returns:
         The weights, at most 1, to multiply the terms by, and the new ``log_weights``.
 
-    Example:
+    Examples:
         >>> weights, log_weights = magni.judged_knowledge_weights(1.0, jnp.array([3.0, 0.5]))
         >>> print(weights, log_weights)
         [1.   0.37] [ 0. -1.]

@@ -31,7 +31,7 @@ class Term:
         weights: The term's weight, or one weight per sample.
         squared: False if ``function`` returns the loss itself, such as a cross-entropy.
 
-    Example:
+    Examples:
         >>> def misfit(slope, sample):
         ...     x, y = sample
         ...     return slope * x - y

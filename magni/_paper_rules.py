@@ -30,7 +30,7 @@ def loro_weights(
     A region with wrong labels is hard to predict too, so this rule does not find bad data;
     `judged_group_weights` does.
 
-    Example:
+    Examples:
         >>> print(magni.loro_weights(jnp.array([1.0, 1.0]), jnp.array([1.0, 5.0])))
         [0.54 1.46]
     """
@@ -55,7 +55,7 @@ def loko_weights(
     The difference has the risk's units, so set ``alpha`` near one over a typical risk. The
     weights go to `loko_loss`.
 
-    Example:
+    Examples:
         >>> print(magni.loko_weights(1.0, jnp.array([1.0, 2.0, 9.0]), max_risk=5.0))
         [0.5  0.73 0.  ]
     """
@@ -84,7 +84,7 @@ def loto_weights(
     Standardising discards the size of the effect: blocks that barely differ are spread as widely
     as blocks that differ a lot.
 
-    Example:
+    Examples:
         >>> print(magni.loto_weights(2.0, jnp.array([1.0, 2.0, 3.0])))
         [0.56 0.92 1.52]
     """
@@ -102,7 +102,7 @@ def power_schedule(step: Scalar, total_steps: Scalar) -> tuple[Array, Array]:
     Pass the pair to `reweight` as ``powers``. As the first falls to 0 the labels' weights return
     to 1, those of corrupted labels included, so use it only with labels that you trust.
 
-    Example:
+    Examples:
         >>> print(*magni.power_schedule(250, 1000))
         0.75 0.25
     """

@@ -50,7 +50,7 @@ def reweight(
         mix: The share of knowledge, a scalar or one per sample. Unused without ``knowledge``.
         powers: Exponents of ``w`` on labels and on knowledge, from `power_schedule`.
 
-    Example:
+    Examples:
         >>> losses, groups = jnp.array([1.0, 3.0, 10.0]), jnp.array([0, 0, 1])
         >>> loss, info = magni.reweight(losses, groups, jnp.array([1.5, 1.0]))
         >>> print(loss, info.group_losses)
@@ -92,7 +92,7 @@ def loko_loss(
         per_region: Use Equation 13 instead, which has no ``kappa``: to the bracket it adds each
             unlabelled region's mean loss, times that region's weight over their sum. Static.
 
-    Example:
+    Examples:
         >>> losses, groups = jnp.array([2.0, 4.0, 7.0]), jnp.array([0, 0, 1])
         >>> knowledge = jnp.array([False, True, True])
         >>> print(magni.loko_loss(losses, groups, jnp.array([1.0, 0.25]), knowledge=knowledge)[0])

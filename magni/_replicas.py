@@ -38,14 +38,15 @@ def risks_by_replicas(
     the risk after as many steps with everything. Nothing is linearised and any loss will do, but
     a call costs ``(num_groups + 1) * steps`` training steps.
 
+    `risks_by_gauss_newton` describes the first four arguments.
+
     Args:
-        params, terms, num_groups, judge: As in `risks_by_gauss_newton`.
         optimizer: An Optax transformation; or, when ``update`` needs more than the gradients,
             a function ``(loss_fn, params, opt_state) -> (params, opt_state)`` that takes a step.
         opt_state: The state that every replica starts from.
         steps: The length of each run. Static.
 
-    Example:
+    Examples:
         >>> misfit = lambda level, reading: level - reading
         >>> sensors = magni.Term(misfit, jnp.array([1.0, 3.0]), groups=jnp.arange(2))
         >>> def descend(loss_fn, level, state):
