@@ -30,7 +30,8 @@ def judged_group_weights(
     been turned down would look harmless and come back.
 
     Args:
-        control, left_out: The `Risks` under a judge.
+        control: Of the `Risks` under a judge.
+        left_out: Of the same.
         log_weights: ``l`` from the last call; zeros at first.
         gain: How fast a weight falls with the harm; ``K`` by default.
         tolerance: The share of the judge's risk that a group may cause and keep its weight.

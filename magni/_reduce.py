@@ -86,7 +86,7 @@ def loko_loss(
     Each of the three parts is a mean over its samples.
 
     Args:
-        losses, knowledge, mix: As in `reweight`.
+        losses: As in `reweight`, and so are ``knowledge`` and ``mix``.
         groups: Each sample's region.
         weights: One per region. Those of regions that hold a label are ignored.
         per_region: Use Equation 13 instead, which has no ``kappa``: to the bracket it adds each
