@@ -9,11 +9,11 @@ from acr_optax.pinn._catalog import builtin_problem
 from acr_optax.pinn._config.loading import load
 from acr_optax.pinn._geometry import Box, Disk, Domain, Points, Polygon
 from acr_optax.pinn._loss.weighting import Magni
-from acr_optax.pinn._methods.polish import GaussNewton
+from acr_optax.pinn._methods.gauss_newton import GaussNewton
 from acr_optax.pinn._model.models import MLP, PartitionOfUnity, PirateNet, ResNet
 from acr_optax.pinn._model.problem import Data, Problem, Term
 from acr_optax.pinn._results.run import Run
-from acr_optax.pinn._train.training import train
+from acr_optax.pinn._train import train
 
 __all__ = [
     "MLP",

@@ -4,11 +4,13 @@ import contextlib
 import os
 import sys
 import traceback
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
 import jax
+import platformdirs
 import psutil
 import typer
 
@@ -16,11 +18,12 @@ from acr_optax.pinn._config import presets
 from acr_optax.pinn._config.config import Config, parse_changes, read_config
 from acr_optax.pinn._config.loading import load
 from acr_optax.pinn._core import progress
-from acr_optax.pinn._study import Study, is_study, read_plan
+from acr_optax.pinn._study.plan import is_study, read_plan
 from acr_optax.pinn._tables import read_table
 from acr_optax.pinn._train.training import Training
 
 _MOST_CPU_DEVICES = 4
+_CACHE_BYTES = 2**30
 
 app = typer.Typer(
     help="Solve differential equations with physics-informed neural networks.",
@@ -34,6 +37,14 @@ Changes = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a key, as in model.width=64."),
 ]
+
+
+@app.callback()
+def _keep_compiled_programs() -> None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("acr-pinn"))
+        jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 @app.command()
@@ -58,7 +69,7 @@ def train(
             jax.distributed.initialize()
         run = Training(*config.build(), config, out, config.as_dict()).run()
     if jax.process_index() == 0:
-        typer.echo("\n".join([*_results(run.summary), f"saved in {out}"]))
+        progress.say("\n".join([*_results(run.summary), f"saved in {out}"]), sys.stdout)
 
 
 @app.command()
@@ -90,6 +101,8 @@ def study(
     seeds: Annotated[int | None, typer.Option(help="The number of paired seeds.")] = None,
 ) -> None:
     """Compare variants over paired seeds. The same command resumes a study that was stopped."""
+    from acr_optax.pinn._study.runner import Study  # its pictures take a second to import
+
     with _errors_in_one_line():
         if f"studies/{name_or_file.lower()}" in presets.files():
             name_or_file = f"studies/{name_or_file}"
@@ -97,7 +110,7 @@ def study(
         out = out or Path("runs", _run_name(name_or_file))
         _share_cpu(entry.candidates[0][1] for entry in plan.entries)
         table = Study(plan, out).run()
-    typer.echo(f"{table}saved in {out}")
+    progress.say(f"{table}saved in {out}", sys.stdout)
 
 
 @app.command("list")
@@ -155,10 +168,15 @@ def _results(summary: Mapping[str, Any]) -> Iterator[str]:
 
 @contextlib.contextmanager
 def _errors_in_one_line() -> Iterator[None]:
+    def show(message: Warning | str, *_: object, **__: object) -> None:
+        progress.say(progress.printable(f"warning: {message}"))
+
     try:
-        yield
+        with warnings.catch_warnings():
+            warnings.showwarning = show
+            yield
     except KeyboardInterrupt:
-        typer.echo("interrupted; the same command resumes", err=True)
+        progress.say("interrupted; the same command resumes")
         raise typer.Exit(130) from None
     except Exception as error:
         place = _place_in_problem_file(error)
@@ -166,7 +184,7 @@ def _errors_in_one_line() -> Iterator[None]:
         if not place and not isinstance(error, expected):
             raise
         line = f"error: {place}{error}".splitlines()[0]
-        typer.echo(progress.printable(line), err=True)
+        progress.say(progress.printable(line))
         raise typer.Exit(1) from None
 
 

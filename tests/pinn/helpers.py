@@ -6,6 +6,9 @@ import optax
 from typer.testing import CliRunner
 
 from acr_optax import pinn
+from acr_optax.pinn._loss import blocks
+from acr_optax.pinn._model.layout import Layout
+from acr_optax.pinn._model.network import Network
 from acr_optax.pinn.cli import app
 
 TINY = pinn.MLP(width=8, depth=1)
@@ -17,6 +20,10 @@ def train(problem, model=TINY, optimizer=None, **options):
     """Adam on a tiny network with uniform points: the cheapest run to compile."""
     defaults = {"steps": 20, "batch_size": 32, "sampling": "uniform", "progress": False}
     return pinn.train(problem, model, optimizer or optax.adam(1e-2), **defaults | options)
+
+
+def objective_of(problem, model=TINY, batch_size=1024):
+    return blocks.whole(problem, Network(Layout.of(problem), model, problem.transforms), batch_size)
 
 
 def acr_pinn(*arguments):

@@ -3,11 +3,12 @@
 import os
 from typing import Any
 
-from acr_optax.pinn import _catalog as problems
-from acr_optax.pinn._folder import identity, storage
-from acr_optax.pinn._loss import blocks as marching
+from acr_optax.pinn import _catalog
+from acr_optax.pinn._folder import checkpoints, format_1, identity, storage
+from acr_optax.pinn._loss import blocks
+from acr_optax.pinn._model.layout import Layout, Piece
 from acr_optax.pinn._model.models import MODELS
-from acr_optax.pinn._model.network import Layout, Network
+from acr_optax.pinn._model.network import Network
 from acr_optax.pinn._model.problem import Problem
 from acr_optax.pinn._results.export import ExportedSolution
 from acr_optax.pinn._results.run import Run
@@ -15,36 +16,50 @@ from acr_optax.pinn._results.solution import Solution
 
 
 def load(out: str | os.PathLike[str], *, problem: Problem | None = None, model: Any = None) -> Run:
-    """Reopens a run at its newest checkpoint. It runs no code from the folder.
+    """Reopens a run at its newest checkpoint.
 
-    Every run can predict. If it has `transforms` or a model of your own, `Run.evaluate` and
-    `Run.function` need that code again, as `problem` or `model`.
+    A run with `transforms` or a model of your own predicts through the JAX program in its folder.
+    Given that code again, as `problem` or `model`, it needs no such program, and `Run.evaluate`
+    and `Run.function` work too.
+
+    Raises:
+        ValueError: If `problem` or `model` is not the one that the run was trained with.
     """
     folder = storage.RunFolder(out)
     manifest = folder.manifest() if (folder.path / storage.MANIFEST).is_file() else None
-    if manifest is None or (saved := folder.restore()) is None:
-        raise FileNotFoundError(f"{str(folder.path)!r} holds no run with a checkpoint")
-    progress, blocks = saved
-    layout = _layout(**manifest["layout"])
+    if manifest is None or (saved := checkpoints.restore(folder, with_state=False)) is None:
+        raise FileNotFoundError(f"{folder} holds no run with a checkpoint")
+    layout, progress = _layout(**manifest["layout"]), saved.progress
+    frames = saved.frames or blocks.equal_frames(layout, manifest["march"])
+    pieces = list(map(Piece, saved.params, frames))
 
-    transforms = manifest["identity"]["transforms"]
-    if problem is None and transforms and manifest["problem"] in problems.BUILT_IN:
-        problem = problems.builtin_problem(manifest["problem"], **manifest["parameters"])
-    elif problem and not identity.same(transforms, identity.probe_transforms(problem)):
-        raise ValueError("the problem's transforms are not those that the run was trained with")
-    if model is None and (settings := manifest["model"]):
-        model = MODELS[settings.pop("name")](**settings)
+    def require(what: str, current: dict[str, Any]) -> None:
+        trained = {name: value for name, value in manifest["identity"].items() if name in current}
+        if change := identity.first_change(trained, current):
+            raise ValueError(f"{what} that {folder} was trained with: {change}")
+
+    transforms, is_given = manifest["identity"]["transforms"], problem is not None
+    if not is_given and transforms and manifest["problem"] in _catalog.BUILT_IN:
+        problem = _catalog.builtin_problem(manifest["problem"], **manifest["parameters"])
+    if problem is not None:
+        is_old = manifest["format_version"] == 1
+        current = format_1.identity(problem) if is_old else identity.of_problem(problem)
+        names = ["transforms", *map(identity.transform_of, problem.transforms)]
+        own = {name: current[name] for name in names if name in current}
+        require("the problem's transforms are not those", own)
+        require("the problem is not the one", current if is_given and not is_old else {})
+    if model is None and (settings := progress.notes.get("model", manifest["model"])):
+        model = MODELS[settings["name"]](**{n: v for n, v in settings.items() if n != "name"})
 
     if model is None or (transforms and problem is None):
-        solution = ExportedSolution((folder.path / storage.EXPORT).read_bytes(), blocks)
+        solution = ExportedSolution((folder.path / storage.EXPORT).read_bytes(), layout, pieces)
     else:
-        layouts = marching.block_layouts(layout, manifest["march"])
-        networks = [Network(own, model, problem.transforms if problem else {}) for own in layouts]
-        solution = Solution(networks, blocks)
+        network = Network(layout, model, problem.transforms if problem else {})
+        require("the model is not the one", identity.of_model(network))
+        solution = Solution(network, pieces)
 
     summary = folder.read_json(storage.SUMMARY) if (folder.path / storage.SUMMARY).exists() else {}
-    is_current = summary.get("steps") == progress.step
-    return Run(layout, solution, summary if is_current else {}, progress.metrics)
+    return Run(solution, summary if summary.get("steps") == progress.step else {}, progress.metrics)
 
 
 def _layout(bounds: Any, periodic: Any, fields: Any, guesses: Any) -> Layout:

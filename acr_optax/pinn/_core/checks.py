@@ -1,8 +1,10 @@
 """Checks of single arguments. Each error names the argument, its value and what would do."""
 
 import difflib
+import inspect
 import math
 import numbers
+import warnings
 from collections.abc import Collection
 from typing import Annotated, Any
 
@@ -33,6 +35,14 @@ def positive(name: str, value: Any) -> None:
 def one_of(name: str, value: Any, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"unknown {name} {value!r}; {suggestion(value, choices)}")
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warns from the line of the user's own code that led here."""
+    depth, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith(("acr_optax.", "contextlib")):
+        depth, frame = depth + 1, frame.f_back
+    warnings.warn(message, category, stacklevel=depth)
 
 
 def suggestion(value: Any, choices: Collection[str]) -> str:

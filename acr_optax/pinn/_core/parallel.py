@@ -22,9 +22,21 @@ def chunk_size() -> int:
     return 256 if jax.default_backend() == "cpu" else 16_384
 
 
-def replicated() -> NamedSharding:
-    """A whole copy on every device of every host."""
-    return NamedSharding(_mesh(), PartitionSpec())
+def everywhere() -> dict[str, Any]:
+    """Options of `jit` that keep a whole copy of each array on every device of every host."""
+    return dict.fromkeys(("in_shardings", "out_shardings"), NamedSharding(_mesh(), PartitionSpec()))
+
+
+def over_members(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`jax.vmap`, except that a single member is not batched: its products stay plain ones."""
+
+    def mapped(*arguments: Any) -> Any:
+        if len(jax.tree.leaves(arguments)[0]) > 1:
+            return jax.vmap(function)(*arguments)
+        result = function(*jax.tree.map(lambda array: array[0], arguments))
+        return jax.tree.map(lambda array: array[None], result)
+
+    return mapped
 
 
 def sweep(

@@ -2,9 +2,11 @@
 
 import contextlib
 import datetime
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
+from typing import TextIO
 
 import rich.console
 import rich.progress
@@ -15,10 +17,13 @@ Show = Callable[[Mapping[str, float]], None]
 
 
 @contextlib.contextmanager
-def display(done: int, total: int) -> Iterator[Show]:
+def display(done: int, total: int, shown: bool) -> Iterator[Show]:
     """Yields a function that shows a row of metrics."""
+    if not shown:
+        yield lambda row: None
+        return
     if done:
-        _print(f"resuming at step {done} of {total}" if done < total else "already trained")
+        say(f"resuming at step {done} of {total}" if done < total else "already trained")
     if not sys.stderr.isatty() or done == total:
         yield _Lines(total)
         return
@@ -35,7 +40,7 @@ def display(done: int, total: int) -> Iterator[Show]:
 
 
 def heading(text: str) -> None:
-    _print(printable(text))
+    say(printable(text))
 
 
 def printable(text: str) -> str:
@@ -60,7 +65,7 @@ class _Lines:
         if step > first_step:
             left = (now - first_time) / (step - first_step) * (self._total - step)
             line += f"  {datetime.timedelta(seconds=round(left))} left"
-        _print(line)
+        say(line)
 
 
 def _figures(row: Mapping[str, float]) -> str:
@@ -68,5 +73,11 @@ def _figures(row: Mapping[str, float]) -> str:
     return f"loss {row['loss']:.2e}{error}"
 
 
-def _print(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)
+def say(line: str, stream: TextIO | None = None) -> None:
+    """Prints a line. A reader that has gone, as `head` does, is no reason to stop."""
+    target = stream or sys.stderr
+    try:
+        print(line, file=target, flush=True)
+    except BrokenPipeError:
+        # Python would meet the same error when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), target.fileno())

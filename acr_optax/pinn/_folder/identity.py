@@ -1,9 +1,10 @@
-"""What must stay the same for a saved training state to be continued."""
+"""What must stay the same for a saved run to be continued, by the names that users know."""
 
 import dataclasses
+import functools
 import math
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import flax.linen as nn
@@ -11,37 +12,57 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acr_optax.pinn._loss.weighting import describe_magni
-from acr_optax.pinn._methods.stage import Phase
+from acr_optax.pinn._folder import fingerprint
+from acr_optax.pinn._geometry import Domain
 from acr_optax.pinn._model import derivatives
-from acr_optax.pinn._model.problem import NORMAL, Data, Problem, Term, read_measurements
+from acr_optax.pinn._model.models import MODELS
+from acr_optax.pinn._model.modules import PureModule
+from acr_optax.pinn._model.network import Network
+from acr_optax.pinn._model.problem import NORMAL, Data, Problem, read_measurements
 
-_FIXED_OPTIONS = ("batch_size", "seed", "seeds", "sampling", "balance", "march")
+_INPUTS, _MODEL_INPUTS = 4096, 16
 
 
-def describe(problem: Problem, phase: Phase, config: Mapping[str, Any]) -> dict[str, Any]:
-    """Plain values by the name that a user would know them by. The causes come first."""
-    model, options, state = phase.objective.network.model, phase.options, phase.state_shapes()
-    optimizer = config.get("optimizer", {})
-    terms = {f"term {name!r}": _describe(term, problem) for name, term in problem.terms.items()}
+def of_problem(problem: Problem) -> dict[str, Any]:
+    """The causes come first."""
+    functions, sets = {}, {}
+    for name, term in problem.terms.items():
+        if isinstance(term, Data):
+            sets[f"term {name!r}"] = fingerprint.of_table(read_measurements(term, problem))
+        else:
+            sets[f"the set of term {name!r}"] = repr(term.where)
+            functions[f"term {name!r}"] = _on_stand_ins(term.residual, term.where, problem)
+    for name, transform in problem.transforms.items():
+        functions[transform_of(name)] = _on_stand_ins(transform, problem.domain, problem, raw=True)
     return {
         "the domain": repr(problem.domain),
         "fields": {name: list(own) for name, own in problem.fields.items()},
         "unknowns": problem.unknowns,
         "the list of terms": list(problem.terms),
-        **terms,
-        "transforms": probe_transforms(problem),
-        **{f"model.{name}": value for name, value in describe_model(model).items()},
-        **{name: getattr(options, name) for name in _FIXED_OPTIONS},
-        "weighting": options.weighting and describe_magni(options.weighting, problem),
-        "causal": options.causal is not None,
-        **{f"optimizer.{key}": optimizer.get(key) for key in ("name", "rectifier")},
-        "the model's parameters": _shapes(state.params),
-        "the optimizer": _shapes(state.method.optimizer),
+        "transforms": sorted(problem.transforms),
+        **sets,
+        **fingerprint.of_functions(functions),
     }
 
 
-def describe_model(model: Any) -> dict[str, Any]:
+def transform_of(field: str) -> str:
+    return f"the transform of {field}"
+
+
+def of_model(network: Network) -> dict[str, Any]:
+    described = {f"model.{name}": value for name, value in settings_of(network.model).items()}
+    modules = [] if is_built_in(network.model) else network.modules.values()
+    functions = {
+        f"the model of {module.name}, or its activation,": (
+            functools.partial(_with_made_up_weights, module),
+            2 * fingerprint.uniform(_MODEL_INPUTS, module.inputs) - 1,
+        )
+        for module in modules
+    }
+    return described | (fingerprint.of_functions(functions) if functions else {})
+
+
+def settings_of(model: Any) -> dict[str, Any]:
     """The class's name and the settings that are plain values."""
     names = [f.name for f in dataclasses.fields(model)] if isinstance(model, nn.Module) else []
     settings = {name: getattr(model, name) for name in names if name not in ("name", "parent")}
@@ -49,25 +70,30 @@ def describe_model(model: Any) -> dict[str, Any]:
     return {"name": type(model).__name__.lower(), **plain}
 
 
-def probe_transforms(problem: Problem) -> dict[str, list[float]]:
-    values = _probe_point(problem)
-    return {
-        name: _floats(jax.jit(lambda f=transform: derivatives.call_by_name(f, values, 0.7))())
-        for name, transform in problem.transforms.items()
-    }
+def is_built_in(model: Any) -> bool:
+    """Whether its settings say all about it."""
+    return type(model) in MODELS.values() and isinstance(model.activation, str)
+
+
+def shapes(tree: Any) -> list[list[Any]]:
+    return [[*leaf.shape, str(leaf.dtype)] for leaf in jax.tree.leaves(tree)]
 
 
 def first_change(saved: Mapping[str, Any], current: Mapping[str, Any]) -> str | None:
     """Names what differs. Entries that a later release adds are not held against older runs."""
     for name, before in saved.items():
-        if not same(before, now := current.get(name)):
+        if not _same(before, now := current.get(name)):
             simple = all(isinstance(value, str | int | float | None) for value in (before, now))
             return f"{name} changed from {before!r} to {now!r}" if simple else f"{name} changed"
     return None
 
 
-def same(first: Any, second: Any) -> bool:
-    """Equal, but for the rounding by which another device computes a probe."""
+def _same(first: Any, second: Any) -> bool:
+    if all(
+        isinstance(value, dict) and {"tracer", "constants"} < set(value)
+        for value in (first, second)
+    ):
+        return fingerprint.match(first, second)
 
     def close(a: Any, b: Any) -> bool:
         floats = isinstance(a, float) and isinstance(b, float)
@@ -77,40 +103,42 @@ def same(first: Any, second: Any) -> bool:
     return structure == other and all(map(close, ours, theirs))
 
 
-def _describe(term: Term | Data, problem: Problem) -> list[Any]:
-    if isinstance(term, Data):
-        table = read_measurements(term, problem)
-        return [
-            [name, len(column), float(np.abs(column).mean()), float(column.std())]
-            for name, column in sorted(table.items())
-        ]
+def _on_stand_ins(
+    function: Callable[..., Any], where: Domain, problem: Problem, raw: bool = False
+) -> tuple[Callable[[jax.Array], jax.Array], np.ndarray]:
+    """A residual or a transform as a function of rows of numbers, which stand in for the fields.
 
-    # Functions cannot be compared, but their values for made-up fields can.
-    def made_up(request: derivatives.Request, elsewhere: list[Any] | None) -> jax.Array:
-        return jnp.array(0.5 + zlib.crc32(repr(tuple(request)).encode()) / 2**32)
+    Stored fingerprints hold this arithmetic too, so a change to it needs a new format.
+    """
+    coordinates = problem.domain.coordinates
+    low, high = np.array([where.bounds[name] for name in coordinates]).T
+    unit = fingerprint.uniform(_INPUTS, len(coordinates) + 3)
+    sizes, phases = 10 ** (12 * unit[:, 0] - 6), 6 * unit[:, 1]
+    rows = np.column_stack([sizes, phases, 0.5 + unit[:, 2], low + (high - low) * unit[:, 3:]])
 
-    def probe() -> Any:
-        spatial = sum(name != derivatives.TIME for name in problem.domain.coordinates)
-        values = _probe_point(problem) | {NORMAL: jnp.linspace(0.6, 0.8, spatial)}
-        values = {name: jnp.asarray(value) for name, value in values.items()}
-        return derivatives.call_with_answers(term.residual, problem.fields, values, made_up)
+    def call(row: jax.Array) -> jax.Array:
+        size, phase, factor, *point = row
+        values = dict(zip(coordinates, point, strict=True))
+        values |= {name: factor * (guess or 1) for name, guess in problem.unknowns.items()}
+        if raw:
+            return derivatives.call_by_name(function, values, size * jnp.sin(phase))
+        spatial = sum(name != derivatives.TIME for name in coordinates)
+        values[NORMAL] = jnp.cos(phase + jnp.arange(spatial))
 
-    return [repr(term.where), _floats(jax.jit(probe)())]
+        def answer(request: derivatives.Request, at: list[Any] | None) -> jax.Array:
+            place = sum(i * jnp.arcsinh(jnp.sum(x)) for i, x in enumerate(at or [], start=1))
+            own = zlib.crc32(repr(tuple(request)).encode()) / 2**29
+            return size * (1.2 + jnp.sin(own + phase * (1 + own) + place)) * jnp.sign(phase - 1)
 
+        result = derivatives.call_with_answers(function, problem.fields, values, answer)
+        return derivatives.components(result)
 
-def _probe_point(problem: Problem) -> dict[str, Any]:
-    """A point of no special kind, where a wrong formula is unlikely to give the right value."""
-    point = {
-        name: low + (high - low) * (0.37 * (axis + 1) % 1)
-        for axis, (name, (low, high)) in enumerate(problem.domain.bounds.items())
-    }
-    return point | problem.unknowns
-
-
-def _floats(tree: Any) -> list[float]:
-    leaves = jax.tree.leaves(tree)
-    return [float(value) for leaf in leaves for value in np.nan_to_num(np.ravel(leaf))]
+    return call, rows
 
 
-def _shapes(tree: Any) -> list[list[Any]]:
-    return [[*leaf.shape, str(leaf.dtype)] for leaf in jax.tree.leaves(tree)]
+def _with_made_up_weights(module: PureModule, features: jax.Array) -> jax.Array:
+    def made_up(leaf: Any) -> jax.Array:
+        weights = jnp.sin(1.0 + jnp.arange(leaf.size) % 1009).reshape(leaf.shape)
+        return (weights / math.sqrt(math.prod(leaf.shape[:-1]))).astype(leaf.dtype)
+
+    return module.apply(jax.tree.map(made_up, module.shapes), features)

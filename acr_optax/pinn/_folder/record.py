@@ -1,98 +1,133 @@
 """What a run writes to its folder, and the checks before it continues an earlier run there."""
 
+import contextlib
 import dataclasses
 import json
 import os
-from collections.abc import Mapping, Sequence
+import signal
+import threading
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
 import yaml
 
-from acr_optax.pinn._folder import identity, storage
-from acr_optax.pinn._folder.storage import Progress, RunFolder
-from acr_optax.pinn._loss.weighting import MagniRule, describe_magni
-from acr_optax.pinn._methods.stage import Phase, State
-from acr_optax.pinn._model.models import MODELS
-from acr_optax.pinn._model.network import Layout, Params
+from acr_optax.pinn._folder import checkpoints, format_1, identity, storage
+from acr_optax.pinn._folder.checkpoints import Checkpoint, Progress
+from acr_optax.pinn._loss.weighting import Report
+from acr_optax.pinn._model.layout import Layout
 from acr_optax.pinn._model.problem import Problem
-from acr_optax.pinn._results import export, plots
+from acr_optax.pinn._results import export
 from acr_optax.pinn._results.run import Run
 from acr_optax.pinn._results.solution import Solution
 
 
 class Record:
+    """A run's folder. Nothing is written before `working`.
+
+    Args:
+        manifest: What `load` needs beside the layout. Its `identity` is added to the problem's.
+        config: The content of `config.yaml`.
+    """
+
     def __init__(
         self,
         out: str | os.PathLike[str],
         problem: Problem,
-        phases: Sequence[Phase],
-        config: Mapping[str, Any] | None,
+        manifest: Mapping[str, Any],
+        config: Mapping[str, Any],
     ) -> None:
-        self._folder, self._problem, self._phases = RunFolder(out), problem, phases
-        model, options = phases[0].objective.network.model, phases[0].options
-        described = identity.describe_model(model)
-        built_in = type(model) in MODELS.values() and "activation" in described
-        self._needs_users_code = bool(problem.transforms) or not built_in
-        weighting = options.weighting and describe_magni(options.weighting, problem)
-        sections = {"weighting": weighting, "polish": options.polish and vars(options.polish)}
-        settings = config or {"model": described, **vars(options), **sections}
+        self.folder, self._problem = storage.RunFolder(out), problem
         manifest = {
             "layout": dataclasses.asdict(Layout.of(problem)),
-            "model": described if built_in else None,
-            "march": options.march,
-            "problem": settings.get("problem"),
-            "parameters": settings.get("parameters", {}),
-            "polish": {"polish.batch_size": options.polish and options.polish.batch_size},
-            "identity": identity.describe(problem, phases[0], settings),
+            "problem": config.get("problem"),
+            "parameters": config.get("parameters", {}),
+            **manifest,
+            "identity": identity.of_problem(problem) | manifest["identity"],
         }
         # Through JSON, tuples and NumPy numbers become what they will be when read back.
-        self._manifest, self._config = json.loads(json.dumps([manifest, settings], default=_item))
+        self._manifest, self._config = json.loads(json.dumps([manifest, config], default=_item))
+        self._saved_step, self._seen, self._terminated = 0, list[int](), False
 
-    def resume(self) -> tuple[Progress, list[Params], State] | None:
-        """The newest checkpoint, if any. Raises if this run cannot continue from it."""
-        manifest = self._folder.manifest()
-        if manifest is None or (saved := self._folder.restore()) is None:
+    def resume(self) -> Checkpoint | None:
+        """The newest checkpoint, if any. Raises if it is of another problem or identity."""
+        manifest, self._seen = self.folder.manifest(), checkpoints.steps(self.folder)
+        if manifest is None or (saved := checkpoints.restore(self.folder, True)) is None:
             return None
-        progress, blocks = saved
-        change = identity.first_change(manifest["identity"], self._manifest["identity"])
-        taken = progress.phase_steps
-        if len(taken) > 1:  # until then, a finish can still be added, changed or removed
-            change = change or identity.first_change(manifest["polish"], self._manifest["polish"])
-        if change := change or self._change_of_steps(taken):
+        current = self._manifest["identity"]
+        if manifest["format_version"] == 1:
+            current = current | format_1.identity(self._problem)
+        self.refuse(identity.first_change(manifest["identity"], current))
+        self._saved_step = saved.progress.step
+        return saved
+
+    def has_moved_on(self) -> bool:
+        return checkpoints.steps(self.folder) != self._seen
+
+    def change_in(self, section: str) -> str | None:
+        saved = self.folder.manifest() or {}
+        return identity.first_change(saved[section], self._manifest[section])
+
+    def refuse(self, change: str | None) -> None:
+        if change:
             raise ValueError(
-                f"cannot resume {str(self._folder.path)!r}: {change}; "
-                "undo the change, or choose another folder"
+                f"cannot resume {self.folder}: {change}; undo the change, or choose another folder"
             )
-        phase = self._phases[len(progress.phase_steps) - 1]
-        return progress, blocks, phase.place(self._folder.restore_state(phase.state_shapes()))
+
+    @contextlib.contextmanager
+    def working(self) -> Iterator[None]:
+        """Holds the folder, and keeps SIGTERM waiting for `exit_if_terminated`."""
+
+        def note(*_: object) -> None:
+            self._terminated = True
+
+        can_wait = (
+            threading.current_thread() is threading.main_thread() and jax.process_count() == 1
+        )
+        with self.folder.locked(), contextlib.ExitStack() as undo:
+            if can_wait and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+                undo.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, note))
+            yield
+        self.exit_if_terminated()
+
+    def exit_if_terminated(self) -> None:
+        if self._terminated:
+            raise SystemExit(128 + signal.SIGTERM)
 
     def begin(self) -> None:
-        self._folder.write_json(storage.MANIFEST, self._manifest)
-        self._folder.write("config.yaml", yaml.safe_dump(self._config, sort_keys=False).encode())
+        checkpoints.set_aside_after(self.folder, self._saved_step)
+        if not self._saved_step:
+            self._describe()
 
-    def checkpoint(self, progress: Progress, solution: Solution, state: State) -> None:
-        if self._needs_users_code:
-            self._folder.write(storage.EXPORT, export.serialise(solution))
-        self._folder.save(progress, solution.params, state)
-        self._folder.write("metrics.csv", storage.as_csv(progress.metrics))
+    def checkpoint(self, progress: Progress, solution: Solution, state: Any = None) -> None:
+        if progress.step <= self._saved_step:
+            return
+        self._describe()
+        if self._problem.transforms or not identity.is_built_in(solution.network.model):
+            self.folder.write(storage.EXPORT, export.serialise(solution))
+        leaves = checkpoints.named_leaves(jax.device_get(state)) if state else {}
+        params, frames = map(list, zip(*solution.pieces, strict=True))
+        arrays = {name: leaf for name, leaf in leaves.items() if leaf.size}
+        checkpoints.save(self.folder, Checkpoint(progress, params, frames, arrays))
+        self._saved_step = progress.step
+        self.folder.report("metrics.csv", storage.as_csv(progress.metrics))
 
-    def finish(self, run: Run, progress: Progress, magni: tuple[MagniRule, Any] | None) -> None:
+    def finish(self, run: Run, progress: Progress, reports: Sequence[Report] = ()) -> None:
+        from acr_optax.pinn._results import plots  # a second, which the first step need not wait
+
         # A kill may have come between the last checkpoint and its metrics.
-        self._folder.write("metrics.csv", storage.as_csv(progress.metrics))
-        self._folder.write_json(storage.SUMMARY, run.summary)
-        if magni:
-            self._folder.write("weights.csv", storage.as_csv(run.summary["weights"]))
+        self.folder.report("metrics.csv", storage.as_csv(progress.metrics))
+        self.folder.write_json(storage.SUMMARY, run.summary)
+        if reports:
+            self.folder.report("weights.csv", storage.as_csv(run.summary["weights"]))
         if jax.process_index() == 0:
-            for name, figure in plots.pictures(self._problem, run, magni):
-                self._folder.write(name, plots.as_png(figure))
+            for name, figure in plots.pictures(self._problem, run, reports):
+                self.folder.report(name, plots.as_png(figure))
 
-    def _change_of_steps(self, taken: Sequence[int]) -> str | None:
-        """Only the phase under way can be made longer, and none shorter than it has been."""
-        for number, (phase, steps) in enumerate(zip(self._phases, taken, strict=False), start=1):
-            if phase.steps < steps or (phase.steps > steps and number < len(taken)):
-                return f"{phase.steps_option} is {phase.steps}, and {steps} have been taken"
-        return None
+    def _describe(self) -> None:
+        """Only settings that train something are written down."""
+        self.folder.write_json(storage.MANIFEST, self._manifest)
+        self.folder.report("config.yaml", yaml.safe_dump(self._config, sort_keys=False).encode())
 
 
 def _item(number: Any) -> Any:

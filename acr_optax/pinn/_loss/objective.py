@@ -1,134 +1,55 @@
-"""A problem's terms in the form that training needs: batches of points, residuals, gradients."""
+"""The loss of one block of time: its batches, their residuals and their gradients."""
 
+import collections
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax.flatten_util import ravel_pytree
 
 from acr_optax.pinn._core import parallel
-from acr_optax.pinn._geometry import UnitMap, unit_map
+from acr_optax.pinn._loss.conditions import Batch, Batches, Block, Condition
 from acr_optax.pinn._model import derivatives
-from acr_optax.pinn._model.derivatives import TIME, Request
-from acr_optax.pinn._model.network import Network, Params
-from acr_optax.pinn._model.problem import NORMAL, Data, Problem, Term, points_and_values
+from acr_optax.pinn._model.layout import Params, Piece
+from acr_optax.pinn._model.network import Network
 
-TARGET = "target values"  # no identifier, so it cannot clash with a name of the user's
+_LEAST_FAMILY = 4  # fewer like terms run faster apart, and compile quickly enough
 
+Residual = Callable[[Params, jax.Array, Mapping[str, jax.Array]], jax.Array]
+"""Maps parameters, a point and its extras to the components of one term's residual."""
 
-class Batch(NamedTuple):
-    """Points, each one's factor in the loss, and what else their residual takes."""
-
-    points: jax.Array
-    weights: jax.Array
-    extra: dict[str, jax.Array]
-
-    @classmethod
-    def evenly_weighted(cls, points: jax.Array, extra: dict[str, jax.Array]) -> "Batch":
-        return cls(points, jnp.full(len(points), 1 / len(points), points.dtype), extra)
+ChunkFunction = Callable[[Residual, Batch, jax.Array], tuple[Any, Any]]
+"""Maps a term's residual, a chunk of its batch and a mask of the real rows to (rows, a sum)."""
 
 
-Batches = dict[str, Batch]
-
-
-@dataclasses.dataclass(frozen=True)
-class Condition:
-    """One term of the loss.
-
-    Attributes:
-        residual: The function of one point, with arguments by name.
-        draw: Maps a key, a count and the parameters of the previous time block to a batch.
-        weight: The factor on the mean square.
-        count: Points a step.
-        size: The number of points that there are, if finite.
-        interior: Whether the term has the dimension of the whole domain.
-        measured: Whether it is a `Data`.
-        cube: For a term whose points can follow its residual, their map from the unit cube.
-    """
-
-    residual: Callable[..., Any]
-    draw: Callable[[jax.Array, int, Params | None], Batch]
-    weight: float
-    count: int
-    size: int | None
-    interior: bool = False
-    measured: bool = False
-    cube: UnitMap | None = None
-
-
-def condition_of(term: Term | Data, problem: Problem, batch_size: int) -> Condition:
-    if isinstance(term, Data):
-        return _measurements(term, problem, batch_size)
-    where, coordinates = term.where, problem.domain.coordinates
-    order = np.array([where.coordinates.index(name) for name in coordinates])
-    spatial = [name for name in where.coordinates if name != TIME]
-    normal_order = np.array([spatial.index(name) for name in coordinates if name != TIME], int)
-
-    def draw(key: jax.Array, count: int, previous: Params | None) -> Batch:
-        points, normals = where.sample(key, count)
-        extra = {} if normals is None else {NORMAL: normals[:, normal_order]}
-        return Batch.evenly_weighted(points[:, order], extra)
-
-    interior = where.dimension == problem.domain.dimension
-    usual = batch_size if interior or where.size else max(batch_size // 4, 1)
-    count = term.batch_size or usual
-    count = min(count, where.size or count)
-    cube = unit_map(where, coordinates) if interior else None
-    return Condition(term.residual, draw, term.weight, count, where.size, interior, cube=cube)
-
-
-def _measurements(data: Data, problem: Problem, batch_size: int) -> Condition:
-    points, fields = points_and_values(data, problem)
-    targets = np.stack(list(fields.values()), axis=1)
-    size = len(points)
-
-    def draw(key: jax.Array, count: int, previous: Params | None) -> Batch:
-        rows = slice(None) if count == size else jax.random.randint(key, (count,), 0, size)
-        return Batch.evenly_weighted(jnp.array(points)[rows], {TARGET: jnp.array(targets)[rows]})
-
-    def misfit(**values: Any) -> jax.Array:
-        wanted = [Request(name, ()) for name in fields]
-        return derivatives.read(wanted, problem.fields, values) - values[TARGET]
-
-    count = min(data.batch_size or batch_size, size)
-    return Condition(misfit, draw, data.weight, count, size, measured=True)
-
-
+@dataclasses.dataclass(frozen=True, eq=False)
 class Objective:
     """The sum over conditions of each point's weight times its squared residual."""
 
-    def __init__(self, network: Network, conditions: Mapping[str, Condition]) -> None:
-        self.network, self.conditions = network, dict(conditions)
+    network: Network
+    conditions: Mapping[str, Condition]
+    block: Block
 
-    def requests(self, name: str) -> list[Request]:
-        """The derivatives that a condition asks for. Raises if its residual cannot be called."""
-        found: list[Request] = []
-        condition, layout = self.conditions[name], self.network.layout
+    def at(self, block: Block) -> "Objective":
+        return dataclasses.replace(self, block=block)
 
-        def trace(key: jax.Array) -> None:
-            params = self.network.init(key)
-            point, _, extra = jax.tree.map(lambda rows: rows[0], condition.draw(key, 1, params))
-            values = self.network.arguments(params, point) | extra
-            found.extend(
-                r for r, _ in derivatives.requests(condition.residual, layout.fields, values)
-            )
-            self.residual(name, params, point, extra)
+    def of(self, conditions: Mapping[str, Condition]) -> "Objective":
+        return dataclasses.replace(self, conditions=conditions)
 
-        try:
-            jax.eval_shape(trace, jax.random.key(0))
-        except (ValueError, TypeError) as error:
-            raise ValueError(f"term {name!r}: {error}") from error
-        return found
-
-    def draw(self, key: jax.Array, previous: Params | None) -> Batches:
+    def draw(self, key: jax.Array) -> Batches:
         """Uniform points for every condition, with weights that take their mean."""
+        present = jnp.array([self.block.present.get(name, True) for name in self.conditions])
+        keys = jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.cumsum(present) - present)
         return {
-            name: condition.draw(jax.random.fold_in(key, number), condition.count, previous)
-            for number, (name, condition) in enumerate(self.conditions.items())
+            name: self.settled(name, term.draw(own, term.count, self.block.supplies.get(name)))
+            for own, (name, term) in zip(keys, self.conditions.items(), strict=True)
         }
+
+    def settled(self, name: str, batch: Batch) -> Batch:
+        batch = self.conditions[name].settle(batch, self.block)
+        return batch._replace(weights=batch.weights * self.block.present.get(name, 1))
 
     def weighted(self, means: Batches) -> Batches:
         """The batches with each condition's own weight."""
@@ -136,57 +57,108 @@ class Objective:
 
     def jacobian_shape(self) -> tuple[int, int]:
         """The numbers of residual components in a step's batches, and of parameters."""
+        rows = sum(term.count * term.usage.components for term in self.conditions.values())
+        weights = jax.tree.leaves([module.shapes for module in self.network.modules.values()])
+        return rows, sum(leaf.size for leaf in weights) + len(self.network.layout.guesses)
 
-        def trace(key: jax.Array) -> list[jax.Array]:
-            params = self.network.init(key)
-            residuals = [self.residuals(n, params, b) for n, b in self.draw(key, params).items()]
-            return [ravel_pytree(tree)[0] for tree in (residuals, params)]
-
-        residuals, params = jax.eval_shape(trace, jax.random.key(0))
-        return residuals.size, params.size
-
-    def residual(
-        self, name: str, params: Params, point: jax.Array, extra: Mapping[str, jax.Array]
-    ) -> jax.Array:
-        """The components of one condition's residual at one point."""
-        result = self.network.evaluate(self.conditions[name].residual, params, point, **extra)
-        if not (components := jax.tree.leaves(result)):
-            raise ValueError(f"a residual must return a number or a tuple, got {result!r}")
-        if any(jnp.iscomplexobj(part) for part in components):
-            raise ValueError("a residual must be real; return its real and imaginary parts")
-        return jnp.concatenate([jnp.ravel(part).astype(point.dtype) for part in components])
-
-    def residuals(self, name: str, params: Params, batch: Batch) -> jax.Array:
-        """One row of residual components for each point, all at once."""
-        return jax.vmap(lambda point, extra: self.residual(name, params, point, extra))(
-            batch.points, batch.extra
-        )
+    def residual(self, name: str) -> Residual:
+        return self._residual(self.conditions[name].residual, self.block.scales.get(name, 1))
 
     def squares(self, params: Params, batches: Batches) -> dict[str, jax.Array]:
         """The squared residual of every point."""
 
-        def on_chunk(name: str, chunk: Batch, real: jax.Array) -> tuple[jax.Array, None]:
+        def on_chunk(residual: Residual, chunk: Batch, real: jax.Array) -> tuple[jax.Array, None]:
             # Whoever differentiates this, as Sophia does, then holds one chunk at a time.
-            residuals = jax.checkpoint(lambda params: self.residuals(name, params, chunk))(params)
+            residuals = jax.checkpoint(lambda params: on_all(residual, params, chunk))(params)
             return jnp.sum(residuals**2, axis=1), None
 
-        return {name: rows for name, (rows, _) in parallel.sweep(on_chunk, batches).items()}
+        return {name: rows for name, (rows, _) in self.sweep(on_chunk, batches).items()}
 
     def gradients(
         self, params: Params, batches: Batches
     ) -> tuple[dict[str, jax.Array], dict[str, Params]]:
         """The squared residual of every point, and the gradient of each condition's loss."""
 
-        def on_chunk(name: str, chunk: Batch, real: jax.Array) -> tuple[jax.Array, Params]:
+        def on_chunk(residual: Residual, chunk: Batch, real: jax.Array) -> tuple[jax.Array, Params]:
             def loss(params: Params) -> tuple[jax.Array, jax.Array]:
-                squares = jnp.sum(self.residuals(name, params, chunk) ** 2, axis=1)
+                squares = jnp.sum(on_all(residual, params, chunk) ** 2, axis=1)
                 return jnp.sum(jnp.where(real, chunk.weights, 0) * squares), squares
 
             gradient, squares = jax.grad(loss, has_aux=True)(params)
             return squares, gradient
 
-        swept = parallel.sweep(on_chunk, batches)
+        swept = self.sweep(on_chunk, batches)
         return {name: swept[name][0] for name in swept}, {name: swept[name][1] for name in swept}
+
+    def sweep(
+        self, function: ChunkFunction, batches: Batches, chunk: int | None = None
+    ) -> dict[str, tuple[Any, Any]]:
+        """`parallel.sweep`, with zeros for absent terms. Like terms share one loop's code."""
+        kinds = collections.defaultdict(list)
+        for name, batch in batches.items():
+            usage, shapes = self.conditions[name].usage, jax.tree.map(jnp.shape, batch)
+            kinds[usage.here, usage.components, repr(shapes)].append(name)
+        families = [names for names in kinds.values() if len(names) >= _LEAST_FAMILY]
+        alone = {n: batches[n] for n in batches if not any(n in names for names in families)}
+        swept = parallel.sweep(self._by_name(function), alone, chunk) if alone else {}
+        for names in families:
+            results = self._sweep_family(function, {n: batches[n] for n in names}, chunk)
+            swept |= {n: jax.tree.map(lambda a, i=i: a[i], results) for i, n in enumerate(names)}
+        return {name: swept[name] for name in batches}
+
+    def total(self, function: ChunkFunction, batches: Batches, chunk: int) -> Any:
+        return parallel.total(self._by_name(function), batches, chunk)
+
+    def _by_name(self, function: ChunkFunction) -> parallel.ChunkFunction:
+        def on_chunk(name: str, *chunk: Any) -> tuple[Any, Any]:
+            return _if_present(self.block.present.get(name), function, self.residual(name), *chunk)
+
+        return on_chunk
+
+    def _sweep_family(self, function: ChunkFunction, batches: Batches, chunk: int | None) -> Any:
+        """One Taylor pass serves all: only the user's own arithmetic is switched."""
+        block, members = self.block, [self.conditions[name] for name in batches]
+        present = jnp.array([block.present.get(name, True) for name in batches])
+        ones = jnp.ones(members[0].usage.components)
+        scales = jnp.stack([block.scales.get(name, ones) for name in batches])
+
+        def on_member(number: jax.Array, batch: Batch) -> tuple[Any, Any]:
+            def chosen(**values: Any) -> jax.Array:
+                def call(term: Condition) -> jax.Array:
+                    return derivatives.components(derivatives.call_by_name(term.residual, values))
+
+                return jax.lax.switch(number, [functools.partial(call, term) for term in members])
+
+            def on_chunk(_: str, *chunk: Any) -> tuple[Any, Any]:
+                is_present = present[number] if block.present else None
+                residual = self._residual(chosen, scales[number])
+                return _if_present(is_present, function, residual, *chunk)
+
+            return parallel.sweep(on_chunk, {"": batch}, chunk)[""]
+
+        stacked = jax.tree.map(lambda *arrays: jnp.stack(arrays), *batches.values())
+        return jax.lax.map(lambda row: on_member(*row), (jnp.arange(len(members)), stacked))
+
+    def _residual(self, function: Callable[..., Any], scales: Any) -> Residual:
+        def residual(params: Params, point: jax.Array, extra: Mapping[str, Any]) -> jax.Array:
+            piece, history = Piece(params, self.block.frame), self.block.history
+            result = self.network.evaluate(function, piece, point, extra, history)
+            return scales * derivatives.components(result)
+
+        return residual
+
+
+def _if_present(present: Any, function: ChunkFunction, residual: Residual, *chunk: Any) -> Any:
+    if present is None:
+        return function(residual, *chunk)
+    work = jax.jit(functools.partial(function, residual))
+    zeros = jax.tree.map(jnp.zeros_like, work.eval_shape(*chunk))
+    return jax.lax.cond(present, work, lambda *_: zeros, *chunk)
+
+
+def on_all(residual: Residual, params: Params, batch: Batch) -> jax.Array:
+    """One row of residual components for each point, all at once."""
+    return jax.vmap(functools.partial(residual, params))(batch.points, batch.extra)
 
 
 def losses(batches: Batches, squares: Mapping[str, jax.Array]) -> dict[str, jax.Array]:

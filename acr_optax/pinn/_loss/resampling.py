@@ -11,9 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from acr_optax.pinn._core import programs
 from acr_optax.pinn._geometry import UnitMap
-from acr_optax.pinn._loss.objective import Batch, Batches, Objective
-from acr_optax.pinn._model.network import Params
+from acr_optax.pinn._loss.conditions import Batch, Batches
+from acr_optax.pinn._loss.objective import Objective
 
 _BINS = 256
 _UNIFORM_SHARE = 0.375
@@ -38,7 +39,7 @@ class Sampler:
     """Draws each step's batches in one of the ways that `sampling` names."""
 
     def __init__(self, objective: Objective, sampling: str) -> None:
-        self._objective, self._fixed = objective, sampling == "fixed"
+        self._fixed = sampling == "fixed"
         adaptive = objective.conditions if sampling == "adaptive" else {}
         self._cubes = {name: term.cube for name, term in adaptive.items() if term.cube}
 
@@ -49,12 +50,13 @@ class Sampler:
         return jax.random.fold_in(jax.random.wrap_key_data(key_data), 0 if self._fixed else number)
 
     def draw(
-        self, grids: Grids, key: jax.Array, previous: Params | None
+        self, objective: Objective, grids: Grids, key: jax.Array
     ) -> tuple[Batches, dict[str, jax.Array]]:
         """Batches whose weights take each term's mean, and the bins of the adaptive ones."""
-        means, bins = self._objective.draw(key, previous), {}
+        means, bins = objective.draw(key), {}
         for name, cube in self._cubes.items():
-            means[name], bins[name] = draw(grids[name], cube, key, len(means[name].points))
+            batch, bins[name] = draw(grids[name], cube, key, len(means[name].points))
+            means[name] = objective.settled(name, batch)
         return means, bins
 
 
@@ -82,7 +84,9 @@ def draw(grid: Grid, cube: UnitMap, key: jax.Array, count: int) -> tuple[Batch, 
     position = unit * _BINS
     bins, axes = position.astype(jnp.int32), np.arange(cube.rank)[None, :]
     left, right = grid.edges[axes, bins], grid.edges[axes, bins + 1]
-    points, inside = cube.place(left + (right - left) * (position - bins))
+    points, inside = programs.detached(
+        lambda: cube.place(left + (right - left) * (position - bins))
+    )
     # In logarithms: XLA takes `_BINS ** rank` out of a product, and at 16 axes that overflows.
     stretch = jnp.log(jnp.abs(right - left) * _BINS).sum(axis=1)
     return Batch(points, jax.nn.softmax(stretch, where=inside), {}), bins

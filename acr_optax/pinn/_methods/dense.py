@@ -1,15 +1,16 @@
-"""Dense linear algebra on large symmetric matrices, of which only the upper triangle counts.
+"""The dense solver: Cholesky's factor of a Gram matrix, of which only the upper triangle counts.
 
 BLAS and LAPACK read columns, so they get transposes, and then need no copy. They take one member
 of an ensemble at a time: the CPU's batched LAPACK calls can wait on each other.
 """
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax.custom_batching import sequential_vmap
 from jax.experimental.buffer_callback import buffer_callback
 from numpy.typing import ArrayLike
-from scipy.linalg import blas
 
 
 def gram(matrix: jax.Array) -> jax.Array:
@@ -23,8 +24,13 @@ def gram(matrix: jax.Array) -> jax.Array:
 def _write_gram(context: object, out: ArrayLike, matrix: ArrayLike) -> None:
     square, columns = np.asarray(out).T, np.asarray(matrix).T
     square.fill(0)
-    (syrk,) = blas.get_blas_funcs(["syrk"], [columns])
+    (syrk,) = scipy.linalg.get_blas_funcs(["syrk"], [columns])
     syrk(1, columns, c=square, lower=True, overwrite_c=True)
+
+
+def factor(gram: jax.Array, ridge: jax.Array) -> jax.Array:
+    """NaN if rounding has outweighed the ridge."""
+    return cholesky(gram + ridge * jnp.eye(len(gram)))
 
 
 @sequential_vmap
@@ -45,6 +51,6 @@ def solve(factor: jax.Array, vector: jax.Array) -> jax.Array:
 
 def _write_solution(context: object, out: ArrayLike, factor: ArrayLike, vector: ArrayLike) -> None:
     lower = np.asarray(factor).T
-    (trsv,) = blas.get_blas_funcs(["trsv"], [lower])
+    (trsv,) = scipy.linalg.get_blas_funcs(["trsv"], [lower])
     halfway = trsv(lower, np.asarray(vector), lower=True)
     np.asarray(out)[:] = trsv(lower, halfway, lower=True, trans=1)

@@ -1,6 +1,8 @@
-"""The step of the Gauss-Newton finish."""
+"""The Gauss-Newton finish: its settings, and its step."""
 
+import dataclasses
 import functools
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -8,15 +10,22 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from acr_optax.pinn._loss import objective as losses
+from acr_optax.pinn._core import checks, memory, precision
 from acr_optax.pinn._loss import resampling
-from acr_optax.pinn._loss.objective import Batches, Objective
-from acr_optax.pinn._methods import normal_equations
-from acr_optax.pinn._methods.descent import Descent
-from acr_optax.pinn._methods.normal_equations import InChunks, NormalEquations, WithJacobian
-from acr_optax.pinn._methods.polish import GaussNewton
-from acr_optax.pinn._methods.stage import Phase, State, note_failures
-from acr_optax.pinn._model.network import Params
+from acr_optax.pinn._loss.conditions import Batches, Block
+from acr_optax.pinn._loss.objective import Objective, losses, total
+from acr_optax.pinn._loss.weighting import Weighting
+from acr_optax.pinn._methods import dense, normal_equations
+from acr_optax.pinn._methods.normal_equations import (
+    InChunks,
+    LinearSolver,
+    NormalEquations,
+    Solve,
+    WithJacobian,
+)
+from acr_optax.pinn._methods.outcome import Ending, Outcome
+from acr_optax.pinn._methods.stage import Stage, State, first_failure, note_failures
+from acr_optax.pinn._model.layout import Params
 
 _RENEW_EVERY = 10
 _MOST_CORRECTIONS = 12
@@ -25,8 +34,32 @@ _FIRST_DAMPING, _DAMPING_RANGE = 1e-4, (1e-16, 1e8)
 _AFTER_SUCCESS, _AFTER_FAILURE = 0.6, 4.0
 
 
-class PolishState(NamedTuple):
-    """The phase's `params` are the best so far, and these go on from there.
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class GaussNewton:
+    """A finish by damped Gauss-Newton in float64, for networks of a few thousand parameters.
+
+    The result is the best iterate on points that it never trains on, so it is no worse than its
+    start there.
+
+    Attributes:
+        steps: Iterations, for each block of time.
+        batch_size: Points an iteration inside the domain; see `Term`. Twice the number of
+            parameters is a good choice.
+        patience: Stops early after this many iterations without a new best.
+    """
+
+    steps: int = 200
+    batch_size: int = 4096
+    patience: int = 100
+
+    def __post_init__(self) -> None:
+        checks.whole("polish.steps", self.steps)
+        checks.whole("polish.batch_size", self.batch_size, most=2**24)
+        checks.whole("polish.patience", self.patience)
+
+
+class FinishState(NamedTuple):
+    """The stage's `params` are the best so far, and these go on from there.
 
     Attributes:
         damping: The ridge over the mean squared norm of the Jacobian's columns.
@@ -55,22 +88,27 @@ class _Search(NamedTuple):
     squares: dict[str, jax.Array]
 
 
-class Polish(Phase):
-    name, steps_option = "the Gauss-Newton finish", "polish.steps"
-    log_every, checkpoint_every, float64 = 10, 100, True
-    ways_to_shrink = "the model's width or depth, polish.batch_size or the seeds"
+class Finish(Stage):
+    purpose = memory.Purpose(
+        "the Gauss-Newton finish", "the model's width or depth, polish.batch_size or the seeds"
+    )
 
-    def __init__(self, objective: Objective, descent: Descent, settings: GaussNewton) -> None:
-        super().__init__(objective, descent.block, descent.options)
-        if not has_float64():
+    def __init__(
+        self,
+        objective: Objective,
+        rules: Mapping[str, Weighting],
+        sampling: str,
+        settings: GaussNewton,
+        solver: LinearSolver = dense,
+    ) -> None:
+        if not precision.has_float64():
             raise ValueError(
                 f"polish needs float64, which {jax.devices()[0].device_kind} lacks; leave polish "
                 "out here, then resume the run with it on a CPU or GPU"
             )
-        self.steps, self._patience = settings.steps, settings.patience
-        # Causal weights hold later times back; a finish wants all times alike.
-        self._rules = {name: rule for name, rule in descent.rules.items() if name != "causal"}
-        self._sampler = resampling.Sampler(objective, self.options.sampling)
+        lasting = {name: rule for name, rule in rules.items() if rule.lasts}
+        super().__init__(objective, lasting, sampling, settings.steps, np.dtype(np.float64))
+        self._patience, self._solver = settings.patience, solver
         self._residuals, self._parameters = objective.jacobian_shape()
         self._holds_jacobian = normal_equations.holds_jacobian(self._residuals, self._parameters)
 
@@ -79,32 +117,34 @@ class Polish(Phase):
         rows = self._residuals if self._holds_jacobian else normal_equations.CHUNK
         return super().working_bytes() + 8 * (5 * side**2 + 4 * rows * self._parameters)
 
-    def init(self, params: Params, key: jax.Array, previous: Params | None, before: Any) -> Any:
-        grids, weights = self._sampler.init(), {n: rule.init() for n, rule in self._rules.items()}
+    def init(self, objective: Objective, params: Params, key: jax.Array, before: Any) -> Any:
+        grids, weights = self.sampler.init(), {n: rule.init() for n, rule in self.rules.items()}
         if before is not None:
             grids, weights = before.grids, {name: before.weights[name] for name in weights}
-        held_out, _ = self._sampler.draw(grids, key, previous)
+        held_out, _ = self.sampler.draw(objective, grids, key)
         damping, least = jnp.array(_FIRST_DAMPING), jnp.array(jnp.inf)
-        return PolishState(params, damping, held_out, least, jnp.int32(0), grids, weights)
+        return FinishState(params, damping, held_out, least, jnp.int32(0), grids, weights)
 
-    def step(self, state: State, number: jax.Array) -> State:
-        method: PolishState = state.method
-        key = self._sampler.key_of_step(state.key, number)
-        means, bins = self._sampler.draw(method.grids, key, state.previous)
-        batches = self._weighted(means, method.weights)
+    def step(self, objective: Objective, state: State, number: jax.Array) -> State:
+        method: FinishState = state.method
+        key = self.sampler.key_of_step(state.key, number)
+        means, bins = self.sampler.draw(objective, method.grids, key)
+        batches = self.weighted(objective, means, method.weights)
         form = WithJacobian if self._holds_jacobian else InChunks
-        system = form(self.objective, method.iterate, batches)
+        system = form(objective, method.iterate, batches)
         ridge = method.damping * jnp.diagonal(system.gram).sum() / self._parameters
+        solve = functools.partial(self._solver.solve, self._solver.factor(system.gram, ridge))
         # The first iteration stays where it is, so that the start is scored too.
-        search = _search(system, batches, ridge, jnp.where(number == 0, 0, _MOST_CORRECTIONS))
+        most = jnp.where(number == 0, 0, _MOST_CORRECTIONS)
+        search = _search(system, batches, solve, ridge, most)
         iterate = system.unravel(system.origin + search.best)
 
-        squares = self.objective.squares(iterate, method.held_out)
-        loss = losses.total(self._weighted(method.held_out, method.weights), squares)
+        squares = objective.squares(iterate, method.held_out)
+        loss = total(self.weighted(objective, method.held_out, method.weights), squares)
         is_best = loss < method.least
         params, by_term, least = optax.tree.where(
             is_best,
-            (iterate, losses.losses(method.held_out, squares), loss),
+            (iterate, losses(method.held_out, squares), loss),
             (state.params, state.losses, method.least),
         )
         damping = method.damping * jnp.where(search.best.any(), _AFTER_SUCCESS, _AFTER_FAILURE)
@@ -119,29 +159,29 @@ class Polish(Phase):
         finite = {name: jnp.isfinite(rows).all() for name, rows in search.squares.items()}
         return note_failures(state, number, finite)
 
-    def advance(self, state: State, done: int, until: int) -> State:
+    def __call__(self, state: State, block: Block, done: int, until: int) -> tuple[State, Outcome]:
         try:
-            return jax.block_until_ready(super().advance(state, done, until))
+            return super().__call__(state, block, done, until)
         except (ValueError, jax.errors.JaxRuntimeError) as error:
             # Ctrl-C can land in a callback of `dense`, and XLA keeps only its text.
             if "KeyboardInterrupt" in str(error):
                 raise KeyboardInterrupt from None
             raise
 
-    def reason_to_stop(self, state: State) -> str | None:
-        if np.min(jax.device_get(state.method.stalled)) < self._patience:
-            return None
-        return f"its loss on held-out points did not fall for {self._patience} iterations"
+    def outcome(self, state: State, block: Block, done: int) -> Outcome:
+        failed_at, stalled = jax.device_get((state.failed_at, state.method.stalled))
+        failed = np.any(list(failed_at.values()), axis=0)
+        is_over = np.all(failed | (stalled >= self._patience))
+        if failed.any() and (is_over or done == self.steps):
+            return first_failure(failed_at)._replace(ending=Ending.MET_NAN)
+        is_early = is_over and done < self.steps
+        return Outcome(Ending.STALLED, self._patience) if is_early else Outcome(Ending.NONE)
 
-    def _weighted(self, means: Batches, weights: dict[str, Any]) -> Batches:
-        plain = self.objective.weighted(means)
-        factors = [rule.factors(weights[name], plain) for name, rule in self._rules.items()]
-        return functools.reduce(losses.scaled, factors, plain)
 
-
-def _search(system: NormalEquations, batches: Batches, ridge: jax.Array, most: Any) -> _Search:
+def _search(
+    system: NormalEquations, batches: Batches, solve: Solve, ridge: jax.Array, most: Any
+) -> _Search:
     """Corrects the step again and again with one factorisation, while the loss falls."""
-    factor = system.factor(ridge)
 
     def goes_on(search: _Search) -> jax.Array:
         last, before = search.losses[search.trials - 1], search.losses[search.trials - 2]
@@ -150,8 +190,8 @@ def _search(system: NormalEquations, batches: Batches, ridge: jax.Array, most: A
         return promising & (search.trials <= most)
 
     def try_next(search: _Search) -> _Search:
-        squares, corrected = system.correct(search.step, factor, ridge)
-        loss = jnp.nan_to_num(losses.total(batches, squares), nan=jnp.inf, posinf=jnp.inf)
+        squares, corrected = system.correct(search.step, solve, ridge)
+        loss = jnp.nan_to_num(total(batches, squares), nan=jnp.inf, posinf=jnp.inf)
         return _Search(
             trials=search.trials + 1,
             step=corrected,
@@ -165,12 +205,3 @@ def _search(system: NormalEquations, batches: Batches, ridge: jax.Array, most: A
     return jax.lax.while_loop(
         goes_on, try_next, _Search(jnp.int32(0), zero, zero, untried, squares)
     )
-
-
-def has_float64() -> bool:
-    """Some devices refuse float64, and others emulate it with fewer digits."""
-    try:
-        with jax.enable_x64():
-            return float(jax.jit(jnp.divide)(np.float64(1), np.float64(3))) == 1 / 3
-    except jax.errors.JaxRuntimeError:
-        return False

@@ -1,21 +1,32 @@
 """The damped least-squares problem of a Gauss-Newton step, in the smaller of its two forms."""
 
 import abc
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
 from acr_optax.pinn._core import parallel
-from acr_optax.pinn._loss.objective import Batch, Batches, Objective
+from acr_optax.pinn._loss.conditions import Batch, Batches
+from acr_optax.pinn._loss.objective import Objective, Residual, on_all
 from acr_optax.pinn._methods import dense
-from acr_optax.pinn._model.network import Params
+from acr_optax.pinn._model.layout import Params
 
 CHUNK = 1024  # long enough for a Gram matrix to be worth its pass through memory
 _FORWARD_CHUNK = 4096  # a pass that keeps no activations can afford long chunks
 
+Solve = Callable[[jax.Array], jax.Array]
 Correction = tuple[dict[str, jax.Array], jax.Array]
+
+
+class LinearSolver(Protocol):
+    """Solves `(gram + ridge I) x = vector` for many vectors. The module `dense` is one."""
+
+    def factor(self, gram: Any, ridge: Any) -> Any: ...
+
+    def solve(self, factor: Any, vector: Any) -> Any: ...
 
 
 class NormalEquations(abc.ABC):
@@ -33,7 +44,7 @@ class NormalEquations(abc.ABC):
         self.origin, self.unravel = ravel_pytree(params)
 
     @abc.abstractmethod
-    def correct(self, step: jax.Array, factor: jax.Array, ridge: jax.Array) -> Correction:
+    def correct(self, step: jax.Array, solve: Solve, ridge: jax.Array) -> Correction:
         """Each point's squared residual after `step`, and a better step.
 
         With `r` taken after `step`, that is the `s` which minimises
@@ -41,26 +52,23 @@ class NormalEquations(abc.ABC):
         `v` it is `v + a / 2`, with the geodesic acceleration `a` by finite differences.
         """
 
-    def factor(self, ridge: jax.Array) -> jax.Array:
-        """The Cholesky factor; NaN if rounding has outweighed the ridge."""
-        return dense.cholesky(self.gram + ridge * jnp.eye(len(self.gram)))
+    def _residuals(self, residual: Residual, step: jax.Array, chunk: Batch) -> jax.Array:
+        return on_all(residual, self.unravel(self.origin + step), chunk)
 
-    def _residuals(self, name: str, step: jax.Array, chunk: Batch) -> jax.Array:
-        return self._objective.residuals(name, self.unravel(self.origin + step), chunk)
+    def _slopes(self, residual: Residual, chunk: Batch, real: jax.Array) -> jax.Array:
+        return slopes(residual, self._params, chunk, jnp.sqrt(jnp.where(real, chunk.weights, 0)))
 
-    def _slopes(self, name: str, chunk: Batch, real: jax.Array) -> jax.Array:
-        """The chunk's part of `J`, with the axes (point, component, parameter)."""
 
-        def of_point(point: jax.Array, extra: Any, weight: jax.Array) -> Params:
-            def residual(params: Params) -> jax.Array:
-                return jnp.sqrt(weight) * self._objective.residual(name, params, point, extra)
+def slopes(residual: Residual, params: Params, chunk: Batch, factors: jax.Array) -> jax.Array:
+    """A chunk's part of `J`, with the axes (point, component, parameter)."""
 
-            return jax.jacrev(residual)(self._params)
+    def of_point(point: jax.Array, extra: Any, factor: jax.Array) -> Params:
+        return jax.jacrev(lambda params: factor * residual(params, point, extra))(params)
 
-        slopes = jax.vmap(of_point)(chunk.points, chunk.extra, jnp.where(real, chunk.weights, 0))
-        leaves = [leaf.reshape(*leaf.shape[:2], -1) for leaf in jax.tree.leaves(slopes)]
-        # Fused with a later transposition, this would be filled one scalar at a time.
-        return jax.lax.optimization_barrier(jnp.concatenate(leaves, axis=-1))
+    by_leaf = jax.tree.leaves(jax.vmap(of_point)(chunk.points, chunk.extra, factors))
+    leaves = [leaf.reshape(*leaf.shape[:2], -1) for leaf in by_leaf]
+    # Fused with a later transposition, this would be filled one scalar at a time.
+    return jax.lax.optimization_barrier(jnp.concatenate(leaves, axis=-1))
 
 
 class InChunks(NormalEquations):
@@ -69,21 +77,21 @@ class InChunks(NormalEquations):
     def __init__(self, objective: Objective, params: Params, batches: Batches) -> None:
         super().__init__(objective, params, batches)
 
-        def on_chunk(name: str, chunk: Batch, real: jax.Array) -> tuple[None, jax.Array]:
-            return None, dense.gram(self._slopes(name, chunk, real).reshape(-1, len(self.origin)))
+        def on_chunk(term: Residual, chunk: Batch, real: jax.Array) -> tuple[None, jax.Array]:
+            return None, dense.gram(self._slopes(term, chunk, real).reshape(-1, len(self.origin)))
 
-        self.gram = parallel.total(on_chunk, batches, CHUNK)
+        self.gram = objective.total(on_chunk, batches, CHUNK)
 
-    def correct(self, step: jax.Array, factor: jax.Array, ridge: jax.Array) -> Correction:
-        def on_chunk(name: str, chunk: Batch, real: jax.Array) -> tuple[jax.Array, jax.Array]:
-            residuals = self._residuals(name, step, chunk)
-            _, pull = jax.vjp(lambda s: self._residuals(name, s, chunk), jnp.zeros(len(step)))
+    def correct(self, step: jax.Array, solve: Solve, ridge: jax.Array) -> Correction:
+        def on_chunk(term: Residual, chunk: Batch, real: jax.Array) -> tuple[jax.Array, jax.Array]:
+            residuals = self._residuals(term, step, chunk)
+            _, pull = jax.vjp(lambda s: self._residuals(term, s, chunk), jnp.zeros(len(step)))
             (gradient,) = pull(jnp.where(real, chunk.weights, 0)[:, None] * residuals)
             return jnp.sum(residuals**2, axis=1), gradient
 
-        swept = parallel.sweep(on_chunk, self._batches)
+        swept = self._objective.sweep(on_chunk, self._batches)
         gradient = sum((part for _, part in swept.values()), ridge * step)
-        return {name: swept[name][0] for name in swept}, step - dense.solve(factor, gradient)
+        return {name: swept[name][0] for name in swept}, step - solve(gradient)
 
 
 class WithJacobian(NormalEquations):
@@ -91,7 +99,7 @@ class WithJacobian(NormalEquations):
 
     def __init__(self, objective: Objective, params: Params, batches: Batches) -> None:
         super().__init__(objective, params, batches)
-        swept = parallel.sweep(lambda *chunk: (self._slopes(*chunk), None), batches)
+        swept = objective.sweep(lambda *chunk: (self._slopes(*chunk), None), batches)
         self._jacobian = jnp.vstack([swept[n][0].reshape(-1, len(self.origin)) for n in batches])
         self._is_wide = len(self._jacobian) < len(self.origin)
 
@@ -101,18 +109,18 @@ class WithJacobian(NormalEquations):
         tall = self._jacobian.T if self._is_wide else self._jacobian
         self.gram = parallel.total(on_share, {"": tall}, len(tall))
 
-    def correct(self, step: jax.Array, factor: jax.Array, ridge: jax.Array) -> Correction:
-        def on_chunk(name: str, chunk: Batch, real: jax.Array) -> tuple[jax.Array, None]:
-            return self._residuals(name, step, chunk), None
+    def correct(self, step: jax.Array, solve: Solve, ridge: jax.Array) -> Correction:
+        def on_chunk(term: Residual, chunk: Batch, real: jax.Array) -> tuple[jax.Array, None]:
+            return self._residuals(term, step, chunk), None
 
         batches, jacobian = self._batches, self._jacobian
-        swept = parallel.sweep(on_chunk, batches, max(_FORWARD_CHUNK, parallel.chunk_size()))
+        swept = self._objective.sweep(on_chunk, batches, max(_FORWARD_CHUNK, parallel.chunk_size()))
         squares = {name: jnp.sum(swept[name][0] ** 2, axis=1) for name in batches}
         weighted = [jnp.sqrt(batches[n].weights)[:, None] * swept[n][0] for n in batches]
         residuals = jnp.concatenate([rows.ravel() for rows in weighted])
         if self._is_wide:
-            return squares, dense.solve(factor, jacobian @ step - residuals) @ jacobian
-        return squares, step - dense.solve(factor, residuals @ jacobian + ridge * step)
+            return squares, solve(jacobian @ step - residuals) @ jacobian
+        return squares, step - solve(residuals @ jacobian + ridge * step)
 
 
 def holds_jacobian(residuals: int, parameters: int) -> bool:

@@ -1,19 +1,23 @@
-"""A stretch of training with one method on one block of time, for all members of an ensemble."""
+"""A stage: one method's steps, for all members of an ensemble and for any block of time."""
 
 import abc
-import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acr_optax.pinn._core import memory, parallel
-from acr_optax.pinn._loss.objective import Objective
-from acr_optax.pinn._model.network import Params
-from acr_optax.pinn._train.options import Options
+from acr_optax.pinn._core import memory, parallel, precision
+from acr_optax.pinn._core.programs import Compiled
+from acr_optax.pinn._loss import resampling
+from acr_optax.pinn._loss.conditions import Batches, Block
+from acr_optax.pinn._loss.objective import Objective, scaled
+from acr_optax.pinn._loss.weighting import Weighting
+from acr_optax.pinn._methods.outcome import Ending, Outcome
+from acr_optax.pinn._model.layout import Params
+from acr_optax.pinn._model.network import Network
 
 
 class State(NamedTuple):
@@ -21,146 +25,123 @@ class State(NamedTuple):
 
     Attributes:
         key: Raw key data. Each step folds in its number, so a resumed run draws the same points.
-        previous: The final parameters of the block of time before, if any.
-        method: What the phase's method carries from step to step.
+        method: What the stage's method carries from step to step.
         losses: Each term's mean squared residual on the last step.
         failed_at: For each term, the first step at which it was not finite, or 0.
     """
 
     key: jax.Array
     params: Params
-    previous: Params | None
     method: Any
     losses: dict[str, jax.Array]
     failed_at: dict[str, jax.Array]
 
 
-class Phase(abc.ABC):
-    """Subclasses define one member's step; this class compiles many steps of all members."""
+class Stage(abc.ABC):
+    """A function from a state to a state and an outcome. Subclasses define one member's step."""
 
-    name: str
-    steps_option: str
-    ways_to_shrink: str
-    steps: int
-    log_every: int
-    checkpoint_every: int
-    float64: bool
+    purpose: memory.Purpose
 
-    def __init__(self, objective: Objective, block: int, options: Options) -> None:
-        self.objective, self.block, self.options = objective, block, options
+    def __init__(
+        self,
+        objective: Objective,
+        rules: Mapping[str, Weighting],
+        sampling: str,
+        steps: int,
+        dtype: np.dtype,
+    ) -> None:
+        self.objective, self.rules, self.steps, self.dtype = objective, rules, steps, dtype
+        self.sampler = resampling.Sampler(objective, sampling)
+        self._compiled_start = Compiled(self._start, **parallel.everywhere())
+        self._loop = functools.cache(self._loop)
 
     @abc.abstractmethod
-    def init(self, params: Params, key: jax.Array, previous: Params | None, before: Any) -> Any:
-        """The method's state at the start. `before` is that of the block's last phase, if any."""
+    def init(self, objective: Objective, params: Params, key: jax.Array, before: Any) -> Any:
+        """The method's state at the start. `before` is that of the block's last stage, if any."""
 
     @abc.abstractmethod
-    def step(self, state: State, number: jax.Array) -> State:
+    def step(self, objective: Objective, state: State, number: jax.Array) -> State:
         """One step of one member, after `number` earlier ones."""
 
-    def reason_to_stop(self, state: State) -> str | None:
-        """Why more steps would be of no use to any member, if so."""
-        return None
+    @abc.abstractmethod
+    def outcome(self, state: State, block: Block, done: int) -> Outcome: ...
+
+    def __call__(self, state: State, block: Block, done: int, until: int) -> tuple[State, Outcome]:
+        """Takes the steps after `done` up to `until`, in one compiled call."""
+        state = self.advance(state, block, done, until)
+        return state, self.outcome(state, block, until)
+
+    def advance(self, state: State, block: Block, done: int, until: int) -> State:
+        # An accelerator would ask the host after every step whether a traced bound is reached.
+        length = None if jax.default_backend() == "cpu" else until - done
+        with precision.using(self.dtype):
+            return self._loop(length)(state, block, np.int32(done), np.int32(until))
+
+    def start(
+        self, seeds: np.ndarray, number: int, block: Block, params: Params, before: Any = None
+    ) -> State:
+        """The state before the first step in the block with this `number`."""
+        params = precision.cast(params, self.dtype)
+        with precision.using(self.dtype):
+            return self._compiled_start(seeds, np.int32(number), block, params, before)
+
+    def state_shapes(self, seeds: np.ndarray, block: Block, params: Params) -> State:
+        with precision.using(self.dtype):
+            shapes = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, self.dtype), params)
+            block = jax.tree.map(np.array, block)
+            return jax.eval_shape(lambda *own: self._start(*own), seeds, 0, block, shapes, None)
 
     def working_bytes(self) -> int:
-        """One member's memory for a step, beyond its state."""
+        """One member's memory for a step, beyond its state. XLA's own count follows later."""
         points = sum(condition.count for condition in self.objective.conditions.values())
         return 32 * points * len(self.objective.network.layout.bounds)
 
-    @contextlib.contextmanager
-    def own_traces(self) -> Iterator[None]:
-        """Keeps work in float64 apart from the traces of a program in float32.
+    def weighted(self, objective: Objective, means: Batches, states: Mapping[str, Any]) -> Batches:
+        """The batches with the terms' own weights, and those of every rule."""
+        plain = objective.weighted(means)
+        factors = [
+            rule.factors(states[name], objective, plain) for name, rule in self.rules.items()
+        ]
+        return functools.reduce(scaled, factors, plain)
 
-        JAX reuses a NumPy constant in the precision of any cached trace that holds it.
-        """
-        clear = jax.clear_caches if self.float64 != is_float64_on() else lambda: None
-        clear()
-        try:
-            yield
-        finally:
-            clear()
-
-    def start(self, params: Params | None, previous: Params | None, before: Any = None) -> State:
-        """The state before the first step: from `params`, or else from each member's seed."""
-        with jax.enable_x64(self.float64):
-            return self._start(self._seeds(), params, previous, before)
-
-    def state_shapes(self) -> State:
-        with self.own_traces(), jax.enable_x64(self.float64):
-            return self._start.eval_shape(self._seeds(), None, None, None)
-
-    def place(self, state: State) -> State:
-        """Puts a restored state where `advance` leaves it, so that the loop compiles once."""
-        with jax.enable_x64(self.float64):
-            return jax.jit(lambda state: state, out_shardings=parallel.replicated())(state)
-
-    def check_memory(self) -> None:
-        # The state is held twice, and gradients and updates take about as much again.
-        need = 3 * memory.bytes_of(self.state_shapes()) + self.options.seeds * self.working_bytes()
-        memory.require(need, self.name, self.ways_to_shrink)
-
-    def advance(self, state: State, done: int, until: int) -> State:
-        """Takes the steps after `done` up to `until`, in one compiled call."""
-        with jax.enable_x64(self.float64):
-            return self._advance(state, np.int32(done), np.int32(until))
-
-    @functools.cached_property
-    def _start(self) -> Any:
-        def start(seed: jax.Array, params: Any, previous: Params | None, before: Any) -> State:
-            key = jax.random.fold_in(jax.random.key(seed), self.block)
-            init_key, method_key, key = jax.random.split(key, 3)
-            if params is None:
-                params = self.objective.network.init(init_key)
-            if self.block and previous is None:
-                previous = params  # only its shape is asked for
-            params, previous, before = jax.tree.map(_in_own_precision, (params, previous, before))
-            names = self.objective.conditions
+    def _start(self, seeds: Any, number: Any, block: Block, *given: Any) -> State:
+        def start(seed: jax.Array, history: Any, params: Params, before: Any) -> State:
+            _, method_key, key = _keys(seed, number)
+            objective = self.objective.at(block._replace(history=history))
             state = State(
                 key=jax.random.key_data(key),
                 params=params,
-                previous=previous,
-                method=self.init(params, method_key, previous, before),
-                losses={name: jnp.zeros(()) for name in names},
-                failed_at={name: jnp.zeros((), jnp.int32) for name in names},
+                method=self.init(objective, params, method_key, precision.cast(before, self.dtype)),
+                losses={name: jnp.zeros(()) for name in objective.conditions},
+                failed_at={name: jnp.zeros((), jnp.int32) for name in objective.conditions},
             )
             # A weakly typed leaf would turn strong after one call, and compile the loop again.
             return jax.tree.map(lambda leaf: jnp.array(leaf, jnp.result_type(leaf)), state)
 
-        return jax.jit(over_members(start), out_shardings=parallel.replicated())
+        return parallel.over_members(start)(seeds, block.history, *given)
 
-    @functools.cached_property
-    def _advance(self) -> Any:
-        def advance(state: State, done: jax.Array, until: jax.Array) -> State:
-            def steps(state: State) -> State:
-                return jax.lax.fori_loop(done, until, lambda n, s: self.step(s, n), state)
+    def _loop(self, length: int | None) -> Compiled:
+        def advance(state: State, block: Block, done: jax.Array, until: jax.Array) -> State:
+            def steps(state: State, history: Any) -> State:
+                objective = self.objective.at(block._replace(history=history))
+                count = until - done if length is None else length
+                return jax.lax.fori_loop(
+                    np.int32(0), count, lambda n, own: self.step(objective, own, done + n), state
+                )
 
             with jax.default_matmul_precision("highest"):
-                return over_members(steps)(state)
+                return parallel.over_members(steps)(state, block.history)
 
-        everywhere = parallel.replicated()
-        return jax.jit(advance, in_shardings=everywhere, out_shardings=everywhere)
-
-    def _seeds(self) -> np.ndarray:
-        return self.options.seed + np.arange(self.options.seeds, dtype=np.int32)
+        return Compiled(advance, self.purpose, **parallel.everywhere())
 
 
-def is_float64_on() -> bool:
-    return jnp.result_type(float) == jnp.float64
+def first_params(network: Network, seeds: Any, number: Any) -> Params:
+    """Each member's random weights for the block with this `number`."""
+    return parallel.over_members(lambda seed: network.init(_keys(seed, number)[0]))(seeds)
 
 
-def _in_own_precision(array: jax.Array) -> jax.Array:
-    return array.astype(float) if jnp.issubdtype(array.dtype, jnp.floating) else array
-
-
-def over_members(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`jax.vmap`, except that a single member is not batched: its products stay plain ones."""
-
-    def mapped(*arguments: Any) -> Any:
-        if len(jax.tree.leaves(arguments)[0]) > 1:
-            return jax.vmap(function)(*arguments)
-        result = function(*jax.tree.map(lambda array: array[0], arguments))
-        return jax.tree.map(lambda array: array[None], result)
-
-    return mapped
+def _keys(seed: jax.Array, number: jax.Array) -> jax.Array:
+    return jax.random.split(jax.random.fold_in(jax.random.key(seed), number), 3)
 
 
 def note_failures(state: State, number: jax.Array, finite: dict[str, jax.Array]) -> State:
@@ -171,3 +152,9 @@ def note_failures(state: State, number: jax.Array, finite: dict[str, jax.Array])
         for name, step in state.failed_at.items()
     }
     return state._replace(failed_at=failed_at)
+
+
+def first_failure(failed_at: Mapping[str, np.ndarray]) -> Outcome:
+    name = next(name for name, steps in failed_at.items() if steps.any())
+    member = int(np.flatnonzero(failed_at[name])[0])
+    return Outcome(Ending.DIVERGED, int(failed_at[name][member]), name, member)

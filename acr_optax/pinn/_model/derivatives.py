@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from acr_optax.pinn._core import checks
+from acr_optax.pinn._core import checks, programs
 from acr_optax.pinn._model import taylor
 
 TIME = "t"
@@ -18,6 +18,10 @@ Fields = Mapping[str, tuple[str, ...]]
 
 Group = Callable[[tuple[str, ...], jax.Array], jax.Array]
 """Maps some coordinates, and a point in them, to all the fields of just those coordinates."""
+
+
+class ComparisonError(TypeError):
+    """A residual states an equation as Python would test it."""
 
 
 class Request(NamedTuple):
@@ -62,24 +66,30 @@ class Field:
 
 
 def evaluate(
-    function: Callable[..., Any], fields: Fields, group: Group, values: Mapping[str, Any]
+    function: Callable[..., Any],
+    fields: Fields,
+    group_at: Callable[[jax.Array | None], Group],
+    values: Mapping[str, Any],
 ) -> Any:
     """Calls a residual at one point, with one Taylor pass for all that it asks for there.
 
-    `values` holds the coordinates and whatever else the residual may name.
+    Args:
+        group_at: Gives the fields at another time, or for `None` at the point's own.
+        values: The coordinates, and whatever else the residual may name.
     """
 
     def expand(wanted: Collection[Request], at: list[Any]) -> dict[Request, jax.Array]:
         coordinates = fields[next(iter(wanted)).field]
         siblings = [name for name in fields if fields[name] == coordinates]
+        group = group_at(other_time(coordinates, values, at))
         series = taylor.derivatives(
             lambda point: group(coordinates, point),
-            jnp.stack([jnp.asarray(value, float).reshape(()) for value in at]),
+            jnp.stack([_scalar(value) for value in at]),
             [request.axes for request in wanted],
         )
         return {request: series[request.axes][siblings.index(request.field)] for request in wanted}
 
-    here = [request for request, is_here in requests(function, fields, values) if is_here]
+    here = _requests_here(function, fields, values)
     known: dict[Request, jax.Array] = {}
     for coordinates in dict.fromkeys(fields[request.field] for request in here):
         wanted = [request for request in here if fields[request.field] == coordinates]
@@ -88,17 +98,39 @@ def evaluate(
     def answer(request: Request, elsewhere: list[Any] | None) -> jax.Array:
         return (known if elsewhere is None else expand([request], elsewhere))[request]
 
-    return call_with_answers(function, fields, values, answer)
+    return programs.detached(lambda: call_with_answers(function, fields, values, answer))
 
 
-def requests(
+def other_time(own: tuple[str, ...], values: Mapping[str, Any], at: list[Any] | None) -> Any:
+    """The time at which a field is read, or `None` if that is the residual's own."""
+    if at is None or TIME not in own or at[own.index(TIME)] is values[TIME]:
+        return None
+    return _scalar(at[own.index(TIME)])
+
+
+def components(result: Any) -> jax.Array:
+    """What a residual returned, as one vector."""
+    if not (parts := [jnp.ravel(part) for part in jax.tree.leaves(result)]):
+        raise ValueError(f"a residual must return a number or a tuple, got {result!r}")
+    if any(jnp.iscomplexobj(part) for part in parts):
+        raise ValueError("a residual must be real; return its real and imaginary parts")
+    if any(part.dtype == bool for part in parts):
+        raise ComparisonError("a residual must not be a comparison; for a == b return a - b")
+    return jnp.concatenate([part.astype(float) for part in parts])
+
+
+def _scalar(value: Any) -> jax.Array:
+    return jnp.asarray(value, float).reshape(())
+
+
+def _requests_here(
     function: Callable[..., Any], fields: Fields, values: Mapping[str, Any]
-) -> list[tuple[Request, bool]]:
-    """What a residual asks for, and whether at its own point, found by tracing it."""
-    found: dict[tuple[Request, bool], None] = {}
+) -> list[Request]:
+    found: dict[Request, None] = {}
 
     def record(request: Request, elsewhere: list[Any] | None) -> jax.Array:
-        found[request, elsewhere is None] = None
+        if elsewhere is None:
+            found[request] = None
         return jnp.zeros(())
 
     jax.eval_shape(lambda values: call_with_answers(function, fields, values, record), dict(values))

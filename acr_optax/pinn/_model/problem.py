@@ -13,6 +13,7 @@ from acr_optax.pinn._geometry import Domain
 from acr_optax.pinn._tables import read_table
 
 NORMAL = "normal"
+SLACK = 1e-3  # of a span, by which a point may be outside: files round their coordinates
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,7 +106,6 @@ class Problem:
         self.fields = _coordinates_by_field(fields, domain.coordinates)
         self.unknowns = {name: float(guess) for name, guess in (unknowns or {}).items()}
         self.transforms = dict(transforms or {})
-        self.reference = reference
 
         _check_names([*domain.coordinates, *self.fields, *self.unknowns])
         for name, guess in self.unknowns.items():
@@ -113,6 +113,9 @@ class Problem:
         for name in self.transforms:
             checks.one_of("field in transforms:", name, self.fields)
         self.terms = {name: _fitted(name, term, self) for name, term in terms.items()}
+        # A file is read now, while its path means what the user meant.
+        is_table = isinstance(reference, Data)
+        self.reference = Data(read_measurements(reference, self)) if is_table else reference
 
 
 def read_measurements(data: Data, problem: Problem) -> dict[str, np.ndarray]:
@@ -169,7 +172,7 @@ def _fitted(name: str, term: Term | Data, problem: Problem) -> Term | Data:
 
 def _check_range(name: str, extent: tuple[float, float], bounds: tuple[float, float]) -> None:
     low, high = bounds
-    slack = 1e-3 * (high - low)  # files round their coordinates
+    slack = SLACK * (high - low)
     if extent[0] < low - slack or extent[1] > high + slack:
         raise ValueError(
             f"{name} runs from {extent[0]:g} to {extent[1]:g}, "

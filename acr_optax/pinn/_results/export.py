@@ -6,26 +6,34 @@ import jax
 import jax.export
 import numpy as np
 
-from acr_optax.pinn._model.network import Params
+from acr_optax.pinn._core import precision
+from acr_optax.pinn._core.programs import Compiled
+from acr_optax.pinn._model.layout import Layout, Piece
 from acr_optax.pinn._results.solution import Solution, in_chunks
 
 
 def serialise(solution: Solution) -> bytes:
-    dimension = len(solution.networks[0].layout.bounds)
-    with jax.enable_x64(solution.dtype == np.float64):
-        points = jax.ShapeDtypeStruct(jax.export.symbolic_shape(f"n, {dimension}"), solution.dtype)
-        platforms = ("cpu", "cuda", "rocm", "tpu")
-        exported = jax.export.export(jax.jit(solution.traced_fields), platforms=platforms)(points)
-    return bytes(exported.serialize())
+    shape = jax.export.symbolic_shape(f"n, {len(solution.layout.bounds)}")
+    with precision.using(solution.dtype):
+        function = jax.jit(lambda points: solution.traced_fields(points))
+        export = jax.export.export(function, platforms=("cpu", "cuda", "rocm", "tpu"))
+        return bytes(export(jax.ShapeDtypeStruct(shape, solution.dtype)).serialize())
 
 
 class ExportedSolution:
-    def __init__(self, program: bytes, params: Sequence[Params]) -> None:
-        self.params = params
-        self._program = jax.export.deserialize(bytearray(program))
-        self._compiled = jax.jit(self._program.call)
+    def __init__(self, program: bytes, layout: Layout, pieces: Sequence[Piece]) -> None:
+        self.layout, self.pieces = layout, pieces
+        try:
+            exported = jax.export.deserialize(bytearray(program))
+            self._dtype, self._compiled = exported.in_avals[0].dtype, Compiled(exported.call)
+            self.fields(np.zeros((0, len(layout.bounds))))
+        except Exception as error:  # JAX names no error for a program that it cannot read
+            raise ValueError(
+                f"JAX {jax.__version__} cannot run this folder's solution.jaxexport, which is "
+                "damaged or from a distant version. The weights are whole: give their code, as in "
+                "pinn.load(out, problem=..., model=...)"
+            ) from error
 
     def fields(self, points: np.ndarray) -> np.ndarray:
-        dtype = self._program.in_avals[0].dtype
-        with jax.enable_x64(dtype == np.float64):
-            return in_chunks(self._compiled, points.astype(dtype))
+        with precision.using(self._dtype):
+            return in_chunks(self._compiled, points.astype(self._dtype))

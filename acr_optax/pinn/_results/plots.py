@@ -2,14 +2,15 @@
 
 import io
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from acr_optax.pinn._loss.weighting import MagniRule
+from acr_optax.pinn._loss.weighting import Report
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.problem import Problem
 from acr_optax.pinn._results import scoring
@@ -30,6 +31,11 @@ class View:
         self.cuts = [middle | {TIME: time} for time in times] or [middle]
         count = 101 if TIME in middle else 257
         self.ticks = [np.linspace(*bounds[name], count) for name in self.axes]
+
+        # Shapes keep their form, unless the axes are so unlike that they cannot both be lengths.
+        spans = [np.ptp(ticks) for ticks in self.ticks]
+        is_shape = TIME not in self.axes and max(spans) <= 10 * min(spans)
+        self._aspect: Literal["equal", "auto"] = "equal" if is_shape else "auto"
 
         grid = dict(zip(self.axes, np.meshgrid(*self.ticks, indexing="ij"), strict=True))
         cuts = [np.broadcast_arrays(*((cut | grid)[name] for name in bounds)) for cut in self.cuts]
@@ -58,7 +64,7 @@ class View:
             return
         panel.set_ylabel(self.axes[1])
         extent = (*self.ticks[0][[0, -1]], *self.ticks[1][[0, -1]])
-        shown = panel.imshow(image.T, colours, origin="lower", extent=extent, aspect="auto")
+        shown = panel.imshow(image.T, colours, origin="lower", extent=extent, aspect=self._aspect)
         low, high = np.nanpercentile(image, [0.1, 99.9]) if np.isfinite(image).any() else (0, 0)
         if 0 < 20 * (high - low) < np.ptp(shown.get_clim()):  # a singular corner
             shown.set_clim(low, high)
@@ -70,16 +76,14 @@ def as_text(label: str) -> str:
     return re.sub("^_", " _", label.replace("$", r"\$"))
 
 
-def pictures(
-    problem: Problem, run: Run, magni: tuple[MagniRule, Any] | None
-) -> Iterator[tuple[str, Figure]]:
+def pictures(problem: Problem, run: Run, reports: Sequence[Report]) -> Iterator[tuple[str, Figure]]:
     view = View(problem)
-    solution = run.predict(**dict(zip(problem.domain.coordinates, view.points.T, strict=True)))
+    with warnings.catch_warnings(action="ignore"):  # times that were not reached stay blank
+        solution = run.predict(**dict(zip(problem.domain.coordinates, view.points.T, strict=True)))
     yield "loss.png", _loss_figure(run.metrics)
     yield "solution.png", view.figure(solution, "viridis")
-    if magni:
-        rule, state = magni
-        yield "weights.png", view.figure(rule.weights_at(state, view.points), "cividis")
+    if panels := {n: v for report in reports for n, v in report.panels(view.points).items()}:
+        yield "weights.png", view.figure(panels, "cividis")
     if problem.reference is not None:
         reference = scoring.reference_at(problem, view.points)
         errors = {f"error of {n}": np.abs(solution[n] - reference[n]) for n in reference}

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from acr_optax.pinn._core import checks
-from acr_optax.pinn._model.network import Layout
+from acr_optax.pinn._model.derivatives import TIME
+from acr_optax.pinn._model.problem import SLACK
 from acr_optax.pinn._results.export import ExportedSolution
 from acr_optax.pinn._results.solution import Solution
 
@@ -28,16 +29,21 @@ class Run:
 
     def __init__(
         self,
-        layout: Layout,
         solution: Solution | ExportedSolution,
         summary: Mapping[str, Any],
         metrics: Sequence[Mapping[str, float]],
     ) -> None:
-        self._layout, self._solution = layout, solution
+        layout = self._layout = solution.layout
+        self._solution = solution
         self.summary: dict[str, Any] = dict(summary)
         self.coordinates: tuple[str, ...] = layout.coordinates
-        learned = layout.unknowns(solution.params[-1])
+        learned = layout.unknowns(solution.pieces[-1])
         self.unknowns: dict[str, float] = {name: float(learned[name].mean()) for name in learned}
+        self._reached = None  # in time, if that is short of the end
+        if TIME in layout.bounds:
+            reached = float(layout.window(solution.pieces[-1].frame)[1])
+            rounding = 1e-7 * abs(reached)
+            self._reached = reached + rounding if reached < layout.bounds[TIME][1] else None
         columns = dict.fromkeys(column for row in metrics for column in row)
         self.metrics: dict[str, np.ndarray] = {
             column: np.array([row.get(column, np.nan) for row in metrics]) for column in columns
@@ -53,7 +59,7 @@ class Run:
         known = [name for name, own in fields.items() if set(own) <= set(coordinates)]
         unused = {name: low for name, (low, _) in self._layout.bounds.items()} if known else {}
         points, shape = self._points(unused | coordinates)
-        values = self._solution.fields(points)
+        values = self._blank_unreached(self._solution.fields(points), points)
         by_field = dict(zip(fields, np.moveaxis(values, -1, 0), strict=True))
         return {name: by_field[name].reshape(len(values), *shape) for name in known}
 
@@ -61,6 +67,7 @@ class Run:
         """Anything written like a residual, such as `lambda u, t, x: u.d("x")(t, x)`."""
         points, shape = self._points(coordinates)
         values = self._with_networks().evaluate(function, points)
+        values = jax.tree.map(lambda array: self._blank_unreached(array, points), values)
         return jax.tree.map(lambda array: array.mean(0).reshape(shape + array.shape[2:]), values)
 
     def function(self, /, *positional: Any, **named: Any) -> dict[str, jax.Array]:
@@ -71,6 +78,9 @@ class Run:
         shape = jnp.broadcast_shapes(*map(jnp.shape, given.values()))
         columns = [jnp.broadcast_to(jnp.asarray(given[n], float), shape).ravel() for n in names]
         values = self._with_networks().traced_fields(jnp.stack(columns, axis=1)).mean(0)
+        if self._reached is not None:
+            is_beyond = columns[self._layout.time_axis][:, None] > self._reached
+            values = values * jnp.where(is_beyond, jnp.nan, 1)
         return {name: values[:, i].reshape(shape) for i, name in enumerate(self._layout.fields)}
 
     def _points(self, coordinates: Mapping[str, ArrayLike]) -> tuple[np.ndarray, tuple[int, ...]]:
@@ -82,7 +92,24 @@ class Run:
                 f"the coordinates broadcast to {columns[0].shape}, and the limit is "
                 f"{MAX_POINTS:,} points a call"
             )
+        for (name, (low, high)), array in zip(self._layout.bounds.items(), arrays, strict=True):
+            slack = SLACK * (high - low or abs(low))
+            outside = array[(array < low - slack) | (array > high + slack)]
+            if outside.size and name not in self._layout.periodic:
+                checks.warn(
+                    f"{name} = {outside[0]:g} is outside the domain's {low:g} to {high:g}, where "
+                    "the solution means nothing; check the units"
+                )
         return np.stack([column.ravel() for column in columns], axis=1), columns[0].shape
+
+    def _blank_unreached(self, values: np.ndarray, points: np.ndarray) -> np.ndarray:
+        if self._reached is None:
+            return values
+        is_beyond = points[:, self._layout.time_axis] > self._reached
+        if not is_beyond.any():
+            return values
+        checks.warn(f"the run got only as far as {TIME} = {self._reached:g}; later values are NaN")
+        return np.where(is_beyond.reshape(-1, *[1] * (values.ndim - 2)), np.nan, values)
 
     def _check_names(self, given: Mapping[str, Any]) -> None:
         for name in given:

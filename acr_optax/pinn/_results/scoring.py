@@ -1,21 +1,21 @@
 """How good a solution is: its error against a reference, and its residuals on fresh points."""
 
-import functools
-import math
+import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import scipy.spatial
+import scipy
 
-from acr_optax.pinn._core import checks
-from acr_optax.pinn._geometry import Domain
+from acr_optax.pinn._core import checks, parallel, precision
+from acr_optax.pinn._core.programs import Compiled
+from acr_optax.pinn._geometry import Domain, host_sample
+from acr_optax.pinn._loss.conditions import Block
 from acr_optax.pinn._loss.objective import Objective
-from acr_optax.pinn._methods.stage import over_members
 from acr_optax.pinn._model import derivatives
 from acr_optax.pinn._model.derivatives import TIME
-from acr_optax.pinn._model.network import Params
+from acr_optax.pinn._model.layout import Params
 from acr_optax.pinn._model.problem import Data, Problem, points_and_values
 from acr_optax.pinn._results.solution import Solution
 
@@ -65,7 +65,7 @@ class Scorer:
         """The error on a fixed subset of the points, as far in time as the solution reaches."""
         rows = self._few
         if TIME in self._coordinates:
-            end = solution.networks[-1].layout.bounds[TIME][1]
+            end = solution.layout.window(solution.pieces[-1].frame)[1]
             rows = rows[self.points[rows, self._coordinates.index(TIME)] <= end]
         return self._error(solution, rows)
 
@@ -80,9 +80,7 @@ def _scoring_points(domain: Domain) -> np.ndarray:
     """A grid with its edges; in time and one dimension of space, the ACR paper's 200 x 512."""
     dimension = len(domain.coordinates)
     if dimension > 4 or domain.dimension < dimension:
-        count = min(domain.size or math.inf, 100_000)
-        with jax.enable_x64():
-            return np.asarray(domain.sample(jax.random.key(0), int(count)).points)
+        return host_sample(domain, 100_000)[0]
     counts = dict.fromkeys(domain.coordinates, (2048, 320, 47, 18)[dimension - 1])
     if dimension == 2 and TIME in counts:
         counts = {name: 200 if name == TIME else 512 for name in counts}
@@ -91,53 +89,63 @@ def _scoring_points(domain: Domain) -> np.ndarray:
     return grid[np.asarray(domain.contains(grid))]
 
 
-def fresh_residuals(objectives: Sequence[Objective], solution: Solution) -> dict[str, Any]:
+class Squares(NamedTuple):
+    """One term on fresh points, with the leading axes (member, point)."""
+
+    points: np.ndarray
+    weights: np.ndarray
+    values: np.ndarray
+
+    def mean(self) -> np.ndarray:
+        return (self.weights * self.values).sum(-1)
+
+
+class FreshPoints:
+    """The residuals of a block on points that training does not see."""
+
+    def __init__(self, objective: Objective) -> None:
+        self._objective = objective.of({
+            name: dataclasses.replace(term, count=min(term.size or _FRESH_POINTS, _FRESH_POINTS))
+            for name, term in objective.conditions.items()
+        })  # fmt: skip
+
+        def of_members(params: Params, block: Block) -> Any:
+            def of_member(params: Params, history: Any) -> Any:
+                return self.traced(params, block._replace(history=history))
+
+            return parallel.over_members(of_member)(params, block.history)
+
+        self._compiled = Compiled(of_members, **parallel.everywhere())
+
+    def traced(self, params: Params, block: Block) -> dict[str, Squares]:
+        objective = self._objective.at(block)
+        batches = objective.draw(jax.random.key(2**31 - 1))
+        squares: Any = objective.squares(params, batches)
+        return {n: Squares(batches[n].points, batches[n].weights, squares[n]) for n in batches}
+
+    def __call__(self, params: Params, block: Block) -> dict[str, Squares]:
+        """Of the terms that are present, in the precision of `params`."""
+        with precision.using(jax.tree.leaves(params)[0].dtype):
+            found = precision.cast(jax.device_get(self._compiled(params, block)), float)
+        return {n: found[n] for n in self._objective.conditions if block.present.get(n, True)}
+
+
+def loss_of(objective: Objective, squares: Mapping[str, Squares]) -> Any:
+    return sum(objective.conditions[name].weight * squares[name].mean() for name in squares)
+
+
+def residual_summary(objective: Objective, blocks: Sequence[Mapping[str, Squares]]) -> Any:
     """Root mean squares, over all members: of each term, and of the equations by time."""
-    squares: dict[str, list[np.ndarray]] = {}
-    times: dict[str, list[np.ndarray]] = {}
-    previous = None
-    for objective, (network, params) in zip(objectives, solution.blocks, strict=True):
-        with jax.enable_x64(solution.dtype == np.float64):
-            measure = over_members(functools.partial(_on_fresh_points, objective))
-            points, values = jax.device_get(jax.jit(measure)(params, previous))
-        coordinates, previous = network.layout.coordinates, params
-        for name, condition in objective.conditions.items():
-            squares.setdefault(name, []).append(values[name].ravel().astype(float))
-            if condition.interior and TIME in coordinates:
-                times.setdefault(name, []).append(
-                    points[name][..., coordinates.index(TIME)].ravel()
-                )
-
-    joined = {name: np.concatenate(parts) for name, parts in squares.items()}
-    result: dict[str, Any] = {"residuals": {n: float(np.sqrt(joined[n].mean())) for n in joined}}
-    if times:
-        by_time = {name: _by_time(np.concatenate(times[name]), joined[name]) for name in times}
-        result["residuals_by_time"] = by_time
-    return result
-
-
-def fresh_loss(objective: Objective, params: Params, previous: Params | None) -> Any:
-    """One member's loss on fresh points."""
-    _, squares = _on_fresh_points(objective, params, previous)
-    return sum(term.weight * squares[name].mean() for name, term in objective.conditions.items())
-
-
-def _on_fresh_points(
-    objective: Objective, params: Params, previous: Params | None
-) -> tuple[dict[str, jax.Array], dict[str, jax.Array]]:
-    key = jax.random.key(2**31 - 1)
-    points, squares = {}, {}
-    for name, condition in objective.conditions.items():
-        batch = condition.draw(key, min(condition.size or _FRESH_POINTS, _FRESH_POINTS), previous)
-
-        def square(row: Any, name: str = name) -> jax.Array:
-            return (objective.residual(name, params, row.points, row.extra) ** 2).sum()
-
-        points[name], squares[name] = batch.points, jax.lax.map(square, batch, batch_size=1024)
-    return points, squares
-
-
-def _by_time(times: np.ndarray, squares: np.ndarray) -> list[float]:
-    totals, _ = np.histogram(times, _TIME_BINS, weights=squares)
-    counts, _ = np.histogram(times, _TIME_BINS)
-    return np.sqrt(totals / np.maximum(counts, 1)).tolist()
+    layout, summary = objective.network.layout, {"residuals": {}, "residuals_by_time": {}}
+    for name, term in objective.conditions.items():
+        parts = [block[name] for block in blocks if name in block]
+        if not parts:
+            continue
+        points, weights, squares = jax.tree.map(lambda *arrays: np.concatenate(arrays, 1), *parts)
+        summary["residuals"][name] = float(np.sqrt(np.average(squares, weights=weights)))
+        if term.interior and TIME in layout.bounds:
+            times = points[..., layout.time_axis]
+            totals, _ = np.histogram(times, _TIME_BINS, weights=weights * squares)
+            shares, _ = np.histogram(times, _TIME_BINS, weights=weights)
+            summary["residuals_by_time"][name] = np.sqrt(totals / (shares + 1e-300)).tolist()
+    return {key: value for key, value in summary.items() if value}

@@ -1,5 +1,6 @@
 """Trained networks, evaluated at any number of points."""
 
+import copy
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,70 +9,87 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acr_optax.pinn._core import parallel
-from acr_optax.pinn._methods.stage import over_members
-from acr_optax.pinn._model.derivatives import TIME
-from acr_optax.pinn._model.network import Network, Params
+from acr_optax.pinn._core import parallel, precision
+from acr_optax.pinn._core.programs import Compiled
+from acr_optax.pinn._model.layout import Piece
+from acr_optax.pinn._model.network import Network
 
-AtPoint = Callable[[Network, Params, jax.Array], Any]
+_LEAST_CHUNK = 2048
 
 
 class Solution:
-    """A network for each block of time, with the parameters of all members on the host."""
+    """A piece for each block of time so far, with the parameters of all members on the host.
 
-    def __init__(self, networks: Sequence[Network], params: Sequence[Params]) -> None:
-        self.networks, self.params = networks[: len(params)], params
-        self.blocks = list(zip(self.networks, params, strict=True))
-        leaf = jax.tree.leaves(params[-1])[0]
-        self.members, self.dtype = len(leaf), np.dtype(leaf.dtype)
+    Attributes:
+        dtype: The precision of the newest piece, in which all are evaluated.
+    """
+
+    def __init__(self, network: Network, pieces: Sequence[Piece] = ()) -> None:
+        self.network, self.layout, self.pieces = network, network.layout, list(pieces)
+        self._fields = Compiled(functools.partial(_batched, network.fields))
+
+    @property
+    def dtype(self) -> np.dtype:
+        return jax.tree.leaves(self.pieces[-1].params)[0].dtype
+
+    def with_pieces(self, pieces: Sequence[Piece]) -> "Solution":
+        """Keeps what has been traced."""
+        other = copy.copy(self)
+        other.pieces = list(pieces)
+        return other
 
     def fields(self, points: np.ndarray) -> np.ndarray:
         """Every field, with the axes (member, point, field)."""
-        return self._evaluate(_compiled_fields, points)
+        return self._evaluate(self._fields, points)
 
     def evaluate(self, function: Callable[..., Any], points: np.ndarray) -> Any:
         """A function written like a residual, with the leading axes (member, point)."""
 
-        def at_point(network: Network, params: Params, point: jax.Array) -> Any:
-            return network.evaluate(function, params, point)
+        def on_points(piece: Piece, points: jax.Array, others: Piece | None) -> Any:
+            def at_point(piece: Piece, point: jax.Array, params: Any = None) -> Any:
+                own_others = others and others._replace(params=params)
+                return self.network.evaluate(function, piece, point, others=own_others)
 
-        return self._evaluate(
-            jax.jit(functools.partial(_batched, at_point), static_argnums=0), points
-        )
+            return _batched(at_point, piece, points, others and others.params)
+
+        others = self._stacked(self.dtype, axis=1) if len(self.pieces) > 1 else None
+        return self._evaluate(Compiled(on_points), points, others)
 
     def traced_fields(self, points: jax.Array) -> jax.Array:
         """`fields` as a JAX function, in the precision of `points`."""
-        values = [
-            _batched(Network.fields, network, _cast(params, points.dtype), points)
-            for network, params in self.blocks
-        ]
-        block = self._block_of(points, jnp)[None, :, None]
-        return jnp.select([block == number for number in range(len(values))], values)
+        first, *later = jax.tree.map(np.array, precision.cast(self.pieces, points.dtype))
 
-    def _evaluate(self, compiled: Callable[..., Any], points: np.ndarray) -> Any:
-        block = self._block_of(points, np)
-        with jax.enable_x64(self.dtype == np.float64):
-            parts = [
-                in_chunks(
-                    functools.partial(compiled, network, _cast(params, self.dtype)),
-                    points[block == number].astype(self.dtype),
-                )
-                for number, (network, params) in enumerate(self.blocks)
-            ]
+        def overlay(values: jax.Array, piece: Piece) -> tuple[jax.Array, None]:
+            begun = points[:, self.layout.time_axis] > self.layout.window(piece.frame)[0]
+            own = _batched(self.network.fields, piece, points)
+            return jnp.where(begun[None, :, None], own, values), None
+
+        values = _batched(self.network.fields, first, points)
+        return jax.lax.scan(overlay, values, _stack(later))[0] if later else values
+
+    def _stacked(self, dtype: np.dtype, axis: int) -> Piece:
+        params, frames = _stack(precision.cast(self.pieces, dtype))
+        return Piece(jax.tree.map(lambda array: np.moveaxis(array, 0, axis), params), frames)
+
+    def _evaluate(self, compiled: Compiled, points: np.ndarray, *more: Any) -> Any:
+        block = np.zeros(len(points), int)
+        for piece in self.pieces[1:]:
+            block += points[:, self.layout.time_axis] > self.layout.window(piece.frame)[0]
+
+        def in_block(number: int) -> Any:
+            piece = precision.cast(self.pieces[number], self.dtype)
+            own = points[block == number].astype(self.dtype)
+            return in_chunks(lambda chunk: compiled(piece, chunk, *more), own)
+
+        with precision.using(self.dtype):
+            parts = [in_block(number) for number in np.unique(block).tolist() or [0]]
         original_order = np.argsort(np.argsort(block, kind="stable"), kind="stable")
         return jax.tree.map(lambda *arrays: np.concatenate(arrays, 1)[:, original_order], *parts)
 
-    def _block_of(self, points: Any, xp: Any) -> Any:
-        block = xp.zeros(points.shape[0], int)
-        for network in self.networks[1:]:
-            layout = network.layout
-            block += points[:, layout.coordinates.index(TIME)] > layout.bounds[TIME][0]
-        return block
-
 
 def in_chunks(function: Callable[[np.ndarray], Any], points: np.ndarray) -> Any:
-    """Calls a compiled function on chunks of one size, so that it compiles once."""
-    size = 8 * parallel.chunk_size()
+    """Calls a compiled function on chunks of one size, or of two on an accelerator."""
+    size = _LEAST_CHUNK if len(points) <= parallel.chunk_size() else 8 * parallel.chunk_size()
     padded = np.resize(points, (max(-(-len(points) // size), 1) * size, points.shape[1]))
     chunks = [
         jax.device_get(function(padded[at : at + size])) for at in range(0, len(padded), size)
@@ -79,12 +97,14 @@ def in_chunks(function: Callable[[np.ndarray], Any], points: np.ndarray) -> Any:
     return jax.tree.map(lambda *arrays: np.concatenate(arrays, 1)[:, : len(points)], *chunks)
 
 
-def _batched(at_point: AtPoint, network: Network, params: Params, points: jax.Array) -> Any:
-    return over_members(lambda own: jax.vmap(lambda p: at_point(network, own, p))(points))(params)
+def _batched(at_point: Callable[..., Any], piece: Piece, points: jax.Array, *more: Any) -> Any:
+    """Maps over points, and over the members of the piece and of `more`."""
+
+    def of_member(params: Any, *more: Any) -> Any:
+        return jax.vmap(lambda point: at_point(piece._replace(params=params), point, *more))(points)
+
+    return parallel.over_members(of_member)(piece.params, *more)
 
 
-_compiled_fields = jax.jit(functools.partial(_batched, Network.fields), static_argnums=0)
-
-
-def _cast(params: Params, dtype: Any) -> Params:
-    return jax.tree.map(lambda array: array.astype(dtype), params)
+def _stack(pieces: Sequence[Piece]) -> Piece:
+    return jax.tree.map(lambda *arrays: np.stack(arrays), *pieces)

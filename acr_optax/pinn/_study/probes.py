@@ -8,8 +8,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 import acr_optax
-from acr_optax.pinn._loss import objective as losses
-from acr_optax.pinn._loss.objective import Objective
+from acr_optax.pinn._loss.objective import Objective, total
 from acr_optax.pinn._methods.stage import State
 from acr_optax.pinn._results import scoring
 
@@ -31,10 +30,10 @@ def confidence(objective: Objective, state: State) -> dict[str, jax.Array]:
 
 def gradients(objective: Objective, state: State) -> dict[str, jax.Array]:
     """The share of the gradient's elements in each bin of `log10 |g|`."""
-    batches = objective.weighted(objective.draw(jax.random.key(0), state.previous))
+    batches = objective.weighted(objective.draw(jax.random.key(0)))
 
     def loss(params: jax.Array) -> jax.Array:
-        return losses.total(batches, objective.squares(unravel(params), batches))
+        return total(batches, objective.squares(unravel(params), batches))
 
     params, unravel = ravel_pytree(state.params)
     sizes = jnp.clip(jnp.log10(abs(jax.grad(loss)(params))), *LOG_GRADIENT_EDGES[[0, -1]])
@@ -44,7 +43,8 @@ def gradients(objective: Objective, state: State) -> dict[str, jax.Array]:
 
 def fresh_loss(objective: Objective, state: State) -> dict[str, jax.Array]:
     """The loss on points that training does not see."""
-    return {"fresh_loss": scoring.fresh_loss(objective, state.params, state.previous)}
+    squares = scoring.FreshPoints(objective).traced(state.params, objective.block)
+    return {"fresh_loss": scoring.loss_of(objective, squares)}
 
 
 PROBES: dict[str, Probe] = {probe.__name__: probe for probe in (confidence, gradients, fresh_loss)}

@@ -22,7 +22,8 @@ class Valley:
     """The config's optimizer on the two coordinates as one vector. Each seed moves the start."""
 
     def __init__(self, config: Config) -> None:
-        memory.require(1000 * config.steps * config.seeds, "the paths", "the steps or the seeds")
+        purpose = memory.Purpose("the paths", "the steps or the seeds")
+        memory.require(1000 * config.steps * config.seeds, purpose)
         self._config, self._optimizer = config, config.optimizer.build(config.steps)
 
     def outcome(self, show_progress: bool) -> Outcome:

@@ -31,6 +31,10 @@ class Study:
 
     def run(self, show_progress: bool = True) -> str:
         """Resumes whatever the folder holds. Returns the table of results, in Markdown."""
+        with self._folder.locked():
+            return self._run(show_progress)
+
+    def _run(self, show_progress: bool) -> str:
         self._folder.write_json(_MANIFEST, {})
         results = []
         for number, entry in enumerate(self._plan.entries, start=1):
@@ -39,15 +43,14 @@ class Study:
                     f"{number}/{len(self._plan.entries)} {entry.case}: {entry.variant}"
                 )
             results.append(self._result(entry, self._first_runs.pop(0), show_progress))
-            jax.clear_caches()  # each run's compiled programs would otherwise stay in memory
 
         rows = report.comparison(results)
         table = report.as_markdown(rows)
-        self._folder.write("results.csv", storage.as_csv(rows))
-        self._folder.write("seeds.csv", storage.as_csv(report.by_seed(results)))
-        self._folder.write("results.md", table.encode())
+        self._folder.report("results.csv", storage.as_csv(rows))
+        self._folder.report("seeds.csv", storage.as_csv(report.by_seed(results)))
+        self._folder.report("results.md", table.encode())
         for name, figure in figures.pictures(results):
-            self._folder.write(name, plots.as_png(figure))
+            self._folder.report(name, plots.as_png(figure))
         return table
 
     def _checked(self, entry: Entry) -> list[Trial | rosenbrock.Valley]:

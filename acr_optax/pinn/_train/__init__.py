@@ -1,1 +1,71 @@
 """`train`: the driver that runs stages as the user says."""
+
+import dataclasses
+import os
+from typing import Any
+
+import optax
+
+from acr_optax.pinn._loss.weighting import Magni
+from acr_optax.pinn._methods.gauss_newton import GaussNewton
+from acr_optax.pinn._model.problem import Problem
+from acr_optax.pinn._results.run import Run
+from acr_optax.pinn._train.options import Options
+from acr_optax.pinn._train.training import Callback, Training
+
+
+def train(
+    problem: Problem,
+    model: Any,
+    optimizer: optax.GradientTransformation,
+    *,
+    steps: int,
+    batch_size: int = Options.batch_size,
+    seed: int = Options.seed,
+    out: str | os.PathLike[str] | None = None,
+    seeds: int = Options.seeds,
+    sampling: str = Options.sampling,
+    balance: str | None = Options.balance,
+    balance_every: int = Options.balance_every,
+    causal: float | None = Options.causal,
+    weighting: Magni | None = Options.weighting,
+    march: int = Options.march,
+    march_weight: float = Options.march_weight,
+    polish: GaussNewton | None = Options.polish,
+    log_every: int = Options.log_every,
+    checkpoint_every: int = Options.checkpoint_every,
+    callback: Callback | None = None,
+    progress: bool = True,
+) -> Run:
+    """Trains a network to solve a problem, on all devices.
+
+    Args:
+        problem: The equations, conditions and measurements.
+        model: A Flax module, linen or NNX, from one point's features to its fields.
+        optimizer: Any Optax transformation. Its `update` gets `value`, `grad` and `value_fn`.
+        steps: Optimizer steps, for each block of time.
+        batch_size: Points a step inside the domain; see `Term`.
+        seed: Fixes the initial weights and all points.
+        out: A folder to save the run in. Called again with it, `train` resumes.
+        seeds: Trains an ensemble of this many members under `vmap`, from `seed` upwards.
+        sampling: `"adaptive"` draws more points where the residual is large, `"uniform"` does
+            not, and `"fixed"` keeps one uniform batch throughout, as L-BFGS needs.
+        balance: `"grad_norm"` or `"ntk"` evens out the terms' pull on the parameters.
+        balance_every: Steps between updates of that balance.
+        causal: The tolerance of causal weights, which hold later times back; 1 is usual.
+        weighting: MagniLearning, which turns down regions, times and terms that do harm.
+        march: Cuts time into this many blocks, and trains a network for each in turn.
+        march_weight: The weight of the term that ties a block to the one before.
+        polish: A finish by Gauss-Newton in float64, after the optimizer, in each block of time.
+        log_every: Steps between rows of metrics, and in one compiled call.
+        checkpoint_every: Steps between checkpoints.
+        callback: Gets each row of metrics as a dict, with the `seconds` so far.
+        progress: Whether to show the progress on standard error.
+
+    Raises:
+        FloatingPointError: If a term stops being finite. The last good checkpoint is kept.
+        MemoryError: Before training, if the run cannot fit.
+    """
+    arguments = locals()
+    options = Options(**{f.name: arguments[f.name] for f in dataclasses.fields(Options)})
+    return Training(problem, model, optimizer, options, out).run(callback, progress)

@@ -5,7 +5,7 @@ import dataclasses
 from acr_optax.pinn._core import checks
 from acr_optax.pinn._core.checks import Choice
 from acr_optax.pinn._loss.weighting import BALANCES, Magni
-from acr_optax.pinn._methods.polish import GaussNewton
+from acr_optax.pinn._methods.gauss_newton import GaussNewton
 
 SAMPLINGS = ("adaptive", "uniform", "fixed")
 MAX_BATCH = 2**24

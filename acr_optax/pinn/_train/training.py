@@ -1,95 +1,51 @@
-"""`train`: runs the phases in turn, and keeps the record of them."""
+"""Runs the legs of a plan in turn, and keeps the record of them."""
 
 import contextlib
 import dataclasses
-import importlib.metadata
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import optax
 
 from acr_optax.pinn._core import progress
+from acr_optax.pinn._folder import checkpoints, format_1
+from acr_optax.pinn._folder.checkpoints import Progress
 from acr_optax.pinn._folder.record import Record
-from acr_optax.pinn._folder.storage import Progress
-from acr_optax.pinn._loss import blocks as marching
-from acr_optax.pinn._loss.weighting import Magni, MagniRule
-from acr_optax.pinn._methods.descent import Descent
-from acr_optax.pinn._methods.gauss_newton import Polish
-from acr_optax.pinn._methods.polish import GaussNewton
-from acr_optax.pinn._methods.stage import Phase, State
-from acr_optax.pinn._model.network import Layout, Params
+from acr_optax.pinn._loss.conditions import Block
+from acr_optax.pinn._methods.outcome import Ending, Outcome
+from acr_optax.pinn._methods.stage import Stage, State
+from acr_optax.pinn._model.layout import Piece
 from acr_optax.pinn._model.problem import Problem
-from acr_optax.pinn._results import scoring
+from acr_optax.pinn._results import scoring, summary
 from acr_optax.pinn._results.run import Run
 from acr_optax.pinn._results.solution import Solution
+from acr_optax.pinn._train import diagnosis
 from acr_optax.pinn._train.options import Options
+from acr_optax.pinn._train.plan import Leg, Plan
 
-Callback = Callable[[dict[str, float]], object]
+Row = dict[str, float]
+Callback = Callable[[Row], object]
 
 
-def train(
-    problem: Problem,
-    model: Any,
-    optimizer: optax.GradientTransformation,
-    *,
-    steps: int,
-    batch_size: int = Options.batch_size,
-    seed: int = Options.seed,
-    out: str | os.PathLike[str] | None = None,
-    seeds: int = Options.seeds,
-    sampling: str = Options.sampling,
-    balance: str | None = Options.balance,
-    balance_every: int = Options.balance_every,
-    causal: float | None = Options.causal,
-    weighting: Magni | None = Options.weighting,
-    march: int = Options.march,
-    march_weight: float = Options.march_weight,
-    polish: GaussNewton | None = Options.polish,
-    log_every: int = Options.log_every,
-    checkpoint_every: int = Options.checkpoint_every,
-    callback: Callback | None = None,
-    progress: bool = True,
-) -> Run:
-    """Trains a network to solve a problem, on all devices.
+class Reading(NamedTuple):
+    """A moment of training. `columns` has each metric of every member."""
 
-    Args:
-        problem: The equations, conditions and measurements.
-        model: A Flax module, linen or NNX, from one point's features to its fields.
-        optimizer: Any Optax transformation. Its `update` gets `value`, `grad` and `value_fn`.
-        steps: Optimizer steps, for each block of time.
-        batch_size: Points a step inside the domain; see `Term`.
-        seed: Fixes the initial weights and all points.
-        out: A folder to save the run in. Called again with it, `train` resumes.
-        seeds: Trains an ensemble of this many members under `vmap`, from `seed` upwards.
-        sampling: `"adaptive"` draws more points where the residual is large, `"uniform"` does
-            not, and `"fixed"` keeps one uniform batch throughout, as L-BFGS needs.
-        balance: `"grad_norm"` or `"ntk"` evens out the terms' pull on the parameters.
-        balance_every: Steps between updates of that balance.
-        causal: The tolerance of causal weights, which hold later times back; 1 is usual.
-        weighting: MagniLearning, which turns down regions, times and terms that do harm.
-        march: Cuts time into this many blocks, and trains a network for each in turn.
-        march_weight: The weight of the term that ties a block to the one before.
-        polish: A finish by Gauss-Newton in float64, after the optimizer, in each block of time.
-        log_every: Steps between rows of metrics, and in one compiled call.
-        checkpoint_every: Steps between checkpoints.
-        callback: Gets each row of metrics as a dict, with the `seconds` so far.
-        progress: Whether to show the progress on standard error.
+    step: int
+    stage: Stage
+    block: Block
+    state: State
+    columns: dict[str, np.ndarray]
 
-    Raises:
-        FloatingPointError: If a term stops being finite. The last good checkpoint is kept.
-        MemoryError: Before training, if the run cannot fit.
-    """
-    arguments = locals()
-    options = Options(**{f.name: arguments[f.name] for f in dataclasses.fields(Options)})
-    return Training(problem, model, optimizer, options, out).run(callback, progress)
+    def means(self) -> Row:
+        return {"step": self.step} | {n: float(np.mean(v)) for n, v in self.columns.items()}
 
 
 class Training:
-    """A run that has passed every check. Nothing is trained or written before `run`."""
+    """A run that has passed every check. Nothing is trained or written before `run` or `train`."""
 
     def __init__(
         self,
@@ -101,183 +57,170 @@ class Training:
         config: Mapping[str, Any] | None = None,
     ) -> None:
         self._began = time.monotonic()
-        if not isinstance(problem, Problem):
-            raise TypeError(f"problem must be a pinn.Problem, got {problem!r}")
-        if not hasattr(optimizer, "update"):
-            raise TypeError("optimizer must be an Optax transformation: acr_optax.soap(3e-3)")
-        self.problem, self.options = problem, options
-        self.objectives = marching.objectives(problem, model, options)
-        descents = [
-            Descent(problem, objective, block, options, optimizer)
-            for block, objective in enumerate(self.objectives)
-        ]
-        self._magni_rule = descents[0].magni
-        self.phases = _with_finishes(descents, problem, model, options)
-        for phase in self.phases:
-            phase.check_memory()
-        self.record = None if out is None else Record(out, problem, self.phases, config)
-        saved = self.record and self.record.resume()
-        self.progress, self.blocks, self.state = saved or (Progress(), list[Params](), None)
-        self._began -= self.progress.seconds
-        self._saved_step = self.progress.step
+        self.plan = Plan(problem, model, optimizer, options)
+        self.progress, self.solution = Progress(), Solution(self.plan.network)
+        self.state: State | None = None
+        self.fresh = scoring.FreshPoints(self.plan.objective)
+        self.record = None if out is None else Record(out, problem, *self.plan.manifest(config))
+        self._resume()
         self.scorer = None if problem.reference is None else scoring.Scorer(problem)
 
     def run(self, callback: Callback | None = None, show_progress: bool = True) -> Run:
-        self._train(callback, show_progress)
-        with self.phases[-1].own_traces():
-            summary = self._summary()
-            run = Run(Layout.of(self.problem), self._solution(), summary, self.progress.metrics)
+        with self._working():
+            self._train(Reading.means, callback, show_progress, may_diverge=False)
+            assert self.state is not None
+            weights = jax.device_get(self.state.method.weights)
+            reports = [self.plan.rules[name].report(weights[name]) for name in weights]
+            reports = [report for report in reports if report]
+            found = summary.of_solution(self.solution, self.scorer, self.plan.seeds)
+            found |= scoring.residual_summary(self.plan.objective, self.fresh_squares())
+            found |= {"weights": [row for r in reports for row in r.table]} if reports else {}
+            found |= {"steps": self.progress.step, "early_stops": self.progress.early_stops}
+            run = Run(
+                self.solution, found | summary.of_work(self._seconds()), self.progress.metrics
+            )
             if self.record:
-                self.record.finish(run, self.progress, self._magni())
+                self.record.finish(run, self.progress, reports)
+        diagnosis.warn_if_members_disagree(found)
         return run
 
-    def _train(self, callback: Callback | None, show_progress: bool) -> None:
-        if self.record:
-            self.record.begin()
-        total = sum(phase.steps for phase in self.phases)
-        display = contextlib.nullcontext(lambda row: None)
-        if show_progress and jax.process_index() == 0:
-            display = progress.display(self.progress.step, total)
-        with display as show:
-            try:
-                for row in self._rows():
-                    show(row)
-                    if callback:
-                        callback(row | {"seconds": self._seconds()})
-            except (KeyboardInterrupt, FloatingPointError):
-                if jax.process_count() == 1:  # other hosts might never join the save
-                    self._save()
-                raise
+    def train(self, row_of: Callable[[Reading], Row], show_progress: bool) -> None:
+        """For a study: the rows are the caller's own, and members go on if one diverges."""
+        with self._working():
+            self._train(row_of, None, show_progress, may_diverge=True)
 
-    def _rows(self) -> Iterator[dict[str, float]]:
-        """Trains, and yields the metrics as they come."""
-        for number in range(max(len(self.progress.phase_steps) - 1, 0), len(self.phases)):
-            with self.phases[number].own_traces():
-                yield from self._rows_of_phase(number)
+    def fresh_squares(self) -> list[dict[str, scoring.Squares]]:
+        pieces = self.solution.pieces
+        return [self.fresh(p.params, self.plan.block(n, pieces)) for n, p in enumerate(pieces)]
 
-    def _rows_of_phase(self, number: int) -> Iterator[dict[str, float]]:
-        phase, earlier = self.phases[number], self.progress.phase_steps[:number]
-        done = sum(self.progress.phase_steps[number:])
-        state = self.state if done and self.state else self._start(phase)
-        while done < phase.steps:
-            stop = _next_stop(phase, done)
-            state = phase.advance(state, done, stop)
-            self._raise_if_diverged(state, sum(earlier))
-            blocks = [*self.blocks[: phase.block], jax.device_get(state.params)]
-            logged = stop % phase.log_every == 0 or stop == phase.steps
-            rows = [self._row(phase, state, blocks, sum(earlier) + stop)] if logged else []
-            metrics, early_stops = self.progress.metrics + rows, self.progress.early_stops
-            if stop < phase.steps and (reason := phase.reason_to_stop(state)):
-                note = f"{phase.name} stopped after {stop} of {phase.steps} steps: {reason}"
-                early_stops, stop = [*early_stops, note], phase.steps
-            reached = Progress([*earlier, stop], self._seconds(), metrics, early_stops)
-            # One statement, so that Ctrl-C never finds these out of step with each other.
-            self.progress, self.blocks, self.state, done = reached, blocks, state, stop
-            if stop % phase.checkpoint_every == 0 or stop == phase.steps:
-                self._save()
-            yield from rows
+    @contextlib.contextmanager
+    def _working(self) -> Iterator[None]:
+        with self.record.working() if self.record else contextlib.nullcontext():
+            if self.record:
+                if self.record.has_moved_on():  # another job had the folder since the checks
+                    self._resume()
+                self.record.begin()
+            yield
 
-    def _start(self, phase: Phase) -> State:
-        previous = self.blocks[phase.block - 1] if phase.block else None
-        if self.state and len(self.blocks) > phase.block:
-            return phase.start(self.blocks[-1], previous, self.state.method)
-        # A finish leaves large weights that cancel, which are a poor start for the next block.
-        return phase.start(None if self.options.polish else previous, previous)
-
-    def _raise_if_diverged(self, state: State, earlier_steps: int) -> None:
-        for name, steps in jax.device_get(state.failed_at).items():
-            if steps.any():
-                member = np.flatnonzero(steps)[0]
-                raise FloatingPointError(
-                    f"term {name!r} became NaN or infinite at step {earlier_steps + steps[member]} "
-                    f"(seed {self.options.seed + member}); check it, or lower the learning rate"
+    def _resume(self) -> None:
+        if not self.record or not (saved := self.record.resume()):
+            return
+        plan, taken = self.plan, saved.progress.phase_steps
+        if len(taken) > 1:  # until then, a finish can still be added, changed or removed
+            self.record.refuse(self.record.change_in("polish"))
+        for number, (leg, steps) in enumerate(zip(plan.legs, taken, strict=False), start=1):
+            # Only the stage under way can be made longer, and none shorter than it has been.
+            if leg.stage.steps < steps or (leg.stage.steps > steps and number < len(taken)):
+                self.record.refuse(
+                    f"{leg.option} is {leg.stage.steps}, and {steps} have been taken"
                 )
 
-    def _row(
-        self, phase: Phase, state: State, blocks: Sequence[Params], step: int
-    ) -> dict[str, float]:
-        columns = self._columns(phase, state, blocks)
-        return {"step": step} | {name: float(np.mean(values)) for name, values in columns.items()}
+        leg, pieces = plan.legs[len(taken) - 1], list(map(Piece, saved.params, plan.frames))
+        if saved.frames is None and plan.options.march > 1:
+            block = plan.block(leg.block, pieces)
+            fresh = jax.device_get(leg.stage.start(plan.seeds, leg.block, block, saved.params[-1]))
+            absent = [name for name, is_present in block.present.items() if not is_present]
+            self.state = format_1.state_from(saved.state, fresh, absent)
+        else:
+            self.state = checkpoints.state_from(saved.state, plan.state_shapes[leg.stage])
+        self._began -= saved.progress.seconds - self.progress.seconds
+        self.progress, self.solution = saved.progress, self.solution.with_pieces(pieces)
 
-    def _columns(self, phase: Phase, state: State, blocks: Sequence[Params]) -> dict[str, Any]:
-        """Each metric of every member."""
-        conditions, losses = phase.objective.conditions, jax.device_get(state.losses)
+    def _train(
+        self,
+        row_of: Callable[[Reading], Row],
+        callback: Callback | None,
+        show_progress: bool,
+        may_diverge: bool,
+    ) -> None:
+        legs = self.plan.legs
+        total, shown = (
+            sum(leg.stage.steps for leg in legs),
+            show_progress and not jax.process_index(),
+        )
+        with progress.display(self.progress.step, total, shown) as show:
+            try:
+                for number in range(max(len(self.progress.phase_steps) - 1, 0), len(legs)):
+                    for row in self._rows(number, row_of, may_diverge):
+                        show(row)
+                        if callback:
+                            callback(row | {"seconds": self._seconds()})
+            except (KeyboardInterrupt, SystemExit, FloatingPointError):
+                if jax.process_count() == 1:  # other hosts might never join the save
+                    self._save(may_diverge)
+                raise
+
+    def _rows(
+        self, number: int, row_of: Callable[[Reading], Row], may_diverge: bool
+    ) -> Iterator[Row]:
+        """Trains one leg, and yields the metrics as they come."""
+        leg, earlier = self.plan.legs[number], self.progress.phase_steps[:number]
+        stage, done = leg.stage, sum(self.progress.phase_steps[number:])
+        block = self.plan.block(leg.block, self.solution.pieces)
+        state = self.state if done and self.state else self._start(leg, block)
+        while done < stage.steps:
+            if self.record:
+                self.record.exit_if_terminated()
+            stop, early_stops = leg.next_stop(done), self.progress.early_stops
+            state, outcome = stage(state, block, done, stop)
+            if outcome.ending is Ending.DIVERGED and not may_diverge:
+                raise self._divergence(
+                    outcome._replace(steps=sum(earlier) + outcome.steps), leg, block
+                )
+            piece = Piece(jax.device_get(state.params), block.frame)
+            solution = self.solution.with_pieces([*self.solution.pieces[: leg.block], piece])
+            rows = []
+            if stop % leg.log_every == 0 or stop == stage.steps:
+                columns = self._columns(state, block, solution)
+                rows.append(row_of(Reading(sum(earlier) + stop, stage, block, state, columns)))
+            if outcome.ending in (Ending.STALLED, Ending.MET_NAN):
+                note = (
+                    f"{stage.purpose.name} stopped after {stop} of {stage.steps} steps: {outcome}"
+                )
+                early_stops, stop = [*early_stops, note], stage.steps
+            reached = dataclasses.replace(
+                self.progress,
+                phase_steps=[*earlier, stop],
+                seconds=self._seconds(),
+                metrics=self.progress.metrics + rows,
+                early_stops=early_stops,
+            )
+            # One statement, so that Ctrl-C never finds these out of step with each other.
+            self.progress, self.solution, self.state, done = reached, solution, state, stop
+            if stop % leg.checkpoint_every == 0 or stop == stage.steps:
+                self._save(may_diverge)
+            yield from rows
+
+    def _start(self, leg: Leg, block: Block) -> State:
+        pieces, where = self.solution.pieces, (self.plan.seeds, leg.block, block)
+        if self.state and len(pieces) > leg.block:
+            return leg.stage.start(*where, pieces[-1].params, self.state.method)
+        # A finish leaves large weights that cancel, which are a poor start for the next block.
+        is_warm = pieces and not self.plan.options.polish
+        return leg.stage.start(
+            *where, pieces[-1].params if is_warm else self.plan.first_params(leg.block)
+        )
+
+    def _divergence(self, outcome: Outcome, leg: Leg, block: Block) -> FloatingPointError:
+        advice = diagnosis.cause_of_nan(self.fresh(self.plan.first_params(leg.block), block))
+        return FloatingPointError(f"{outcome} (seed {self.plan.seeds[outcome.member]}); {advice}")
+
+    def _columns(self, state: State, block: Block, solution: Solution) -> dict[str, Any]:
+        terms, losses = self.plan.objective.conditions, jax.device_get(state.losses)
+        present = [name for name in terms if block.present.get(name, True)]
         columns = {
-            "loss": sum(term.weight * losses[name] for name, term in conditions.items()),
-            **{f"loss/{name}": losses[name] for name in conditions},
-            **{f"unknown/{n}": v for n, v in Layout.of(self.problem).unknowns(blocks[-1]).items()},
+            "loss": sum(terms[name].weight * losses[name] for name in present),
+            **{f"loss/{name}": losses[name] for name in present},
+            **{f"unknown/{n}": v for n, v in solution.layout.unknowns(solution.pieces[-1]).items()},
         }
         if self.scorer:
-            columns["relative_l2"] = self.scorer.quick_error(self._solution(blocks))
+            columns["relative_l2"] = self.scorer.quick_error(solution)
         return columns
 
-    def _is_sound(self) -> bool:
-        return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(self.blocks))
-
-    def _save(self) -> None:
-        is_new = self.progress.step > self._saved_step
-        if self.record and self.state and is_new and self._is_sound():
-            self.record.checkpoint(self.progress, self._solution(), self.state)
-            self._saved_step = self.progress.step
-
-    def _solution(self, blocks: Sequence[Params] | None = None) -> Solution:
-        return Solution([objective.network for objective in self.objectives], blocks or self.blocks)
-
-    def _magni(self) -> tuple[MagniRule, Any] | None:
-        """The rule and its last state, if the run has MagniLearning."""
-        rule = self._magni_rule
-        return rule and self.state and (rule, jax.device_get(self.state.method.weights["magni"]))
+    def _save(self, may_diverge: bool) -> None:
+        is_sound = all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(self.solution.pieces))
+        if self.record and self.state and (is_sound or may_diverge):
+            self.record.checkpoint(self.progress, self.solution, self.state)
 
     def _seconds(self) -> float:
         return time.monotonic() - self._began
-
-    def _summary(self) -> dict[str, Any]:
-        solution, options = self._solution(), self.options
-        errors = self.scorer.error(solution) if self.scorer else None
-        unknowns = Layout.of(self.problem).unknowns(self.blocks[-1])
-        summary = {
-            "relative_l2": None if errors is None else float(errors.mean()),
-            "unknowns": {name: float(values.mean()) for name, values in unknowns.items()},
-            **scoring.fresh_residuals(self.objectives, solution),
-        }
-        if magni := self._magni():
-            rule, state = magni
-            summary["weights"] = rule.table(state)
-        if options.seeds > 1:
-            summary["ensemble"] = {
-                "seeds": list(range(options.seed, options.seed + options.seeds)),
-                "relative_l2": None if errors is None else _spread(errors),
-                "unknowns": {name: _spread(values) for name, values in unknowns.items()},
-            }
-        packages = ("acr-optax", "jax", "optax", "flax", "orbax-checkpoint")
-        return summary | {
-            "steps": self.progress.step,
-            "early_stops": self.progress.early_stops,
-            "seconds": round(self._seconds(), 2),
-            "device": f"{jax.device_count()} x {jax.devices()[0].device_kind}",
-            "versions": {name: importlib.metadata.version(name) for name in packages},
-        }
-
-
-def _with_finishes(
-    descents: Sequence[Descent], problem: Problem, model: Any, options: Options
-) -> list[Phase]:
-    if options.polish is None:
-        return list(descents)
-    larger = dataclasses.replace(options, batch_size=options.polish.batch_size)
-    blocks = zip(descents, marching.objectives(problem, model, larger), strict=True)
-    return [
-        phase
-        for descent, objective in blocks
-        for phase in (descent, Polish(objective, descent, options.polish))
-    ]
-
-
-def _next_stop(phase: Phase, done: int) -> int:
-    """The step at which the next compiled call ends: for a row of metrics or a checkpoint."""
-    intervals = (phase.log_every, phase.checkpoint_every, phase.steps)
-    return min((done // interval + 1) * interval for interval in intervals)
-
-
-def _spread(values: np.ndarray) -> dict[str, Any]:
-    return {"mean": float(values.mean()), "std": float(values.std(ddof=1)), "all": values.tolist()}

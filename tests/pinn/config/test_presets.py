@@ -4,7 +4,8 @@ import pytest
 
 from acr_optax.pinn._config import presets
 from acr_optax.pinn._config.config import read_config
-from acr_optax.pinn._study import is_study
+from acr_optax.pinn._study.plan import is_study
+from acr_optax.pinn._train.plan import Plan
 from acr_optax.pinn._train.training import Training
 
 NAMES = [name for name, path in presets.files().items() if not is_study(path)]
@@ -16,15 +17,16 @@ def test_a_few_steps_of_every_preset_lower_its_loss(name):
     # Strong causal weights would let the loss at later times rise.
     few |= {"optimizer.learning_rate": 1e-5, "causal": read_config(name, {}).causal and 1e-6}
     config = read_config(name, few)
-    phase = Training(*config.build(), config).phases[0]
+    plan = Plan(*config.build(), config)
+    stage, block = plan.legs[0].stage, plan.block(0, [])
 
     def loss(state):
         losses = jax.device_get(state.losses)
-        return sum(c.weight * losses[name] for name, c in phase.objective.conditions.items())
+        return sum(term.weight * losses[name] for name, term in plan.objective.conditions.items())
 
-    first = phase.advance(phase.start(None, None), 0, 1)
+    first = stage.advance(stage.start(plan.seeds, 0, block, plan.first_params(0)), block, 0, 1)
     assert np.isfinite(loss(first))
-    assert loss(phase.advance(first, 1, phase.steps)) < loss(first)
+    assert loss(stage.advance(first, block, 1, stage.steps)) < loss(first)
 
 
 @pytest.mark.parametrize("name", ["burgers_inverse", "kdv_precise", "wave_precise"])

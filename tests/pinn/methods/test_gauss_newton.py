@@ -1,6 +1,7 @@
 """The Gauss-Newton finish."""
 
 import dataclasses
+import functools
 import signal
 
 import jax
@@ -10,11 +11,11 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 from acr_optax import pinn
-from acr_optax.pinn._loss import blocks as marching
-from acr_optax.pinn._methods import dense, gauss_newton, normal_equations
+from acr_optax.pinn._core import precision
+from acr_optax.pinn._loss.objective import on_all
+from acr_optax.pinn._methods import dense, normal_equations
 from acr_optax.pinn._methods.normal_equations import InChunks, WithJacobian
-from acr_optax.pinn._train.options import Options
-from tests.pinn.helpers import LINE, acr_pinn, files_of, fit, heat, train
+from tests.pinn.helpers import LINE, acr_pinn, files_of, fit, heat, objective_of, train
 
 X = np.linspace(0, 1, 11)
 FINISH = pinn.GaussNewton(steps=40, batch_size=64)
@@ -32,17 +33,18 @@ def test_two_corrections_give_the_damped_step_and_its_geodesic_acceleration(
     monkeypatch.setattr(normal_equations, "CHUNK", 16)  # several chunks, the last one padded
     pair = pinn.Term(lambda u, x: (u.d("x")(x) - u(x) ** 2, u(x) - x), LINE, weight=3)
     problem = pinn.Problem(LINE, {"pair": pair, "data": pinn.Data(x=X, u=X**2)})
-    (objective,) = marching.objectives(problem, pinn.MLP(width, 1), Options(steps=1, batch_size=37))
+    objective = objective_of(problem, pinn.MLP(width, 1), batch_size=37)
     key, ridge = jax.random.key(0), 0.01
     params, batches = jax.jit(
-        lambda: (objective.network.init(key), objective.weighted(objective.draw(key, None)))
+        lambda: (objective.network.init(key), objective.weighted(objective.draw(key)))
     )()
     origin, unravel = ravel_pytree(params)
 
     @jax.jit
     def residuals(flat):
         rows = [
-            jnp.sqrt(batch.weights)[:, None] * objective.residuals(name, unravel(flat), batch)
+            jnp.sqrt(batch.weights)[:, None]
+            * on_all(objective.residual(name), unravel(flat), batch)
             for name, batch in batches.items()
         ]
         return jnp.concatenate([part.ravel() for part in rows])
@@ -50,9 +52,9 @@ def test_two_corrections_give_the_damped_step_and_its_geodesic_acceleration(
     @jax.jit
     def ours():
         system = form(objective, params, batches)
-        factor = system.factor(ridge)
-        _, first = system.correct(jnp.zeros_like(origin), factor, ridge)
-        return first, system.correct(first, factor, ridge)[1]
+        solve = functools.partial(dense.solve, dense.factor(system.gram, ridge))
+        _, first = system.correct(jnp.zeros_like(origin), solve, ridge)
+        return first, system.correct(first, solve, ridge)[1]
 
     r, jacobian = np.asarray(residuals(origin)), np.asarray(jax.jacfwd(residuals)(origin))
     inverse = np.linalg.solve(jacobian.T @ jacobian + ridge * np.eye(len(origin)), jacobian.T)
@@ -158,8 +160,8 @@ def test_an_early_stop_gives_its_reason_and_keeps_the_best():
 def test_what_cannot_be_finished_is_refused_before_the_first_phase(tmp_path, monkeypatch):
     with pytest.raises(MemoryError, match=r"Gauss-Newton finish needs .* polish\.batch_size"):
         train(fit(), pinn.MLP(512, 4), polish=pinn.GaussNewton(batch_size=10**6), out=tmp_path)
-    assert gauss_newton.has_float64()
-    monkeypatch.setattr(gauss_newton, "has_float64", lambda: False)
+    assert precision.has_float64()
+    monkeypatch.setattr(precision, "has_float64", lambda: False)
     with pytest.raises(ValueError, match=r"needs float64.*resume the run with it on a CPU or GPU"):
         train(fit(), polish=FINISH, out=tmp_path)
     assert files_of(tmp_path) == {}

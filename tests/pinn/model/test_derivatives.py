@@ -11,7 +11,8 @@ import pytest
 
 from acr_optax import pinn
 from acr_optax.pinn._model import derivatives, taylor
-from acr_optax.pinn._model.network import Layout, Network
+from acr_optax.pinn._model.layout import Layout, Piece
+from acr_optax.pinn._model.network import Network
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -24,6 +25,10 @@ def nested(function, index):
     for axis in index:
         function = functools.partial(lambda f, axis, p: jax.grad(f)(p)[axis], function, axis)
     return function
+
+
+def piece(params):
+    return Piece(params, LAYOUT.frame())
 
 
 def up_to(order):
@@ -90,11 +95,13 @@ def test_a_model_and_its_parameter_gradient_match_nested_grad(make_model, names)
     params = jax.tree.map(lambda leaf: random.normal(size=leaf.shape) / 2, shapes)
 
     def ours(params):
-        return network.evaluate(lambda v, t, x: v.d(*names)(t, x), params, jnp.array(POINT))
+        return network.evaluate(lambda v, t, x: v.d(*names)(t, x), piece(params), jnp.array(POINT))
 
     def theirs(params):
         index = ["tx".index(name) for name in names]
-        return nested(lambda point: network.fields(params, point)[1], index)(jnp.array(POINT))
+        return nested(lambda point: network.fields(piece(params), point)[1], index)(
+            jnp.array(POINT)
+        )
 
     results = [jax.tree.leaves(jax.jit(jax.value_and_grad(f))(params)) for f in (ours, theirs)]
     assert abs(results[1][0]) > 1e-6
@@ -108,7 +115,7 @@ def evaluate(residual, passes=None):
         return jnp.stack([point[0] ** 2 * point[1] ** 3, point[0] * point[1]])
 
     values = {"t": jnp.array(2.0), "x": jnp.array(3.0)}
-    return derivatives.evaluate(residual, LAYOUT.fields, group, values)
+    return derivatives.evaluate(residual, LAYOUT.fields, lambda time: group, values)
 
 
 def test_all_derivatives_of_all_fields_come_from_one_pass():
@@ -145,7 +152,9 @@ def test_a_wrong_call_says_what_is_right(residual, message):
 def test_products_ask_for_the_highest_precision():
     network = Network(LAYOUT, pinn.MLP(), {})
     params = jax.eval_shape(network.init, jax.random.key(0))
-    slope = jax.jit(lambda p: network.evaluate(lambda u, t, x: u.d("x")(t, x), p, jnp.ones(2)))
+    slope = jax.jit(
+        lambda p: network.evaluate(lambda u, t, x: u.d("x")(t, x), piece(p), jnp.ones(2))
+    )
     products = [line for line in slope.lower(params).as_text().splitlines() if "dot_gen" in line]
     assert products
     assert all("HIGHEST" in line for line in products)

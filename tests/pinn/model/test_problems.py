@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from acr_optax import pinn
-from acr_optax.pinn._loss import blocks as marching
 from acr_optax.pinn._model import derivatives
 from acr_optax.pinn._train.options import Options
+from acr_optax.pinn._train.plan import Plan
 from tests.pinn.helpers import LINE, STRIP, TINY, annealed, fit, train
 
 X = np.linspace(0, 1, 21)
@@ -35,7 +35,9 @@ def test_robin_and_neumann_conditions_get_the_outward_normal_of_a_shape_with_a_h
 
 def test_normals_and_points_follow_the_order_of_the_problems_coordinates():
     disk = pinn.Disk(x=0, y=0, radius=1)
-    term = pinn.Term(lambda u, x, y, normal: normal - jnp.array([y, x]), disk.boundary)
+    term = pinn.Term(
+        lambda u, x, y, normal: normal - jnp.array([y, x]) + 0 * u(y, x), disk.boundary
+    )
     problem = pinn.Problem(pinn.Box(y=(-1, 1), x=(-1, 1)), {"rim": term})
     assert train(problem, steps=1).summary["residuals"]["rim"] < 1e-5
 
@@ -109,8 +111,8 @@ def test_a_bare_string_is_one_field():
 def test_relu_under_a_second_derivative_warns():
     problem = pinn.Problem(LINE, {"bend": pinn.Term(lambda u, x: u.d("x", "x")(x), LINE)})
     with pytest.warns(UserWarning, match="second derivative is zero"):
-        marching.objectives(problem, pinn.MLP(activation="relu"), Options(steps=1))
-    marching.objectives(problem, pinn.MLP(activation="swish"), Options(steps=1))
+        Plan(problem, pinn.MLP(activation="relu"), annealed(1), Options(steps=1))
+    Plan(problem, pinn.MLP(activation="swish"), annealed(1), Options(steps=1))
 
 
 def with_term(term, domain=LINE, **keywords):
@@ -163,6 +165,6 @@ def test_a_built_in_closed_form_meets_every_term(name, monkeypatch):
 
         def residual(point, term=term):
             values = dict(zip(coordinates, point, strict=True))
-            return derivatives.evaluate(term.residual, problem.fields, exact, values)
+            return derivatives.evaluate(term.residual, problem.fields, lambda time: exact, values)
 
         np.testing.assert_allclose(jax.jit(jax.vmap(residual))(points), 0, atol=1e-10)

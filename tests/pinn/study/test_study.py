@@ -6,9 +6,9 @@ import scipy.stats
 from matplotlib import image
 
 from acr_optax.pinn._config import presets
-from acr_optax.pinn._study import is_study, read_plan
+from acr_optax.pinn._study.plan import is_study, read_plan
 from acr_optax.pinn._study.report import paired_ratio
-from acr_optax.pinn._study.trial import Trial
+from acr_optax.pinn._train.training import Training
 from tests.pinn.helpers import acr_pinn, files_of
 
 PROBLEM = """
@@ -61,15 +61,15 @@ def test_the_interval_is_students_on_the_logs_of_the_pairs_that_both_finished():
 
 
 def test_a_study_resumes_counts_divergence_and_keeps_names_as_text(project, monkeypatch):
-    save = Trial._save
+    save = Training._save
 
-    def save_and_interrupt(trial):
-        save(trial)
-        if trial.options.optimizer.rectifier == "acr":
+    def save_and_interrupt(training, may_diverge):
+        save(training, may_diverge)
+        if training.plan.options.optimizer.rectifier == "acr":
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(Trial, "_save", save_and_interrupt)
+        patch.setattr(Training, "_save", save_and_interrupt)
         assert acr_pinn("study", "study.yaml").exit_code == 130
     result = acr_pinn("study", "study.yaml")
     assert "already trained" in result.stderr

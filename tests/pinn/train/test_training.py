@@ -8,18 +8,13 @@ import pytest
 import acr_optax
 from acr_optax import pinn
 from acr_optax.pinn._geometry import unit_map
-from acr_optax.pinn._loss import blocks as marching
 from acr_optax.pinn._loss import resampling
+from acr_optax.pinn._loss.objective import on_all
 from acr_optax.pinn._loss.weighting import Balance, Causal, Step
 from acr_optax.pinn._methods.descent import Descent
-from acr_optax.pinn._train.options import Options
-from tests.pinn.helpers import LINE, STRIP, TINY, annealed, fit, heat, train
+from tests.pinn.helpers import LINE, STRIP, TINY, annealed, fit, heat, objective_of, train
 
 X = np.linspace(0, 1, 11)
-
-
-def objective_of(problem, **options):
-    return marching.objectives(problem, TINY, Options(steps=1, **options))[0]
 
 
 def test_soap_solves_the_heat_equation_with_one_compilation_and_reports_as_it_goes(monkeypatch):
@@ -65,11 +60,11 @@ def test_the_chunked_gradient_equals_the_plain_one():
     objective = objective_of(heat(), batch_size=601)  # three chunks, the last one padded
 
     def plain(params, batch):
-        return jnp.mean(objective.residuals("heat", params, batch) ** 2)
+        return jnp.mean(on_all(objective.residual("heat"), params, batch) ** 2)
 
     @jax.jit
     def both(key):
-        params, batch = objective.network.init(key), objective.draw(key, None)["heat"]
+        params, batch = objective.network.init(key), objective.draw(key)["heat"]
         squares, gradients = objective.gradients(params, {"heat": batch})
         return (squares["heat"].mean(), gradients["heat"]), jax.value_and_grad(plain)(params, batch)
 
@@ -115,8 +110,10 @@ def test_each_member_of_an_ensemble_equals_its_own_run():
 
 def first_step(objective):
     key = jax.random.key(0)
-    params, batches = objective.network.init(key), objective.draw(key, None)
-    return Step(jnp.array(0), key, params, None, batches, *objective.gradients(params, batches))
+    params, batches = objective.network.init(key), objective.draw(key)
+    return Step(
+        objective, jnp.array(0), key, params, None, batches, *objective.gradients(params, batches)
+    )
 
 
 @pytest.mark.parametrize("method", ["grad_norm", "ntk"])
@@ -134,8 +131,8 @@ def test_balancing_moves_a_tenth_of_the_way_to_equal_strengths(method):
 def test_causal_weights_put_early_times_first():
     problem = pinn.Problem(STRIP, {"constant": pinn.Term(lambda u, t, x: 0 * u(t, x) + 2, STRIP)})
     objective = objective_of(problem, batch_size=64)
-    rule, step = Causal(objective, tolerance=0.01), jax.jit(lambda: first_step(objective))()
-    factors = rule.factors(rule.update(rule.init(), step), step.batches)["constant"]
+    rule, step = Causal(objective, tolerance=0.01), first_step(objective)
+    factors = rule.factors(rule.update(rule.init(), step), objective, step.batches)["constant"]
     earlier_blocks = np.floor(step.batches["constant"].points[:, 0] * 32)
     np.testing.assert_allclose(factors, np.exp(-0.01 * 4 * earlier_blocks), rtol=1e-5)
 

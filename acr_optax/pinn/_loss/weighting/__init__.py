@@ -2,8 +2,8 @@
 
 from acr_optax.pinn._loss.weighting.balance import BALANCES, Balance
 from acr_optax.pinn._loss.weighting.causal import Causal
-from acr_optax.pinn._loss.weighting.magnilearning import Magni, MagniRule, describe_magni
-from acr_optax.pinn._loss.weighting.protocol import Step, Weighting
+from acr_optax.pinn._loss.weighting.magnilearning import Magni, MagniRule
+from acr_optax.pinn._loss.weighting.protocol import Report, Step, Weighting
 
 __all__ = [
     "BALANCES",
@@ -11,7 +11,7 @@ __all__ = [
     "Causal",
     "Magni",
     "MagniRule",
+    "Report",
     "Step",
     "Weighting",
-    "describe_magni",
 ]

@@ -1,11 +1,14 @@
 """What the trainer asks of a rule for loss weights."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import jax
+import numpy as np
 
-from acr_optax.pinn._loss.objective import Batches
-from acr_optax.pinn._model.network import Params
+from acr_optax.pinn._loss.conditions import Batches
+from acr_optax.pinn._loss.objective import Objective
+from acr_optax.pinn._model.layout import Params
 
 
 class Step(NamedTuple):
@@ -18,6 +21,7 @@ class Step(NamedTuple):
         gradients: The gradient of each term's loss, with every rule's factors.
     """
 
+    objective: Objective
     number: jax.Array
     key: jax.Array
     params: Params
@@ -27,11 +31,32 @@ class Step(NamedTuple):
     gradients: dict[str, Params]
 
 
+class Report(NamedTuple):
+    """What a rule decided: rows for a table, and a map from points to the panels of a picture."""
+
+    table: list[dict[str, Any]]
+    panels: Callable[[np.ndarray], dict[str, np.ndarray]]
+
+
 class Weighting(Protocol):
+    """A rule. Its state is part of the training state.
+
+    Attributes:
+        settings: What a resumed run must share, as plain values by the name of the option.
+        lasts: Whether its last weights stay in force in a finish.
+    """
+
+    settings: dict[str, Any]
+    lasts: bool = True
+
     def init(self) -> Any: ...
 
-    def factors(self, state: Any, batches: Batches) -> dict[str, jax.Array]:
+    def factors(self, state: Any, objective: Objective, batches: Batches) -> dict[str, jax.Array]:
         """For the terms that the rule weights: one factor, or one for each point."""
         ...
 
     def update(self, state: Any, step: Step) -> Any: ...
+
+    def report(self, state: Any) -> Report | None:
+        """From the state of a whole ensemble."""
+        return None

@@ -10,9 +10,10 @@ import jax.numpy as jnp
 import optax
 
 import magni
-from acr_optax.pinn._loss.objective import Batch, Batches, Objective
+from acr_optax.pinn._loss.conditions import Batch, Batches
+from acr_optax.pinn._loss.objective import Objective
 from acr_optax.pinn._loss.weighting.protocol import Step
-from acr_optax.pinn._model.network import Params
+from acr_optax.pinn._model.layout import Params
 
 Terms = dict[str, magni.Term]
 
@@ -28,17 +29,17 @@ class Subsample:
             counts[name] = max(min(wanted[name], budget // (len(wanted) - len(counts))), 1)
             budget -= counts[name]
         smaller = {n: dataclasses.replace(conditions[n], count=counts[n]) for n in wanted}
-        self._objective = Objective(objective.network, smaller)
+        self._objective = objective.of(smaller)
 
     def draw(self, key: jax.Array) -> Batches:
-        return self._objective.weighted(self._objective.draw(key, None))
+        return self._objective.weighted(self._objective.draw(key))
 
     def terms(self, batches: Batches, groups: Mapping[str, Any] | None = None) -> Terms:
         """The batches in `magni`'s form. A term without `groups` is never left out."""
 
         def term(name: str, batch: Batch) -> magni.Term:
             return magni.Term(
-                lambda params, row: self._objective.residual(name, params, *row),
+                lambda params, row: self._objective.residual(name)(params, *row),
                 (batch.points, batch.extra),
                 groups=(groups or {}).get(name, -1),
                 weights=batch.weights * len(batch.points),

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 
 import magni
-from acr_optax.pinn._loss import objective as losses
-from acr_optax.pinn._loss.objective import Batches, Objective
+from acr_optax.pinn._loss.conditions import Batches
+from acr_optax.pinn._loss.objective import Objective, scaled
 from acr_optax.pinn._loss.weighting.magnilearning.estimator import Estimator, Subsample
 from acr_optax.pinn._loss.weighting.magnilearning.partition import Partition
 from acr_optax.pinn._loss.weighting.magnilearning.settings import Magni
@@ -68,7 +68,7 @@ class JudgedRules:
             # At its low weight, a region or block that was turned down would look harmless and
             # come back. The others keep theirs, so that a fault already found hides no second one.
             restored = jnp.where(group < self._first_term, logs.at[group].set(0), logs)
-            weighted = losses.scaled(batches, self.factors(restored, batches))
+            weighted = scaled(batches, self.factors(restored, batches))
             left_out = {n: jnp.where(self._holds(group, n, batches), 0, -1) for n in batches}
             return self._estimator.risks(step, self._training.terms(weighted, left_out), 1, judge)
 

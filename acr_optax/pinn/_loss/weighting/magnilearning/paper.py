@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 import magni
-from acr_optax.pinn._loss.objective import Batches, Objective
+from acr_optax.pinn._loss.conditions import Batches
+from acr_optax.pinn._loss.objective import Objective
 from acr_optax.pinn._loss.weighting.magnilearning.estimator import Estimator, Subsample
 from acr_optax.pinn._loss.weighting.magnilearning.partition import Partition
 from acr_optax.pinn._loss.weighting.magnilearning.settings import Magni

@@ -8,7 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 import magni
-from acr_optax.pinn._loss.objective import Condition
+from acr_optax.pinn._core import precision
+from acr_optax.pinn._core.programs import Compiled
+from acr_optax.pinn._loss.conditions import Condition
 from acr_optax.pinn._loss.weighting.magnilearning.settings import Magni
 from acr_optax.pinn._model.derivatives import TIME
 
@@ -44,8 +46,11 @@ class Partition:
             self._distinct(points, [TIME], "time_blocks", self.blocks)
         if settings.regions:
             places = self._distinct(points, self._space, "regions", self.regions)
-            with jax.enable_x64():  # so that a run which is resumed elsewhere breaks ties alike
-                centres = magni.epsilon_net(self._in_unit_box(places, self._space), self.regions)
+            with precision.using(
+                np.float64
+            ):  # so that a run which is resumed elsewhere breaks ties alike
+                net = Compiled(lambda places: magni.epsilon_net(places, self.regions))
+                centres = net(self._in_unit_box(places, self._space))
             self._centres = np.unique(np.asarray(centres), axis=0)  # sorted, for the reader
         self._shares = {name: self._share_of_cells(surveys[name]) for name in terms}
 
@@ -54,7 +59,7 @@ class Partition:
         region = block = jnp.zeros(len(points), int)
         if self.regions > 1:
             places = self._in_unit_box(self._columns(points, self._space), self._space)
-            region = magni.assign_regions(places, self._centres)
+            region = magni.assign_regions(places, self._centres.copy())
         if self.blocks > 1:
             (start, end), times = self._bounds[TIME], self._columns(points, [TIME])[:, 0]
             block = magni.assign_time_blocks(times, self.blocks, start=start, end=end)
@@ -79,7 +84,7 @@ class Partition:
 
     def _share_of_cells(self, points: np.ndarray) -> np.ndarray:
         counts = np.zeros((self.regions, self.blocks))
-        np.add.at(counts, jax.device_get(jax.jit(self.locate)(points)), 1)
+        np.add.at(counts, jax.device_get(Compiled(self.locate)(points)), 1)
         return counts / len(points)
 
     def _distinct(self, points: np.ndarray, names: list[str], option: str, least: int) -> Any:
@@ -106,5 +111,5 @@ class Partition:
 
 def _survey(term: Condition) -> np.ndarray:
     """All of a term's points if they are finitely many, or else an even sample."""
-    draw = jax.jit(lambda: term.draw(jax.random.key(0), term.size or _SURVEY_POINTS, None).points)
+    draw = Compiled(lambda: term.draw(jax.random.key(0), term.size or _SURVEY_POINTS, None).points)
     return np.asarray(draw(), float)

@@ -1,6 +1,7 @@
 """MagniLearning as the trainer sees it: when the weights change, and how they are reported."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -9,23 +10,21 @@ import numpy as np
 import optax
 
 from acr_optax.pinn._core import checks
-from acr_optax.pinn._loss.objective import Batches, Objective, condition_of
+from acr_optax.pinn._loss.conditions import Batches, condition_of
+from acr_optax.pinn._loss.objective import Objective
 from acr_optax.pinn._loss.weighting.magnilearning.estimator import Estimator
 from acr_optax.pinn._loss.weighting.magnilearning.judged import JudgedRules
 from acr_optax.pinn._loss.weighting.magnilearning.paper import PaperRules
-from acr_optax.pinn._loss.weighting.magnilearning.settings import Magni, judge_of
-from acr_optax.pinn._loss.weighting.protocol import Step
+from acr_optax.pinn._loss.weighting.magnilearning.settings import Magni, describe_magni, judge_of
+from acr_optax.pinn._loss.weighting.protocol import Report, Step, Weighting
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.problem import Data, Problem
 
 _TURNED_DOWN = 0.2
 
 
-class MagniRule:
-    """The judged rules if there is a judge, and else the paper's.
-
-    `table` and `weights_at` take the state of a whole ensemble, and give its median.
-    """
+class MagniRule(Weighting):
+    """The judged rules if there is a judge, and else the paper's."""
 
     def __init__(
         self,
@@ -43,7 +42,7 @@ class MagniRule:
             if not problem.terms[name].weight:
                 raise ValueError(f"term {name!r} has weight 0, so weighting cannot weigh it")
         estimator = Estimator(settings.estimator, optimizer)
-        self._settings = settings
+        self._settings, self.settings = settings, {"weighting": describe_magni(settings, problem)}
         self._rules: Any = (
             JudgedRules(settings, objective, judge, estimator)
             if judge
@@ -53,7 +52,7 @@ class MagniRule:
     def init(self) -> Any:
         return self._rules.init()
 
-    def factors(self, state: Any, batches: Batches) -> dict[str, jax.Array]:
+    def factors(self, state: Any, objective: Objective, batches: Batches) -> dict[str, jax.Array]:
         return self._rules.factors(state, batches)
 
     def update(self, state: Any, step: Step) -> Any:
@@ -69,10 +68,14 @@ class MagniRule:
         due = (since >= 0) & (since % self._settings.every == 0)
         return jax.lax.cond(due, revised, lambda: state)
 
-    def table(self, state: Any) -> list[dict[str, Any]]:
+    def report(self, state: Any) -> Report:
+        members = jax.device_get(jax.vmap(self._rules.weights)(state))
+        medians = jax.tree.map(lambda weights: np.median(weights, axis=0), members)
+        return Report(self._table(*medians), functools.partial(self._panels, *medians))
+
+    def _table(self, regions: Any, blocks: Any, terms: Any) -> list[dict[str, Any]]:
         """A row for each region, block and term, with its weight and where it lies."""
         settings, partition = self._settings, self._rules.partition
-        regions, blocks, terms = self._median_weights(state)
 
         def row(kind: str, name: str, weight: Any, **place: float) -> dict[str, Any]:
             down = bool(weight < _TURNED_DOWN)
@@ -95,17 +98,13 @@ class MagniRule:
             rows.append(row("time block", name, blocks[block], start=start, end=end))
         return rows + [row("term", name, terms[name]) for name in settings.knowledge]
 
-    def weights_at(self, state: Any, points: np.ndarray) -> dict[str, np.ndarray]:
-        """The panels of a picture of the weights, at `points`."""
-        regions, blocks, terms = self._median_weights(state)
+    def _panels(
+        self, regions: Any, blocks: Any, terms: Any, points: np.ndarray
+    ) -> dict[str, np.ndarray]:
         if not (self._settings.regions or self._settings.time_blocks):
             return {f"weight of {name}": np.full(len(points), terms[name]) for name in terms}
         region, block = jax.device_get(self._rules.partition.locate(points))
         return {"weight": regions[region] * blocks[block]}
-
-    def _median_weights(self, state: Any) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
-        members = jax.device_get(jax.vmap(self._rules.weights)(state))
-        return jax.tree.map(lambda weights: np.median(weights, axis=0), members)
 
 
 def _judge(settings: Magni, problem: Problem, objective: Objective) -> Objective | None:
@@ -115,7 +114,7 @@ def _judge(settings: Magni, problem: Problem, objective: Objective) -> Objective
         return None
     if isinstance(judge, Data):
         # No term can have an empty name.
-        return Objective(objective.network, {"": condition_of(judge, problem, settings.batch_size)})
+        return objective.of({"": condition_of("", judge, problem, settings.batch_size)})
     terms = {name: objective.conditions[name] for name in judge}
     counted = {n: dataclasses.replace(term, weight=term.weight or 1) for n, term in terms.items()}
-    return Objective(objective.network, counted)
+    return objective.of(counted)

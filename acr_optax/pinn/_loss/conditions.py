@@ -1,0 +1,140 @@
+"""A problem's terms in the form that training needs: a residual, and batches of points."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from acr_optax.pinn._core import programs
+from acr_optax.pinn._geometry import Domain, UnitMap, unit_map
+from acr_optax.pinn._model import derivatives
+from acr_optax.pinn._model.derivatives import TIME, Request
+from acr_optax.pinn._model.layout import Frame, Layout, Piece
+from acr_optax.pinn._model.problem import NORMAL, Data, Problem, Term, points_and_values
+from acr_optax.pinn._model.usage import Usage, usage_of
+
+TARGET = "target values"  # no identifier, so it cannot clash with a name of the user's
+
+
+class Batch(NamedTuple):
+    """Points, each one's factor in the loss, and what else their residual takes."""
+
+    points: Any
+    weights: Any
+    extra: dict[str, Any]
+
+    @classmethod
+    def evenly_weighted(cls, points: jax.Array, extra: dict[str, jax.Array]) -> "Batch":
+        return cls(points, jnp.full(len(points), 1 / len(points), points.dtype), extra)
+
+
+Batches = dict[str, Batch]
+
+
+class Block(NamedTuple):
+    """All in which one block of time differs from another. It is data to a compiled step.
+
+    Attributes:
+        history: The stacked pieces of the latest blocks before it, if there can be any.
+        supplies: What some conditions draw their points from.
+        present: For each condition that some blocks lack, whether this one has it.
+        scales: For some conditions, a factor on each component of the residual.
+    """
+
+    frame: Frame
+    history: Piece | None = None
+    supplies: dict[str, Any] = {}  # noqa: RUF012
+    present: dict[str, Any] = {}  # noqa: RUF012
+    scales: dict[str, Any] = {}  # noqa: RUF012
+
+
+@dataclasses.dataclass(frozen=True)
+class Condition:
+    """One term of the loss.
+
+    Attributes:
+        residual: The function of one point, with arguments by name.
+        draw: Maps a key, a count and the block's supply for the term to a batch.
+        weight: The factor on the mean square.
+        count: Points a step.
+        size: The number of points that there are, if finite.
+        interior: Whether the term has the dimension of the whole domain.
+        measured: Whether it is a `Data`.
+        cube: For a term whose points can follow its residual, their map from the unit cube.
+        settle: Moves a batch from `draw` or `cube` into a block.
+        supply: If some blocks lack the term: maps a window of time to the term's supply, and to
+            whether it is present.
+    """
+
+    residual: Callable[..., Any]
+    usage: Usage
+    draw: Callable[[jax.Array, int, Any], Batch]
+    weight: float
+    count: int
+    size: int | None
+    interior: bool = False
+    measured: bool = False
+    cube: UnitMap | None = None
+    settle: Callable[[Batch, Block], Batch] = lambda batch, block: batch
+    supply: Callable[[float, float], tuple[Any, bool]] | None = None
+
+
+def condition_of(
+    name: str, term: Term | Data, problem: Problem, batch_size: int, targets: int = 0
+) -> Condition:
+    """`targets` is the number of target values that the residual of a `Term` takes."""
+    if isinstance(term, Data):
+        return _measurements(name, term, problem, batch_size)
+    where, coordinates = term.where, problem.domain.coordinates
+
+    def draw(key: jax.Array, count: int, supply: None) -> Batch:
+        sample = programs.detached(lambda: where.sample(key, count))
+        return Batch.evenly_weighted(*in_order(where, coordinates, *sample))
+
+    extra = {TARGET: (targets,)} if targets else {}
+    if where.has_normals:
+        extra[NORMAL] = (sum(own != TIME for own in coordinates),)
+    usage = usage_of(f"term {name!r}", term.residual, Layout.of(problem), extra)
+    interior = where.dimension == problem.domain.dimension
+    usual = batch_size if interior or where.size else max(batch_size // 4, 1)
+    count = term.batch_size or usual
+    count = min(count, where.size or count)
+    cube = unit_map(where, coordinates) if interior else None
+    return Condition(
+        term.residual, usage, draw, term.weight, count, where.size, interior, cube=cube
+    )
+
+
+def in_order(
+    where: Domain, coordinates: tuple[str, ...], points: Any, normals: Any
+) -> tuple[Any, dict[str, Any]]:
+    """A set's sample with its columns in the problem's order, and its normals as an extra."""
+    order = np.array([where.coordinates.index(name) for name in coordinates])
+    spatial = [name for name in where.coordinates if name != TIME]
+    normal_order = np.array([spatial.index(name) for name in coordinates if name != TIME], int)
+    return points[:, order], {} if normals is None else {NORMAL: normals[:, normal_order]}
+
+
+def measured_rows(data: Data, problem: Problem) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    points, fields = points_and_values(data, problem)
+    return points, {TARGET: np.stack(list(fields.values()), axis=1)}
+
+
+def _measurements(name: str, data: Data, problem: Problem, batch_size: int) -> Condition:
+    table = measured_rows(data, problem)
+    wanted = [Request(field, ()) for field in points_and_values(data, problem)[1]]
+    size = len(table[0])
+
+    def draw(key: jax.Array, count: int, supply: None) -> Batch:
+        rows = slice(None) if count == size else jax.random.randint(key, (count,), 0, size)
+        return Batch.evenly_weighted(*jax.tree.map(lambda a: jnp.array(a.view())[rows], table))
+
+    def misfit(**values: Any) -> jax.Array:
+        return derivatives.read(wanted, problem.fields, values) - values[TARGET]
+
+    usage = usage_of(f"term {name!r}", misfit, Layout.of(problem), {TARGET: (len(wanted),)})
+    count = min(data.batch_size or batch_size, size)
+    return Condition(misfit, usage, draw, data.weight, count, size, measured=True)

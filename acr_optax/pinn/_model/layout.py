@@ -1,0 +1,76 @@
+"""The facts of a problem that a network needs: those of the trace, and those that are data."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from acr_optax.pinn._model.derivatives import TIME, Fields
+from acr_optax.pinn._model.problem import Problem
+
+Params = dict[str, Any]
+"""All that is trained: `{"networks": {field names: weights}, "unknowns": {name: value}}`."""
+
+
+class Frame(NamedTuple):
+    """What a network's numbers mean. It is data, so one compilation serves every frame.
+
+    Attributes:
+        low: With `high`, the ends of each coordinate that the network sees as -1 and 1.
+        offsets: With `scales`, each field is `offset + scale * output` before its transform.
+        units: Each unknown is trained in this unit, so that one step length suits all.
+    """
+
+    low: Any
+    high: Any
+    offsets: Any
+    scales: Any
+    units: Any
+
+
+class Piece(NamedTuple):
+    """A network's part of a solution: one block of time."""
+
+    params: Params
+    frame: Frame
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    bounds: Mapping[str, tuple[float, float]]
+    periodic: tuple[str, ...]
+    fields: Fields
+    guesses: Mapping[str, float]
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Layout":
+        domain = problem.domain
+        bounds = {name: domain.bounds[name] for name in domain.coordinates}
+        return cls(bounds, domain.periodic, problem.fields, problem.unknowns)
+
+    @property
+    def coordinates(self) -> tuple[str, ...]:
+        return tuple(self.bounds)
+
+    @property
+    def time_axis(self) -> int:
+        return self.coordinates.index(TIME)
+
+    def frame(self) -> Frame:
+        """The whole domain, with fields as the network gives them."""
+        low, high = np.array(list(self.bounds.values()), float).T.copy()
+        units = np.array([abs(guess) or 1 for guess in self.guesses.values()], float)
+        return Frame(low, high, np.zeros(len(self.fields)), np.ones(len(self.fields)), units)
+
+    def during(self, frame: Frame, start: float, stop: float) -> Frame:
+        is_time = np.array(self.coordinates) == TIME
+        low, high = np.where(is_time, start, frame.low), np.where(is_time, stop, frame.high)
+        return frame._replace(low=low, high=high)
+
+    def window(self, frame: Frame) -> tuple[Any, Any]:
+        return frame.low[..., self.time_axis], frame.high[..., self.time_axis]
+
+    def unknowns(self, piece: Piece) -> dict[str, Any]:
+        trained, units = piece.params["unknowns"], piece.frame.units
+        return {name: trained[name] * units[i] for i, name in enumerate(self.guesses)}

@@ -1,0 +1,103 @@
+"""What a user's function asks for and gives, found by tracing it without a network."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from acr_optax.pinn._core import checks
+from acr_optax.pinn._model import derivatives
+from acr_optax.pinn._model.derivatives import Request
+from acr_optax.pinn._model.layout import Layout
+from acr_optax.pinn._model.problem import NORMAL
+
+_NOT_JAX = (
+    "it must be written in JAX, and gives a traced value to NumPy, SciPy, math or an `if`; use "
+    "jnp.interp(x, xs, values) for a table, jnp.where(condition, a, b) for a branch, and "
+    "jax.numpy or jax.scipy for functions"
+)
+
+
+class Usage(NamedTuple):
+    """Of one residual or transform.
+
+    Attributes:
+        here: The derivatives that it reads at its own point.
+        elsewhere: Those that it reads at other points.
+        reads_other_times: Whether any of those points is at another time.
+        unknowns: Those that its result depends on.
+    """
+
+    here: frozenset[Request]
+    elsewhere: frozenset[Request]
+    reads_other_times: bool
+    unknowns: frozenset[str]
+    components: int
+
+
+def usage_of(
+    what: str, function: Callable[..., Any], layout: Layout, extra: Mapping[str, tuple[int, ...]]
+) -> Usage:
+    """`extra` has the shapes of further arguments. Raises if the function cannot be called."""
+    here, elsewhere, other_times = set[Request](), set[Request](), list[bool]()
+
+    def call(unknowns: Mapping[str, Any], others: Mapping[str, Any]) -> jax.Array:
+        values = {**others, **unknowns}
+
+        def answer(request: Request, at: list[Any] | None) -> jax.Array:
+            (here if at is None else elsewhere).add(request)
+            own = layout.fields[request.field]
+            other_times.append(derivatives.other_time(own, values, at) is not None)
+            return sum(map(jnp.sum, at or []), jnp.zeros(()))
+
+        result = derivatives.call_with_answers(function, layout.fields, values, answer)
+        return derivatives.components(result)
+
+    unknowns = {name: np.zeros(()) for name in sorted(layout.guesses)}
+    others = {n: np.zeros(s) for n, s in {**dict.fromkeys(layout.bounds, ()), **extra}.items()}
+    with _named(what):
+        jaxpr = jax.make_jaxpr(call)(unknowns, others).jaxpr
+    if NORMAL in extra:
+        _check_normal(what, lambda u, o: call(u, o | {NORMAL: others[NORMAL]}), unknowns, others)
+    needed = _needed(jaxpr)
+    used = [
+        name for name, variable in zip(unknowns, jaxpr.invars, strict=False) if variable in needed
+    ]
+    size = jaxpr.outvars[0].aval.size  # pyright: ignore[reportAttributeAccessIssue]
+    return Usage(frozenset(here), frozenset(elsewhere), any(other_times), frozenset(used), size)
+
+
+@contextlib.contextmanager
+def _named(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+        raise ValueError(f"{what}: {_NOT_JAX}") from error
+    except derivatives.ComparisonError as error:
+        raise TypeError(f"{what}: {error}") from error
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"{what}: {error}") from error
+
+
+def _check_normal(what: str, call: Callable[..., Any], *arguments: Any) -> None:
+    """JAX takes an index past the end for the last one, and NumPy does not."""
+    try:
+        with contextlib.suppress(TypeError, AttributeError):  # NumPy's array cannot stand in
+            jax.eval_shape(call, *arguments)
+    except IndexError:
+        checks.warn(
+            f"{what} reads past the end of {NORMAL}, which has {len(arguments[1][NORMAL])} "
+            "component(s) here: one for each coordinate other than t, counted from 0"
+        )
+
+
+def _needed(jaxpr: Any) -> set[Any]:
+    """The variables that a jaxpr's results depend on."""
+    needed = {atom for atom in jaxpr.outvars if not hasattr(atom, "val")}
+    for equation in reversed(jaxpr.eqns):
+        if needed.intersection(equation.outvars):
+            needed.update(atom for atom in equation.invars if not hasattr(atom, "val"))
+    return needed

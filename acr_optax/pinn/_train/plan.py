@@ -1,0 +1,176 @@
+"""From the options of `train` to its stages and blocks, with every check that needs no training."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import optax
+
+from acr_optax.pinn._core import checks, memory, precision
+from acr_optax.pinn._core.programs import Compiled
+from acr_optax.pinn._folder import identity
+from acr_optax.pinn._loss import blocks, review, weighting
+from acr_optax.pinn._loss.conditions import Block
+from acr_optax.pinn._loss.objective import Objective
+from acr_optax.pinn._methods.descent import Descent
+from acr_optax.pinn._methods.gauss_newton import Finish
+from acr_optax.pinn._methods.stage import Stage, first_params
+from acr_optax.pinn._model.derivatives import TIME
+from acr_optax.pinn._model.layout import Layout, Params, Piece
+from acr_optax.pinn._model.modules import is_nnx
+from acr_optax.pinn._model.network import Network
+from acr_optax.pinn._model.problem import Problem
+from acr_optax.pinn._train.options import Options
+
+_FIXED_OPTIONS = ("batch_size", "seed", "seeds", "sampling", "march")
+
+
+class Leg(NamedTuple):
+    """One stage on one block of time. `option` is the name that sets its steps."""
+
+    block: int
+    stage: Stage
+    option: str
+    log_every: int
+    checkpoint_every: int
+
+    def next_stop(self, done: int) -> int:
+        """The step at which the next compiled call ends: for a row of metrics or a checkpoint."""
+        intervals = (self.log_every, self.checkpoint_every, self.stage.steps)
+        return min((done // interval + 1) * interval for interval in intervals)
+
+
+class Plan:
+    def __init__(
+        self,
+        problem: Problem,
+        model: Any,
+        optimizer: optax.GradientTransformation,
+        options: Options,
+    ) -> None:
+        if not isinstance(problem, Problem):
+            raise TypeError(f"problem must be a pinn.Problem, got {problem!r}")
+        if not hasattr(optimizer, "update"):
+            raise TypeError("optimizer must be an Optax transformation: acr_optax.soap(3e-3)")
+        self.problem, self.options = problem, options
+        self.seeds = options.seed + np.arange(options.seeds, dtype=np.int32)
+        self.network = Network(Layout.of(problem), model, problem.transforms)
+        self.frames = blocks.equal_frames(self.network.layout, options.march)
+        whole = blocks.whole(problem, self.network, options.batch_size)
+        self.objective = self._in_blocks(whole, options.batch_size)
+        self.rules = self._rules(optax.with_extra_args_support(optimizer))
+
+        descent = Descent(self.objective, self.rules, options.sampling, options.steps, optimizer)
+        legs = [Leg(0, descent, "steps", options.log_every, options.checkpoint_every)]
+        if settings := options.polish:
+            larger = blocks.whole(problem, self.network, settings.batch_size)
+            larger = self._in_blocks(larger, settings.batch_size)
+            finish = Finish(larger, self.rules, options.sampling, settings)
+            legs.append(Leg(0, finish, "polish.steps", log_every=10, checkpoint_every=100))
+        self.legs = [leg._replace(block=block) for block in range(options.march) for leg in legs]
+
+        init = functools.partial(first_params, self.network)
+        self._first_params, self._shapes = Compiled(init), jax.eval_shape(init, self.seeds, 0)
+        self.state_shapes = {leg.stage: self._checked_shapes(leg.stage) for leg in legs}
+        review.warn_of_mistakes(whole, precision.ambient())
+        if options.march > 1:
+            self._review_blocks(whole)
+        if options.seeds > 1 and is_nnx(model):
+            checks.warn(
+                "an NNX model brings its own weights, so all members start from the same ones and "
+                "differ only in their points; a linen model starts each from its seed"
+            )
+
+    def block(self, number: int, pieces: Sequence[Piece]) -> Block:
+        """`pieces` begins with the blocks before it."""
+        depth = self.options.march - 1 if blocks.reads_other_times(self.objective) else 1
+        frame = self.frames[number]
+        # A view of one zero, which costs nothing even for a model that is about to be refused.
+        zeros = jax.tree.map(
+            lambda a: np.broadcast_to(np.zeros((), a.dtype), a.shape), self._shapes
+        )
+        return blocks.block_of(
+            self.objective, frame, pieces[:number] or [Piece(zeros, frame)], depth
+        )
+
+    def first_params(self, block: int) -> Params:
+        return jax.device_get(self._first_params(self.seeds, np.int32(block)))
+
+    def manifest(self, config: Mapping[str, Any] | None) -> tuple[Any, Mapping[str, Any]]:
+        """What a folder holds of the plan: its part of `run.json`, and `config.yaml`."""
+        options, model = self.options, self.network.model
+        rules = {"balance": None, "weighting": None, "causal": False}
+        rules |= {name: v for rule in self.rules.values() for name, v in rule.settings.items()}
+        sections = {
+            "weighting": rules["weighting"],
+            "polish": options.polish and vars(options.polish),
+        }
+        config = config or {"model": identity.settings_of(model), **vars(options), **sections}
+        state, optimizer = self.state_shapes[self.legs[0].stage], config.get("optimizer", {})
+        manifest = {
+            "model": identity.settings_of(model) if identity.is_built_in(model) else None,
+            "march": options.march,
+            "polish": {"polish.batch_size": options.polish and options.polish.batch_size},
+            "identity": {
+                **identity.of_model(self.network),
+                **{name: getattr(options, name) for name in _FIXED_OPTIONS},
+                **rules,
+                **{f"optimizer.{key}": optimizer.get(key) for key in ("name", "rectifier")},
+                "the model's parameters": identity.shapes(state.params),
+                "the optimizer": identity.shapes(state.method.optimizer),
+            },
+        }
+        return manifest, config
+
+    def _in_blocks(self, whole: Objective, batch_size: int) -> Objective:
+        if self.options.march == 1:
+            return whole
+        windows = [self.network.layout.window(frame) for frame in self.frames]
+        return blocks.marched(self.problem, whole, windows, self.options.march_weight, batch_size)
+
+    def _rules(self, optimizer: Any) -> dict[str, weighting.Weighting]:
+        options, objective, rules = self.options, self.objective, {}
+        if options.balance is not None:
+            rules["balance"] = weighting.Balance(objective, options.balance, options.balance_every)
+        if options.causal is not None:
+            rules["causal"] = weighting.Causal(objective, options.causal)
+        if options.weighting is not None:
+            rules["magni"] = weighting.MagniRule(
+                options.weighting, self.problem, objective, optimizer, options.steps
+            )
+        return rules
+
+    def _checked_shapes(self, stage: Stage) -> Any:
+        memory.require(self.options.march * memory.bytes_of(self._shapes), stage.purpose)
+        shapes = stage.state_shapes(self.seeds, self.block(0, []), self._shapes)
+        # The state is held twice, and gradients and updates take about as much again.
+        need = 3 * memory.bytes_of(shapes) + self.options.seeds * stage.working_bytes()
+        memory.require(need, stage.purpose)
+        return shapes
+
+    def _review_blocks(self, whole: Objective) -> None:
+        layout = self.network.layout
+        windows = [tuple(map(float, layout.window(frame))) for frame in self.frames]
+        for name in review.reading_ahead(whole, [stop for _, stop in windows[:-1]]):
+            checks.warn(
+                f"term {name!r} reads times beyond its own block, which are not solved yet and "
+                "are extrapolated; use march=1"
+            )
+        timeless = [name for name, own in layout.fields.items() if TIME not in own]
+        if not (shared := ", ".join([*layout.guesses, *timeless])):
+            return
+        data = [
+            term for term in self.objective.conditions.values() if term.measured and term.weight
+        ]
+        for start, stop in windows if data and layout.guesses else []:
+            if not any(term.supply is None or term.supply(start, stop)[1] for term in data):
+                raise ValueError(
+                    f"march fits {shared} in each block of time, and there are no data from "
+                    f"{TIME} = {start:g} to {stop:g}; use fewer blocks"
+                )
+        checks.warn(
+            f"march fits {shared} anew in each block of time, so run.unknowns rests on the last "
+            "block's data alone; the summary has every block's, and march=1 fits all the data"
+        )
