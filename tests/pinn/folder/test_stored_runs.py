@@ -44,14 +44,17 @@ def march(**options):
     return train(problem, steps=20, log_every=10, polish=polish, **settings, **options)
 
 
-def unknowns(**options):
+def decay():
     terms = {
         "decay": pinn.Term(lambda u, x, k: u.d("x")(x) + k * u(x), LINE),
         "readings": pinn.Data(x=X, u=np.exp(-2 * X)),
     }
     transforms = {"u": lambda raw, x: 1 + x * raw}
-    problem = pinn.Problem(LINE, terms, unknowns={"k": 0.5}, transforms=transforms)
-    return train(problem, steps=30, log_every=10, seeds=2, **options)
+    return pinn.Problem(LINE, terms, unknowns={"k": 0.5}, transforms=transforms)
+
+
+def unknowns(**options):
+    return train(decay(), steps=30, log_every=10, seeds=2, **options)
 
 
 def magni(**options):
@@ -77,6 +80,7 @@ class Case:
     stopped_at: int
     reached: float = 1.0  # in time
     tolerance: float = 1e-4
+    own_code: Callable | None = None
 
 
 CASES = {
@@ -84,7 +88,7 @@ CASES = {
     "finish": Case(finish, 20, tolerance=1e-3),
     "march_in_block_0": Case(march, 10, reached=1 / 3, tolerance=2e-2),
     "march_in_finish_of_block_1": Case(march, 70, reached=2 / 3, tolerance=2e-2),
-    "unknowns": Case(unknowns, 20),
+    "unknowns": Case(unknowns, 20, own_code=decay),
     "magni": Case(magni, 20),
     "command": Case(command, 10),
 }
@@ -101,27 +105,37 @@ def unpack(archive, folder):
     return folder / "run"
 
 
+def opened(out, problem):
+    """With the problem's code, and without: but an older JAX cannot run the exported program."""
+    if problem:
+        yield pinn.load(out, problem=problem)
+    if not problem or jax.__version_info__ >= (0, 10, 2):
+        yield pinn.load(out)
+
+
 @pytest.mark.parametrize(
     "archive", sorted(STORED.glob("*/*.tar.xz")), ids=lambda path: f"{path.parent.name}-{path.name}"
 )
 def test_it_predicts_and_resumes_as_in_its_own_release(archive, tmp_path):
     case, out = CASES[archive.name.removesuffix(".tar.xz")], unpack(archive, tmp_path)
     expected = json.loads((tmp_path / "expected.json").read_bytes())
-    np.testing.assert_allclose(answers(pinn.load(out), case.reached), expected["saved"], atol=2e-6)
+    for run in opened(out, case.own_code and case.own_code()):
+        np.testing.assert_allclose(answers(run, case.reached), expected["saved"], atol=2e-6)
 
     rows = []
     resumed = case.train(out=out, callback=rows.append)
     assert all(row["step"] > case.stopped_at for row in rows), "it started again"
     assert list(resumed.metrics["step"]) == expected["steps"]
-    for run in resumed, pinn.load(out):
+    for run in resumed, *opened(out, case.own_code and case.own_code()):
         np.testing.assert_allclose(answers(run), expected["resumed"], atol=case.tolerance)
 
 
 def test_a_finished_run_of_format_1_takes_more_steps(tmp_path):
     out, x = unpack(STORED / "format_1.tar.xz", tmp_path), np.linspace(0, 1, 5)
     as_saved, once_resumed = np.loadtxt(tmp_path / "expected.txt")
-    np.testing.assert_allclose(pinn.load(out).predict(x=x)["u"], as_saved, atol=1e-6)
     problem = fit(transforms={"u": lambda raw, x: x * raw})
+    for run in opened(out, problem):
+        np.testing.assert_allclose(run.predict(x=x)["u"], as_saved, atol=1e-6)
     options = {"steps": 18, "log_every": 15, "sampling": "adaptive", "out": out}
     resumed = train(problem, optimizer=acr_optax.soap(1e-2), **options)
     assert list(resumed.metrics["step"]) == [15, 18]
