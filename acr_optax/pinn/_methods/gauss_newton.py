@@ -38,8 +38,8 @@ _AFTER_SUCCESS, _AFTER_FAILURE = 0.6, 4.0
 class GaussNewton:
     """A finish by damped Gauss-Newton in float64, for networks of a few thousand parameters.
 
-    The result is the best iterate on points that it never trains on, so it is no worse than its
-    start there.
+    The result is the best iterate on one fixed batch, so it is no worse than its start there. That
+    batch has points of its own inside the domain; the rows of a `Data` are those trained on.
 
     Attributes:
         steps: Iterations, for each block of time.
