@@ -52,7 +52,7 @@ def load(out: str | os.PathLike[str], *, problem: Problem | None = None, model: 
         model = MODELS[settings["name"]](**{n: v for n, v in settings.items() if n != "name"})
 
     if model is None or (transforms and problem is None):
-        solution = ExportedSolution((folder.path / storage.EXPORT).read_bytes(), layout, pieces)
+        solution = ExportedSolution(folder.path / storage.EXPORT, layout, pieces)
     else:
         network = Network(layout, model, problem.transforms if problem else {})
         require("the model is not the one", identity.of_model(network))

@@ -24,8 +24,11 @@ def using(dtype: Any) -> contextlib.AbstractContextManager[Any]:
 def cast(tree: Any, dtype: Any) -> Any:
     """The tree with its floating-point arrays in one precision."""
 
+    def is_float(leaf: Any) -> bool:
+        return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jnp.floating)
+
     def convert(leaf: Any) -> Any:
-        return leaf.astype(dtype) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
+        return leaf.astype(dtype) if is_float(leaf) and leaf.dtype != dtype else leaf
 
     return jax.tree.map(convert, tree)
 

@@ -7,6 +7,7 @@ change to a global that the function reads. Here a function is known by what it 
 import collections
 import gc
 import hashlib
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -22,6 +23,7 @@ _KEPT = 64
 # Rules for transformations, which are new closures in every trace and are never run.
 _RULES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees", "rule"}
 _executables: collections.OrderedDict[tuple[Any, ...], Any] = collections.OrderedDict()
+_as_meant: set[Any] = set()  # constants that kept their precision when all caches were cleared
 
 
 class Compiled:
@@ -50,19 +52,16 @@ class Compiled:
 
     def _compile(self, arguments: tuple[Any, ...], structure: Any) -> Any:
         def trace() -> Any:
-            # A function of its own, so that no cache of JAX's outlives the trace.
-            return jax.jit(lambda *own: self._function(*own), **self._options).trace(*arguments)
+            def call(*own: Any) -> Any:  # a new one, so that no cache of JAX's outlives the trace
+                return self._function(*own)
 
-        traced = trace()
-        found = list(parts(traced.jaxpr))
+            call.__name__ = getattr(self._function, "__name__", "call")  # for logs and profiles
+            return jax.jit(call, **self._options).trace(*arguments)
+
+        traced = _without_stale_constants(trace, lambda traced: traced.jaxpr)
         results = jax.tree.structure(traced.out_info)
-        key = structure, results, repr(self._options), *map(_hashable, found)
+        key = structure, results, repr(self._options), *map(_hashable, parts(traced.jaxpr))
         if key not in _executables:
-            for release in (gc.collect, jax.clear_caches):
-                if any(map(_may_be_stale, found)):
-                    del traced, found
-                    release()
-                    found = list(parts((traced := trace()).jaxpr))
             _executables[key] = traced.lower().compile()
             if len(_executables) > _KEPT:
                 _executables.popitem(last=False)
@@ -78,7 +77,9 @@ def detached(function: Callable[[], Result]) -> Result:
     While any trace holds such a constant, JAX reuses it in that trace's precision. So float32
     work and a finish in float64 can share users' code only if neither holds the original.
     """
-    program, shapes = jax.make_jaxpr(lambda: function(), return_shape=True)()
+    program, shapes = _without_stale_constants(
+        lambda: jax.make_jaxpr(lambda: function(), return_shape=True)(), lambda both: both[0]
+    )
     constants = [c if isinstance(c, jax.Array) else np.array(c) for c in program.consts]
     return jax.tree.structure(shapes).unflatten(jax.core.eval_jaxpr(program.jaxpr, constants))
 
@@ -134,10 +135,29 @@ def _hashable(part: Any) -> Any:
     return part
 
 
-def _may_be_stale(part: Any) -> bool:
-    """A NumPy constant in another precision: one of the user's own traces may be holding it."""
-    is_table = isinstance(part, np.ndarray) and part.ndim and part.dtype in (np.float32, np.float64)
-    return bool(is_table) and part.dtype != _float()
+def _without_stale_constants(trace: Callable[[], Result], jaxpr: Callable[[Result], Any]) -> Result:
+    """Traces again if a trace in the other precision, such as a user's `jit`, holds a constant."""
+    for release in (gc.collect, jax.clear_caches, gc.collect):
+        if not _stale_constants(jaxpr(traced := trace())):
+            return traced
+        del traced
+        release()
+    _as_meant.update(_stale_constants(jaxpr(traced := trace())))
+    return traced
+
+
+def _stale_constants(program: Any) -> set[Any]:
+    found = set()
+    for table in getattr(program, "consts", ()):
+        is_float = isinstance(table, np.ndarray) and table.dtype in (np.float32, np.float64)
+        if is_float and table.ndim and table.dtype != _float():
+            # JAX refers weakly to the user's array. A float32 view of just that was never rounded.
+            is_own = isinstance(table.base, np.ndarray) and weakref.getweakrefcount(table.base)
+            found |= set() if is_own and table.dtype == np.float32 else {_hashable(table)}
+    for equation in getattr(program, "jaxpr", program).eqns:
+        for inner in jax.tree.leaves(list(equation.params.values())):
+            found |= _stale_constants(inner) if hasattr(inner, "eqns") else set()
+    return found - _as_meant
 
 
 def _fresh(leaf: Any) -> Any:

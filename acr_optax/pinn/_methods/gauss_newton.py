@@ -141,7 +141,7 @@ class Finish(Stage):
 
         squares = objective.squares(iterate, method.held_out)
         loss = total(self.weighted(objective, method.held_out, method.weights), squares)
-        is_best = loss < method.least
+        is_best = (loss < method.least) | (number == 0)
         params, by_term, least = optax.tree.where(
             is_best,
             (iterate, losses(method.held_out, squares), loss),
@@ -156,7 +156,10 @@ class Finish(Stage):
             grids=resampling.adapt(method.grids, bins, means, search.squares, number, _RENEW_EVERY),
         )
         state = state._replace(params=params, method=method, losses=by_term)
-        finite = {name: jnp.isfinite(rows).all() for name, rows in search.squares.items()}
+        finite = {
+            name: jnp.isfinite(rows).all() & jnp.isfinite(by_term[name])
+            for name, rows in search.squares.items()
+        }
         return note_failures(state, number, finite)
 
     def __call__(self, state: State, block: Block, done: int, until: int) -> tuple[State, Outcome]:

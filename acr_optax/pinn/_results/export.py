@@ -1,6 +1,7 @@
 """A solution as a serialised JAX program, which predicts without the code that defined it."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import jax
 import jax.export
@@ -21,17 +22,17 @@ def serialise(solution: Solution) -> bytes:
 
 
 class ExportedSolution:
-    def __init__(self, program: bytes, layout: Layout, pieces: Sequence[Piece]) -> None:
+    def __init__(self, file: Path, layout: Layout, pieces: Sequence[Piece]) -> None:
         self.layout, self.pieces = layout, pieces
         try:
-            exported = jax.export.deserialize(bytearray(program))
+            exported = jax.export.deserialize(bytearray(file.read_bytes()))
             self._dtype, self._compiled = exported.in_avals[0].dtype, Compiled(exported.call)
             self.fields(np.zeros((0, len(layout.bounds))))
         except Exception as error:  # JAX names no error for a program that it cannot read
             raise ValueError(
                 f"JAX {jax.__version__} cannot run this folder's solution.jaxexport, which is "
-                "damaged or from a distant version. The weights are whole: give their code, as in "
-                "pinn.load(out, problem=..., model=...)"
+                "missing, damaged or from a distant version. The weights are whole: give their "
+                "code, as in pinn.load(out, problem=..., model=...)"
             ) from error
 
     def fields(self, points: np.ndarray) -> np.ndarray:
