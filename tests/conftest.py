@@ -22,6 +22,24 @@ def pytest_unconfigure():
 
 
 @pytest.fixture
+def compilations():
+    """The names of the programs that JAX compiles from now on, or fetches from its disk cache."""
+    names = []
+    _listeners.append(names)
+    yield names
+    _listeners.pop()
+
+
+def _note_compilation(event, seconds, fun_name="", **_):
+    for names in _listeners if event.endswith("backend_compile_duration") else []:
+        names.append(fun_name)
+
+
+_listeners = []
+jax.monitoring.register_event_duration_secs_listener(_note_compilation)
+
+
+@pytest.fixture
 def x64():
     with enable_x64():
         yield

@@ -14,8 +14,11 @@ from matplotlib.figure import Figure
 from optax import lbfgs
 
 from acr_optax.pinn._config.config import read_config
+from acr_optax.pinn._core import precision, programs
+from acr_optax.pinn._loss import blocks
 from acr_optax.pinn._methods import dense
-from acr_optax.pinn._train.options import Options
+from acr_optax.pinn._methods.descent import Descent
+from acr_optax.pinn._train.plan import Leg
 from acr_optax.pinn._train.training import Training
 from tests.benchmarks.step import seconds
 
@@ -35,41 +38,39 @@ def iteration():
 
 
 def iteration_of(training):
-    descent, finish = training.phases
-    start = descent.advance(descent.start(None, None), 0, descent.steps)
+    plan = training.plan
+    (descent, finish), block = (leg.stage for leg in plan.legs), plan.block(0, [])
+    start = descent.start(plan.seeds, 0, block, plan.first_params(0))
+    start = descent.advance(start, block, 0, descent.steps)
     residuals, parameters = finish.objective.jacobian_shape()
-    jax.clear_caches()
-    jax.config.update("jax_enable_x64", True)
-    jacobian = jnp.asarray(np.random.default_rng(0).normal(size=(residuals, parameters)))
     floors = [
         jax.jit(lambda jacobian: dense.cholesky(dense.gram(jacobian))),
         jax.jit(lambda jacobian: jnp.linalg.cholesky(jacobian.T @ jacobian)),
     ]
-    state, times = finish.start(start.params, None, start.method), []
+    state, times = finish.start(plan.seeds, 0, block, start.params, start.method), []
 
     def advance(step):
         nonlocal state
-        state = finish.advance(state, step, step + 5)
+        state = finish.advance(state, block, step, step + 5)
         return state
 
-    for step in range(0, 50, 5):
-        times.append([seconds(advance, step) / 5, *(seconds(floor, jacobian) for floor in floors)])
+    with precision.using(np.float64):
+        jacobian = jnp.asarray(np.random.default_rng(0).normal(size=(residuals, parameters)))
+        for step in range(0, 50, 5):
+            times.append([seconds(advance, step) / 5, *(seconds(f, jacobian) for f in floors)])
     ours, own, general = (1e3 * statistics.median(t) for t in zip(*times[2:], strict=True))
     print(f"{residuals} residuals, {parameters} parameters: {ours:.0f} ms an iteration")
     print(f"{ours / own:.2f} times its own Gram product and factorisation")
     print(f"{ours / general:.2f} times XLA's product J^T J and factorisation")
-    jax.config.update("jax_enable_x64", False)
-    jax.clear_caches()
 
 
 def adam_then_lbfgs():
     """L-BFGS at its best: in float64, with a long memory, on one fixed batch."""
     both = training(NO_FINISH | {"steps": 10_000, "optimizer": ADAM})
-    options = Options(steps=3500, batch_size=3072, sampling="fixed")
-    model = both.options.model.build()
-    (second,) = Training(both.problem, model, lbfgs(memory_size=50), options).phases
-    second.float64 = True
-    both.phases.append(second)
+    objective = blocks.whole(both.plan.problem, both.plan.network, 3072)
+    second = Descent(objective, {}, "fixed", 3500, lbfgs(memory_size=50))
+    second.dtype = np.dtype(np.float64)
+    both.plan.legs.append(Leg(0, second, "steps", log_every=100, checkpoint_every=5000))
     return both
 
 
@@ -83,6 +84,7 @@ def race():
     figure = Figure(figsize=(7, 3.6), layout="constrained")
     axes = figure.subplots()
     for name, make in entrants.items():
+        programs._executables.clear()
         jax.clear_caches()
         rows = []
         summary = make().run(rows.append, show_progress=False).summary

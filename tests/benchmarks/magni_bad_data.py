@@ -19,10 +19,13 @@ import optax
 
 import magni
 from acr_optax import pinn
-from acr_optax.pinn._loss import blocks as marching
-from acr_optax.pinn._loss.objective import TARGET, Batch, Objective
+from acr_optax.pinn._loss import blocks
+from acr_optax.pinn._loss.conditions import TARGET, Batch
+from acr_optax.pinn._loss.weighting import MagniRule
 from acr_optax.pinn._methods.descent import Descent
 from acr_optax.pinn._methods.stage import State
+from acr_optax.pinn._model.layout import Layout, Piece
+from acr_optax.pinn._model.network import Network
 from acr_optax.pinn._model.problem import points_and_values
 from acr_optax.pinn._results.scoring import Scorer
 from acr_optax.pinn._results.solution import Solution
@@ -159,17 +162,22 @@ class Trainer:
 
     def __init__(self, problem, weighting):
         self.trial = Trial()
-        options = Options(steps=STEPS, sampling="uniform", weighting=weighting)
-        (objective,) = marching.objectives(problem, pinn.MLP(width=20, depth=2), options)
-        terms, self.network = objective.conditions, objective.network
+        self.network = Network(Layout.of(problem), pinn.MLP(width=20, depth=2), {})
+        objective = blocks.whole(problem, self.network, Options.batch_size)
+        terms = objective.conditions
         sensors = self.altered(terms["sensors"], "sensor_errors", "sensor_weights")
         terms = terms | {
             "sensors": dataclasses.replace(sensors, residual=self.robust(sensors.residual)),
             "held out": self.altered(terms["held out"], errors="held_out_errors"),
             "equation": self.altered(terms["equation"], weights="equation_weight"),
         }
-        optimizer = optax.adam(optax.cosine_decay_schedule(1e-2, STEPS))
-        self.phase = Descent(problem, Objective(self.network, terms), 0, options, optimizer)
+        optimizer = optax.with_extra_args_support(
+            optax.adam(optax.cosine_decay_schedule(1e-2, STEPS))
+        )
+        objective, rules = objective.of(terms), {}
+        if weighting:
+            rules["magni"] = MagniRule(weighting, problem, objective, optimizer, STEPS)
+        self.stage = Descent(objective, rules, "uniform", STEPS, optimizer)
         self.train, self.scorer = jax.jit(jax.vmap(self.train_one)), Scorer(problem)
 
     def altered(self, term, errors=None, weights=None):
@@ -192,15 +200,16 @@ class Trainer:
     def train_one(self, trial):
         self.trial = trial
         init_key, key = jax.random.split(jax.random.key(trial.seed))
-        params, names = self.network.init(init_key), self.phase.objective.conditions
-        method = self.phase.init(params, key, None, None)
-        zeros = dict.fromkeys(names, 0.0), dict.fromkeys(names, 0)
-        state = State(jax.random.key_data(key), params, None, method, *zeros)
-        return jax.lax.fori_loop(0, STEPS, lambda step, state: self.phase.step(state, step), state)
+        params, objective = self.network.init(init_key), self.stage.objective
+        method = self.stage.init(objective, params, key, None)
+        zeros = dict.fromkeys(objective.conditions, 0.0), dict.fromkeys(objective.conditions, 0)
+        state = State(jax.random.key_data(key), params, method, *zeros)
+        return jax.lax.fori_loop(0, STEPS, lambda n, own: self.stage.step(objective, own, n), state)
 
     def errors(self, trials):
         self.state = self.train(jax.tree.map(lambda *members: np.stack(members), *trials))
-        return self.scorer.error(Solution([self.network], [jax.device_get(self.state.params)]))
+        piece = Piece(jax.device_get(self.state.params), self.network.layout.frame())
+        return self.scorer.error(Solution(self.network, [piece]))
 
 
 def weighting_of(case, method):

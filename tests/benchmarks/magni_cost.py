@@ -6,15 +6,14 @@ python -m tests.benchmarks.magni_cost
 import statistics
 
 import jax
-import numpy as np
 import optax
 
 import acr_optax
 from acr_optax import pinn
 from acr_optax.pinn._train.options import Options
-from acr_optax.pinn._train.training import Training
+from acr_optax.pinn._train.plan import Plan
 from tests.benchmarks import magni_bad_data
-from tests.benchmarks.step import ratios
+from tests.benchmarks.step import compiled_steps, ratios
 
 STEPS = 500  # five updates of the weights
 
@@ -26,11 +25,7 @@ def with_sensors(count):
 
 def compiled(problem, model, optimizer, weighting):
     options = Options(steps=1, weighting=weighting and pinn.Magni(**weighting))
-    (phase,) = Training(problem, model, optimizer, options).phases
-    state, span = phase.start(None, None), np.int32([200, 200 + STEPS])
-    program = phase._advance.lower(state, *span).compile()
-    memory = program.memory_analysis()
-    return lambda: program(state, *span), memory.temp_size_in_bytes
+    return compiled_steps(Plan(problem, model, optimizer, options), 200, 200 + STEPS)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Error, wall time and peak memory of whole `acr-pinn train` commands.
+"""Error, wall time and peak memory of whole `acr-pinn train` commands, with compilation.
 
 python tests/benchmarks/presets.py burgers --seeds 0 1 2 3 4
 """
@@ -14,11 +14,12 @@ from pathlib import Path
 
 
 def measure(preset, seed):
-    with tempfile.TemporaryDirectory() as out:
+    with tempfile.TemporaryDirectory() as out, tempfile.TemporaryDirectory() as cache:
         command = [Path(sys.executable).with_name("acr-pinn"), "train", preset, "--out", out]
         began = time.perf_counter()
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        process = subprocess.Popen([*command, "--set", f"seed={seed}"], **quiet)
+        uncached = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache}
+        process = subprocess.Popen([*command, "--set", f"seed={seed}"], env=uncached, **quiet)
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - began
         if status:

@@ -12,6 +12,7 @@ import numpy as np
 import optax
 
 from acr_optax import pinn
+from acr_optax.pinn._core import programs
 
 BOX = pinn.Box(t=(0, 1), x=(0, 1))
 
@@ -35,6 +36,7 @@ def costs(rows, file):
         return pinn.Problem(BOX, {"sensors": pinn.Data(file)})
 
     def train(read=problem()):  # noqa: B008
+        programs._executables.clear()
         return pinn.train(read, pinn.MLP(), optax.adam(1e-3), steps=100, progress=False)
 
     run = train()

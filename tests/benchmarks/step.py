@@ -17,7 +17,7 @@ import acr_optax
 from acr_optax import pinn
 from acr_optax.pinn._catalog import kdv
 from acr_optax.pinn._train.options import Options
-from acr_optax.pinn._train.training import Training
+from acr_optax.pinn._train.plan import Plan
 
 WIDTH, DEPTH, POINTS = 256, 4, 4096
 MODEL = pinn.MLP(WIDTH, DEPTH)
@@ -87,15 +87,20 @@ def derivatives():
     print(f"pinn.train: {1e3 * ours:.0f} ms a step")
     for name, residual in {"nested jax.grad": by_nested_grad, "jet": by_jet}.items():
         print(f"{name}: {by_hand(residual) / ours:.2f} times as long")
-    print(f"pinn.train over the matrix products alone: {ours / product_floor():.2f}")
+    print(f"pinn.train takes {ours / product_floor():.2f} times as long as its products alone")
+
+
+def compiled_steps(plan, done, until):
+    """A call that takes these steps of the plan's first stage, and its working memory."""
+    stage, block, span = plan.legs[0].stage, plan.block(0, []), np.int32([done, until])
+    state = stage.advance(stage.start(plan.seeds, 0, block, plan.first_params(0)), block, 0, done)
+    program = stage._loop(None).executable(state, block, *span)
+    return lambda: program(state, block, *span), program.memory_analysis().temp_size_in_bytes
 
 
 def compiled_step(optimizer, points):
-    phase = Training(PROBLEM, MODEL, optimizer, Options(steps=1, batch_size=points)).phases[0]
-    state = phase.start(None, None)
-    compiled = phase._advance.lower(state, np.int32(0), np.int32(1)).compile()
-    state = compiled(state, np.int32(0), np.int32(2))
-    return lambda: compiled(state, np.int32(2), np.int32(3)), compiled.memory_analysis()
+    plan = Plan(PROBLEM, MODEL, optimizer, Options(steps=1, batch_size=points))
+    return compiled_steps(plan, 2, 3)
 
 
 def ratios(first, second, rounds):
@@ -106,7 +111,7 @@ def ratios(first, second, rounds):
 
 def batch():
     (small, little), (large, much) = (compiled_step(SOAP, n) for n in (POINTS, 10 * POINTS))
-    memory = [f"{m.temp_size_in_bytes / 1e6:.1f} MB" for m in (little, much)]
+    memory = [f"{size / 1e6:.1f} MB" for size in (little, much)]
     print(f"ten times the batch: {statistics.median(ratios(small, large, 5)):.1f} times as long")
     print(f"working memory: {' to '.join(memory)}")
 
@@ -116,7 +121,7 @@ def acr():
     measured = ratios(*(compiled_step(optimizer, POINTS)[0] for optimizer in (plain, SOAP)), 60)
     medians = np.median(np.random.default_rng(0).choice(measured, (2000, len(measured))), axis=1)
     low, middle, high = 100 * (np.percentile(medians, [2.5, 50, 97.5]) - 1)
-    print(f"ACR over plain SOAP: {middle:+.1f}% (95% interval {low:+.1f}% to {high:+.1f}%)")
+    print(f"ACR adds to plain SOAP: {middle:+.1f}% (95% interval {low:+.1f}% to {high:+.1f}%)")
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from acr_optax.pinn.cli import app
 
 TINY = pinn.MLP(width=8, depth=1)
 LINE = pinn.Box(x=(0, 1))
+SPAN = pinn.Box(t=(0, 2))
 STRIP = pinn.Box(t=(0, 1), x=(0, 1))
 
 
@@ -53,6 +54,25 @@ def heat(nu=0.1):
 def fit(target=jnp.sin, **keywords):
     """No derivative at all: the network should equal `target` on [0, 1]."""
     return pinn.Problem(LINE, {"fit": pinn.Term(lambda u, x: u(x) - target(x), LINE)}, **keywords)
+
+
+def decay(**terms):
+    """`u = exp(-t)` until `t = 2`."""
+    own = {
+        "decay": pinn.Term(lambda u, t: u.d("t")(t) + u(t), SPAN),
+        "start": pinn.Term(lambda u, t: u(t) - 1, SPAN.at(t=0)),
+    }
+    return pinn.Problem(SPAN, own | terms)
+
+
+def stop_at(step):
+    """A callback that presses Ctrl-C."""
+
+    def callback(row):
+        if row["step"] == step:
+            raise KeyboardInterrupt
+
+    return callback
 
 
 def files_of(folder):

@@ -7,6 +7,7 @@ import signal
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from jax.flatten_util import ravel_pytree
 
@@ -15,7 +16,10 @@ from acr_optax.pinn._core import precision
 from acr_optax.pinn._loss.objective import on_all
 from acr_optax.pinn._methods import dense, normal_equations
 from acr_optax.pinn._methods.normal_equations import InChunks, WithJacobian
-from tests.pinn.helpers import LINE, acr_pinn, files_of, fit, heat, objective_of, train
+from acr_optax.pinn._model.layout import Piece
+from acr_optax.pinn._train.options import Options
+from acr_optax.pinn._train.training import Training
+from tests.pinn.helpers import LINE, TINY, acr_pinn, files_of, fit, heat, objective_of, train
 
 X = np.linspace(0, 1, 11)
 FINISH = pinn.GaussNewton(steps=40, batch_size=64)
@@ -165,3 +169,37 @@ def test_what_cannot_be_finished_is_refused_before_the_first_phase(tmp_path, mon
     with pytest.raises(ValueError, match=r"needs float64.*resume the run with it on a CPU or GPU"):
         train(fit(), polish=FINISH, out=tmp_path)
     assert files_of(tmp_path) == {}
+
+
+def test_the_result_is_the_best_iterate_and_not_the_last():
+    # With two points an iteration, the iterates wander.
+    training = Training(
+        fit(lambda x: jnp.sin(9 * x)),
+        TINY,
+        optax.adam(1e-2),
+        Options(steps=1, polish=pinn.GaussNewton(batch_size=2), sampling="uniform"),
+    )
+    plan, finish = training.plan, training.plan.legs[1].stage
+    block = plan.block(0, [])
+    state, losses, iterates = finish.start(plan.seeds, 0, block, plan.first_params(0)), [], []
+    x = np.asarray(state.method.held_out["fit"].points)[0]
+    for done in range(30):
+        state = finish.advance(state, block, done, done + 1)
+        iterates.append(jax.device_get(state.method.iterate))
+        u = training.solution.with_pieces([Piece(iterates[-1], block.frame)]).fields(x)[0]
+        losses.append(np.mean((u - np.sin(9 * x)) ** 2))
+    assert min(losses) < losses[-1]
+    np.testing.assert_equal(jax.device_get(state.params), iterates[np.argmin(losses)])
+
+
+@pytest.mark.parametrize(("edge", "gain"), [(1, 10), (0, 1)], ids=["in a batch", "held out"])
+def test_a_finish_that_meets_a_nan_gives_its_best_and_the_reason(edge, gain):
+    def cliff(x):  # which only float64 sees, and only some batches
+        return jnp.where((abs(x - edge) < 2e-3) & (x.dtype == np.float64), jnp.nan, jnp.sin(x))
+
+    run = train(fit(cliff, reference=lambda x: np.sin(x)), polish=FINISH)
+    (reason,) = run.summary["early_stops"]
+    assert "term 'fit' was NaN or infinite" in reason
+    rough, finished = run.metrics["relative_l2"][[0, -1]]
+    assert finished < 1.001 * rough / gain
+    assert run.metrics["loss"][-1] != 0

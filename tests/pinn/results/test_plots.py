@@ -1,0 +1,44 @@
+"""The pictures show the run's own numbers."""
+
+import io
+
+import numpy as np
+from matplotlib import image
+
+from acr_optax import pinn
+from acr_optax.pinn._results import plots
+from tests.pinn.helpers import fit, heat, train
+
+
+def test_maps_hold_the_solution_its_reference_and_their_difference():
+    problem = heat()
+    run = train(problem, log_every=5)
+    panels = {name: figure.axes[0] for name, figure in plots.pictures(problem, run, [])}
+    t, x = np.linspace(0, 1, 257), np.linspace(0, 1, 257)[:, None]
+    ours, truth = run.predict(t=t, x=x)["u"], problem.reference(t, x)
+    for name, values in {"solution": ours, "reference": truth, "error": abs(ours - truth)}.items():
+        panel = panels[f"{name}.png"]
+        assert (panel.get_xlabel(), panel.get_ylabel()) == ("t", "x")
+        np.testing.assert_allclose(panel.images[0].get_array().filled(np.nan), values, atol=1e-6)
+    curves = {line.get_label(): line.get_ydata() for line in panels["loss.png"].lines}
+    np.testing.assert_equal(
+        curves, {n: run.metrics[n] for n in set(run.metrics) - {"step", "loss"}}
+    )
+
+
+def test_a_curve_holds_the_solution():
+    run = train(fit())
+    (line,) = dict(plots.pictures(fit(), run, []))["solution.png"].axes[0].lines
+    assert np.ptp(line.get_xdata()) == 1
+    np.testing.assert_array_equal(line.get_ydata(), run.predict(x=line.get_xdata())["u"])
+
+
+def test_a_disk_is_drawn_round():
+    disk = pinn.Disk(x=0, y=0, radius=1)
+    view = plots.View(pinn.Problem(disk, {"a": pinn.Term(lambda u, x, y: u(x, y), disk)}))
+    figure = view.figure({"u": view.points[:, 0]}, "viridis")
+    figure.axes[1].set_visible(False)  # the colour bar
+    pixels = image.imread(io.BytesIO(plots.as_png(figure)))[..., :3]
+    rows, columns = np.nonzero(np.ptp(pixels, axis=-1) > 0.1)
+    assert np.ptp(rows) > 200
+    assert abs(np.ptp(rows) - np.ptp(columns)) <= 2
