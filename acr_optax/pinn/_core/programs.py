@@ -84,7 +84,12 @@ def detached(function: Callable[[], Result]) -> Result:
     return jax.tree.structure(shapes).unflatten(jax.core.eval_jaxpr(program.jaxpr, constants))
 
 
-def parts(program: Any) -> Iterator[Any]:
+def outline(program: Any) -> tuple[Any, ...]:
+    """Equal for jaxprs that differ in no more than the numbers of their top level."""
+    return tuple(map(_hashable, parts(program, with_numbers=False)))
+
+
+def parts(program: Any, with_numbers: bool = True) -> Iterator[Any]:
     """All that decides what a jaxpr computes: its numbers as arrays, and its other settings."""
     jaxpr = getattr(program, "jaxpr", program)
     places: dict[Any, int] = {}
@@ -94,9 +99,13 @@ def parts(program: Any) -> Iterator[Any]:
         return " ".join(variable.aval.str_short() for variable in variables)
 
     def read(atoms: Any) -> Iterator[Any]:
-        return (_numbers(a.val) if hasattr(a, "val") else places[a] for a in atoms)
+        for atom in atoms:
+            if hasattr(atom, "val"):
+                yield _numbers(atom.val) if with_numbers else atom.aval.str_short()
+            else:
+                yield places[atom]
 
-    yield from map(_numbers, getattr(program, "consts", ()))
+    yield from map(_numbers, getattr(program, "consts", ()) if with_numbers else ())
     yield declare([*jaxpr.constvars, *jaxpr.invars])
     for equation in jaxpr.eqns:
         yield equation.primitive.name

@@ -9,13 +9,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from acr_optax.pinn._core import parallel
+from acr_optax.pinn._core import alike, parallel
 from acr_optax.pinn._loss.conditions import Batch, Batches, Block, Condition
 from acr_optax.pinn._model import derivatives
 from acr_optax.pinn._model.layout import Params, Piece
 from acr_optax.pinn._model.network import Network
-
-_LEAST_FAMILY = 4  # fewer like terms run faster apart, and compile quickly enough
 
 Residual = Callable[[Params, jax.Array, Mapping[str, jax.Array]], jax.Array]
 """Maps parameters, a point and its extras to the components of one term's residual."""
@@ -42,10 +40,13 @@ class Objective:
         """Uniform points for every condition, with weights that take their mean."""
         present = jnp.array([self.block.present.get(name, True) for name in self.conditions])
         keys = jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.cumsum(present) - present)
-        return {
-            name: self.settled(name, term.draw(own, term.count, self.block.supplies.get(name)))
-            for own, (name, term) in zip(keys, self.conditions.items(), strict=True)
-        }
+        by_name = dict(zip(self.conditions, keys, strict=True))
+
+        def batch_of(name: str) -> Batch:
+            term, supply = self.conditions[name], self.block.supplies.get(name)
+            return self.settled(name, term.draw(by_name[name], term.count, supply))
+
+        return alike.each(batch_of, self.conditions)
 
     def settled(self, name: str, batch: Batch) -> Batch:
         batch = self.conditions[name].settle(batch, self.block)
@@ -98,7 +99,7 @@ class Objective:
         for name, batch in batches.items():
             usage, shapes = self.conditions[name].usage, jax.tree.map(jnp.shape, batch)
             kinds[usage.here, usage.components, repr(shapes)].append(name)
-        families = [names for names in kinds.values() if len(names) >= _LEAST_FAMILY]
+        families = [names for names in kinds.values() if len(names) >= alike.LEAST]
         alone = {n: batches[n] for n in batches if not any(n in names for names in families)}
         swept = parallel.sweep(self._by_name(function), alone, chunk) if alone else {}
         for names in families:
@@ -162,7 +163,7 @@ def on_all(residual: Residual, params: Params, batch: Batch) -> jax.Array:
 
 
 def losses(batches: Batches, squares: Mapping[str, jax.Array]) -> dict[str, jax.Array]:
-    return {name: jnp.sum(batch.weights * squares[name]) for name, batch in batches.items()}
+    return alike.each(lambda name: jnp.sum(batches[name].weights * squares[name]), batches)
 
 
 def total(batches: Batches, squares: Mapping[str, jax.Array]) -> Any:
@@ -171,7 +172,5 @@ def total(batches: Batches, squares: Mapping[str, jax.Array]) -> Any:
 
 def scaled(batches: Batches, factors: Mapping[str, Any]) -> Batches:
     """The batches with their weights multiplied by a number, or by a number for each point."""
-    return {
-        name: batch._replace(weights=batch.weights * factors.get(name, 1))
-        for name, batch in batches.items()
-    }
+    weights = alike.each(lambda name: batches[name].weights * factors.get(name, 1), batches)
+    return {name: batch._replace(weights=weights[name]) for name, batch in batches.items()}

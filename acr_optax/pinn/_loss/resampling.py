@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acr_optax.pinn._core import programs
+from acr_optax.pinn._core import alike, programs
 from acr_optax.pinn._geometry import UnitMap
 from acr_optax.pinn._loss.conditions import Batch, Batches
 from acr_optax.pinn._loss.objective import Objective
@@ -53,11 +53,14 @@ class Sampler:
         self, objective: Objective, grids: Grids, key: jax.Array
     ) -> tuple[Batches, dict[str, jax.Array]]:
         """Batches whose weights take each term's mean, and the bins of the adaptive ones."""
-        means, bins = objective.draw(key), {}
-        for name, cube in self._cubes.items():
-            batch, bins[name] = draw(grids[name], cube, key, len(means[name].points))
-            means[name] = objective.settled(name, batch)
-        return means, bins
+        means = objective.draw(key)
+
+        def stretched(name: str) -> tuple[Batch, jax.Array]:
+            batch, bins = draw(grids[name], self._cubes[name], key, len(means[name].points))
+            return objective.settled(name, batch), bins
+
+        drawn = alike.each(stretched, self._cubes)
+        return means | {n: drawn[n][0] for n in drawn}, {n: drawn[n][1] for n in drawn}
 
 
 def adapt(
@@ -69,9 +72,9 @@ def adapt(
     every: int,
 ) -> Grids:
     """Takes in the residuals of step `number`, and renews the bins on every `every`-th."""
-    grids = {n: observe(grids[n], bins[n], means[n], squares[n]) for n in grids}
+    grids = alike.each(lambda n: observe(grids[n], bins[n], means[n], squares[n]), grids)
     due = (number + 1) % every == 0
-    return jax.lax.cond(due, lambda: {n: renew(grids[n]) for n in grids}, lambda: grids)
+    return jax.lax.cond(due, lambda: alike.each(lambda n: renew(grids[n]), grids), lambda: grids)
 
 
 def even_grid(rank: int) -> Grid:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from acr_optax.pinn._core import memory, precision
+from acr_optax.pinn._core import alike, memory, precision
 from acr_optax.pinn._loss import resampling
 from acr_optax.pinn._loss.conditions import Block
 from acr_optax.pinn._loss.objective import Objective, losses, total
@@ -69,7 +69,7 @@ class Descent(Stage):
             method=DescentState(optimizer_state, grids, weights),
             losses=losses(means, squares),
         )
-        finite = {n: _is_finite((loss, gradients[n])) for n, loss in state.losses.items()}
+        finite = alike.each(lambda n: _is_finite((state.losses[n], gradients[n])), state.losses)
         return note_failures(state, number, finite)
 
     def outcome(self, state: State, block: Block, done: int) -> Outcome:

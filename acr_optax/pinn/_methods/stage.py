@@ -147,12 +147,10 @@ def _keys(seed: jax.Array, number: jax.Array) -> jax.Array:
 
 def note_failures(state: State, number: jax.Array, finite: dict[str, jax.Array]) -> State:
     """Records the step for each term that is the first, or among the first, not to be finite."""
-    healthy = jnp.all(jnp.stack(list(state.failed_at.values())) == 0)
-    failed_at = {
-        name: jnp.where(healthy & ~finite[name], number + 1, step).astype(step.dtype)
-        for name, step in state.failed_at.items()
-    }
-    return state._replace(failed_at=failed_at)
+    names = list(state.failed_at)
+    steps, sound = (jnp.stack([part[name] for name in names]) for part in (state.failed_at, finite))
+    steps = jnp.where(~steps.any() & ~sound, number + 1, steps).astype(steps.dtype)
+    return state._replace(failed_at=dict(zip(names, steps, strict=True)))
 
 
 def first_failure(failed_at: Mapping[str, np.ndarray]) -> Outcome:

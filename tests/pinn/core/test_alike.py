@@ -1,0 +1,40 @@
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from acr_optax import pinn
+from acr_optax.pinn._core import alike
+from acr_optax.pinn._loss import resampling
+from tests.helpers import primitives
+from tests.pinn.helpers import STRIP, objective_of
+
+
+def sampling(count):
+    terms = {"odd one": pinn.Term(lambda u, t, x: u(t, x), STRIP.boundary)}
+    for k in range(2, count + 2):
+        terms[f"box {k}"] = pinn.Term(lambda u, t, x: u(t, x), pinn.Box(t=(0, 1), x=(0, 1 / k)))
+        terms[f"log {k}"] = pinn.Data(t=np.linspace(0, 1, 20), x=1 / k, u=k)
+    objective = objective_of(pinn.Problem(STRIP, terms), batch_size=16)
+    sampler = resampling.Sampler(objective, "adaptive")
+
+    def step(key):
+        means, bins = sampler.draw(objective, sampler.init(), key)
+        squares = {name: batch.points[:, 1] for name, batch in means.items()}
+        return means, resampling.adapt(sampler.init(), bins, means, squares, jnp.array(0), 1)
+
+    return step
+
+
+def test_like_terms_get_the_points_that_they_would_alone(monkeypatch):
+    together = jax.jit(sampling(4))(jax.random.key(0))
+    monkeypatch.setattr(alike, "LEAST", 99)
+    chex.assert_trees_all_close(together, jax.jit(sampling(4))(jax.random.key(0)), atol=1e-5)
+
+
+def test_more_like_terms_need_no_more_random_generators():
+    def generators(count):
+        found = primitives(jax.make_jaxpr(sampling(count))(jax.random.key(0)))
+        return sum(equation.primitive.name == "random_bits" for equation in found)
+
+    assert 0 < generators(4) == generators(9)
