@@ -74,16 +74,16 @@ class Stage(abc.ABC):
     def advance(self, state: State, block: Block, done: int, until: int) -> State:
         # An accelerator would ask the host after every step whether a traced bound is reached.
         length = None if jax.default_backend() == "cpu" else until - done
-        block = precision.cast(block, self.dtype)  # the first block's history is not yet float64
         with precision.using(self.dtype):
+            block = precision.cast(block, self.dtype)  # the first block's history may differ
             return self._loop(length)(state, block, np.int32(done), np.int32(until))
 
     def start(
         self, seeds: np.ndarray, number: int, block: Block, params: Params, before: Any = None
     ) -> State:
         """The state before the first step in the block with this `number`."""
-        block, params = precision.cast((block, params), self.dtype)
         with precision.using(self.dtype):
+            block, params = precision.cast((block, params), self.dtype)
             return self._compiled_start(seeds, np.int32(number), block, params, before)
 
     def state_shapes(self, seeds: np.ndarray, block: Block, params: Params) -> State:
