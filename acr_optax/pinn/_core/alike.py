@@ -28,7 +28,8 @@ def each(function: Callable[[str], Any], names: Collection[str]) -> dict[str, An
             rows = [jax.core.eval_jaxpr(program.jaxpr, program.consts) for program in traced]
         else:
             rows = zip(*_together(traced), strict=True)
-        results |= zip(kind, map(structure.unflatten, rows), strict=False)
+        arrays = (map(jnp.asarray, row) for row in rows)  # a constant comes back as it went in
+        results |= zip(kind, map(structure.unflatten, arrays), strict=False)
     return {name: results[name] for name in names}
 
 

@@ -3,17 +3,21 @@
 import collections
 import dataclasses
 import functools
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from acr_optax.pinn._core import alike, parallel
 from acr_optax.pinn._loss.conditions import Batch, Batches, Block, Condition
 from acr_optax.pinn._model import derivatives
 from acr_optax.pinn._model.layout import Params, Piece
 from acr_optax.pinn._model.network import Network
+
+_SHORT = 64  # points, below which the length of a batch costs nothing
 
 Residual = Callable[[Params, jax.Array, Mapping[str, jax.Array]], jax.Array]
 """Maps parameters, a point and its extras to the components of one term's residual."""
@@ -97,14 +101,18 @@ class Objective:
         """`parallel.sweep`, with zeros for absent terms. Like terms share one loop's code."""
         kinds = collections.defaultdict(list)
         for name, batch in batches.items():
-            usage, shapes = self.conditions[name].usage, jax.tree.map(jnp.shape, batch)
-            kinds[usage.here, usage.components, repr(shapes)].append(name)
+            usage, shapes = self.conditions[name].usage, jax.tree.map(lambda a: a.shape[1:], batch)
+            length = max(len(batch.points) - 1, _SHORT - 1).bit_length()  # padding at most doubles
+            kinds[usage.here, usage.components, repr(shapes), length].append(name)
         families = [names for names in kinds.values() if len(names) >= alike.LEAST]
         alone = {n: batches[n] for n in batches if not any(n in names for names in families)}
         swept = parallel.sweep(self._by_name(function), alone, chunk) if alone else {}
         for names in families:
             results = self._sweep_family(function, {n: batches[n] for n in names}, chunk)
-            swept |= {n: jax.tree.map(lambda a, i=i: a[i], results) for i, n in enumerate(names)}
+            for number, name in enumerate(names):
+                rows, sums = jax.tree.map(operator.itemgetter(number), results)
+                real = operator.itemgetter(slice(len(batches[name].points)))
+                swept[name] = jax.tree.map(real, rows), sums
         return {name: swept[name] for name in batches}
 
     def total(self, function: ChunkFunction, batches: Batches, chunk: int) -> Any:
@@ -137,7 +145,12 @@ class Objective:
 
             return parallel.sweep(on_chunk, {"": batch}, chunk)[""]
 
-        stacked = jax.tree.map(lambda *arrays: jnp.stack(arrays), *batches.values())
+        # Short batches repeat their last row, with no weight.
+        lengths = np.array([len(batch.points) for batch in batches.values()])[:, None]
+        places = np.arange(lengths.max())
+        rows = np.cumsum(lengths)[:, None] - lengths + np.minimum(places, lengths - 1)
+        stacked = jax.tree.map(lambda *arrays: jnp.concatenate(arrays)[rows], *batches.values())
+        stacked = stacked._replace(weights=stacked.weights * (places < lengths))
         return jax.lax.map(lambda row: on_member(*row), (jnp.arange(len(members)), stacked))
 
     def _residual(self, function: Callable[..., Any], scales: Any) -> Residual:

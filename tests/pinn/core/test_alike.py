@@ -38,3 +38,17 @@ def test_more_like_terms_need_no_more_random_generators():
         return sum(equation.primitive.name == "random_bits" for equation in found)
 
     assert 0 < generators(4) == generators(9)
+
+
+def test_like_terms_of_unequal_length_get_the_gradients_that_they_would_alone(monkeypatch):
+    logs = {f"log {k}": pinn.Data(t=np.linspace(0, 1, k), x=1 / k, u=k) for k in range(2, 7)}
+    objective, key = objective_of(pinn.Problem(STRIP, logs)), jax.random.key(0)
+
+    def gradients():
+        return jax.jit(
+            lambda: objective.gradients(objective.network.init(key), objective.draw(key))
+        )()
+
+    together = gradients()
+    monkeypatch.setattr(alike, "LEAST", 99)
+    chex.assert_trees_all_close(together, gradients(), rtol=1e-4, atol=1e-5)
