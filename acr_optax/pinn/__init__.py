@@ -13,10 +13,13 @@ from acr_optax.pinn._methods.gauss_newton import GaussNewton
 from acr_optax.pinn._model.models import MLP, PartitionOfUnity, PirateNet, ResNet
 from acr_optax.pinn._model.problem import Data, Problem, Term
 from acr_optax.pinn._results.run import Run
+from acr_optax.pinn._solve import solve
+from acr_optax.pinn._solve.verdict import AccuracyWarning
 from acr_optax.pinn._train import train
 
 __all__ = [
     "MLP",
+    "AccuracyWarning",
     "Box",
     "Data",
     "Disk",
@@ -33,5 +36,6 @@ __all__ = [
     "Term",
     "builtin_problem",
     "load",
+    "solve",
     "train",
 ]

@@ -14,10 +14,13 @@ import platformdirs
 import psutil
 import typer
 
+from acr_optax.pinn import _catalog
 from acr_optax.pinn._config import presets
-from acr_optax.pinn._config.config import Config, parse_changes, read_config
+from acr_optax.pinn._config.config import Config, anchored, parse_changes, read_config
 from acr_optax.pinn._config.loading import load
 from acr_optax.pinn._core import progress
+from acr_optax.pinn._solve.driver import Settings, Solving
+from acr_optax.pinn._solve.verdict import AccuracyWarning
 from acr_optax.pinn._study.plan import is_study, read_plan
 from acr_optax.pinn._tables import read_table
 from acr_optax.pinn._train.training import Training
@@ -45,6 +48,34 @@ def _keep_compiled_programs() -> None:
         jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("acr-pinn"))
         jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+@app.command()
+def solve(
+    problem: Annotated[str, typer.Argument(help="FILE.py:NAME, or a built-in problem.")],
+    out: Annotated[Path | None, typer.Option(help="The run folder; runs/NAME by default.")] = None,
+    tolerance: Annotated[
+        float, typer.Option(help="The relative error to reach.")
+    ] = Settings.tolerance,
+    max_seconds: Annotated[float, typer.Option(help="When to stop.")] = Settings.max_seconds,
+    seed: Annotated[int, typer.Option(help="Fixes points and weights.")] = Settings.seed,
+) -> None:
+    """Solve a problem with no settings. Exits with 3 if the tolerance is missed; resumes too."""
+    with _errors_in_one_line():
+        settings = Settings(tolerance=tolerance, max_seconds=max_seconds, seed=seed)
+        config = anchored({"problem": problem if ".py" in problem else problem.lower()}, Path.cwd())
+        file, _, name = problem.partition(".py")
+        name = name.lstrip(": ")
+        out = out or Path(
+            "runs", Path(file).name + (f"-{name}" if name not in ("", "problem") else "")
+        )
+        warnings.simplefilter("ignore", AccuracyWarning)  # its text is the last line below
+        run = Solving(_catalog.resolve(config["problem"], {}), settings, out, config).run(
+            None, True
+        )
+    lines = [*_results(run.summary), f"saved in {out}", progress.printable(run.message or "")]
+    progress.say("\n".join(lines), sys.stdout)
+    raise typer.Exit(0 if run.success else 3)
 
 
 @app.command()
@@ -159,6 +190,8 @@ def _results(summary: Mapping[str, Any]) -> Iterator[str]:
         yield f"residual of {name!r} on fresh points: {residual:.2e}"
     for name, value in summary["unknowns"].items():
         yield f"{name} = {figure(value, '.6g', ensemble and ensemble['unknowns'][name])}"
+    for name, estimate in summary.get("error_estimate", {}).items():
+        yield f"estimated error of {name}: {estimate:.1e}"
     for row in summary.get("weights", []):
         if row["turned_down"]:
             yield f"turned down: {row['kind']} {row['name']!r}, to weight {row['weight']:.2g}"

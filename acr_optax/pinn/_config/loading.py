@@ -7,7 +7,6 @@ from acr_optax.pinn import _catalog
 from acr_optax.pinn._folder import checkpoints, format_1, identity, storage
 from acr_optax.pinn._loss import blocks
 from acr_optax.pinn._model.layout import Layout, Piece
-from acr_optax.pinn._model.models import MODELS
 from acr_optax.pinn._model.network import Network
 from acr_optax.pinn._model.problem import Problem
 from acr_optax.pinn._results.export import ExportedSolution
@@ -49,7 +48,7 @@ def load(out: str | os.PathLike[str], *, problem: Problem | None = None, model: 
         require("the problem's transforms are not those", own)
         require("the problem is not the one", current if is_given and not is_old else {})
     if model is None and (settings := progress.notes.get("model", manifest["model"])):
-        model = MODELS[settings["name"]](**{n: v for n, v in settings.items() if n != "name"})
+        model = identity.model_from(settings)
 
     if model is None or (transforms and problem is None):
         solution = ExportedSolution(folder.path / storage.EXPORT, layout, pieces)

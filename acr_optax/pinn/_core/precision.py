@@ -1,6 +1,8 @@
 """Float32 or float64: each piece of work says which, and leaves the user's own setting alone."""
 
 import contextlib
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -21,6 +23,24 @@ def using(dtype: Any) -> contextlib.AbstractContextManager[Any]:
     return _home.enable_x64(np.dtype(dtype) == np.float64)
 
 
+def widened(function: Callable[[jax.Array], jax.Array]) -> Callable[[jax.Array], jax.Array]:
+    """A function of one point that works in float64 inside a trace in float32, derivatives too."""
+
+    @jax.custom_jvp
+    def call(point: jax.Array) -> jax.Array:
+        with using(np.float64):
+            return function(point.astype(np.float64)).astype(point.dtype)
+
+    @call.defjvp
+    def slope(points: tuple[jax.Array], moves: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
+        # JAX would transpose float64 work after its mode has ended, so the Jacobian comes whole.
+        return call(*points), jnp.dot(
+            widened(jax.jacfwd(function))(*points), *moves, precision="highest"
+        )
+
+    return call
+
+
 def cast(tree: Any, dtype: Any) -> Any:
     """The tree with its floating-point arrays in one precision."""
 
@@ -33,6 +53,22 @@ def cast(tree: Any, dtype: Any) -> Any:
     return jax.tree.map(convert, tree)
 
 
+@contextlib.contextmanager
+def in_float64() -> Iterator[None]:
+    """On the host's CPU, if the accelerator has none."""
+    device = contextlib.nullcontext() if has_float64() else jax.default_device("cpu")
+    with using(np.float64), device:
+        yield
+
+
+@contextlib.contextmanager
+def on_host() -> Iterator[None]:
+    """For a solver in NumPy: float64, in which a NaN is an answer and no fault."""
+    with in_float64(), np.errstate(all="ignore"):
+        yield
+
+
+@functools.cache
 def has_float64() -> bool:
     """Some devices refuse float64, and others emulate it with fewer digits."""
     try:

@@ -45,7 +45,7 @@ class Compiled:
 
     def executable(self, *arguments: Any) -> Any:
         leaves, structure = jax.tree.flatten(arguments)
-        signature = structure, _float(), *map(jax.typeof, leaves)
+        signature = structure, _float(), _device(), *map(jax.typeof, leaves)
         if signature not in self._by_signature:
             self._by_signature[signature] = self._compile(arguments, structure)
         return self._by_signature[signature]
@@ -60,7 +60,12 @@ class Compiled:
 
         traced = _without_stale_constants(trace, lambda traced: traced.jaxpr)
         results = jax.tree.structure(traced.out_info)
-        key = structure, results, repr(self._options), *map(_hashable, parts(traced.jaxpr))
+        key = (
+            structure,
+            results,
+            repr((self._options, _device())),
+            *map(_hashable, parts(traced.jaxpr)),
+        )
         if key not in _executables:
             _executables[key] = traced.lower().compile()
             if len(_executables) > _KEPT:
@@ -171,6 +176,10 @@ def _stale_constants(program: Any) -> set[Any]:
 
 def _fresh(leaf: Any) -> Any:
     return leaf.view() if isinstance(leaf, np.ndarray) else leaf  # see `detached`
+
+
+def _device() -> Any:
+    return jax.config.values["jax_default_device"]
 
 
 def _float() -> np.dtype:

@@ -10,6 +10,7 @@ from typing import TextIO
 
 import rich.console
 import rich.progress
+import rich.text
 
 _SECONDS_BETWEEN_LINES = 5
 
@@ -37,6 +38,24 @@ def display(done: int, total: int, shown: bool) -> Iterator[Show]:
     ) as bar:
         task = bar.add_task("compiling", total=total, completed=done)
         yield lambda row: bar.update(task, completed=row["step"], description=_figures(row))
+
+
+@contextlib.contextmanager
+def lines(shown: bool) -> Iterator[Callable[[str], None]]:
+    """Yields a function that shows a line, for work whose end is not known."""
+    if shown and sys.stderr.isatty():
+        with rich.console.Console(stderr=True).status("compiling") as status:
+            yield lambda line: status.update(rich.text.Text(line))
+        return
+    shown_at = -float("inf")
+
+    def show(line: str) -> None:
+        nonlocal shown_at
+        if shown and time.monotonic() - shown_at > _SECONDS_BETWEEN_LINES:
+            shown_at = time.monotonic()
+            say(line)
+
+    yield show
 
 
 def heading(text: str) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import json
 import zlib
 from collections.abc import Iterator
 from typing import Any
@@ -55,13 +56,15 @@ class Checkpoint:
 def save(folder: RunFolder, checkpoint: Checkpoint) -> None:
     arrays = {"params": checkpoint.params, "state": checkpoint.state}
     arrays = {name: tree for name, tree in arrays.items() if tree}
-    plain = dataclasses.asdict(checkpoint.progress) | {
+    plain = vars(checkpoint.progress) | {
         "frames": [[part.tolist() for part in frame] for frame in checkpoint.frames or []],
         "checksums": {name: _checksum(tree) for name, tree in arrays.items()},
     }
     with _manager(folder, write=True) as (manager, args):
         items = {name: args.StandardSave(tree) for name, tree in arrays.items()}
-        items = args.Composite(progress=args.JsonSave(plain), **items)
+        items = args.Composite(
+            progress=args.JsonSave(json.loads(json.dumps(plain, default=float))), **items
+        )
         manager.save(checkpoint.progress.step, args=items)
 
 

@@ -13,12 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from acr_optax.pinn._folder import fingerprint
-from acr_optax.pinn._geometry import Domain
+from acr_optax.pinn._geometry import Domain, host_sample
 from acr_optax.pinn._model import derivatives
 from acr_optax.pinn._model.models import MODELS
 from acr_optax.pinn._model.modules import PureModule
 from acr_optax.pinn._model.network import Network
-from acr_optax.pinn._model.problem import NORMAL, Data, Problem, read_measurements
+from acr_optax.pinn._model.problem import NORMAL, Data, Problem, guess_at, read_measurements
+from acr_optax.pinn._model.spectral import Spectral
 
 _INPUTS, _MODEL_INPUTS = 4096, 16
 
@@ -45,6 +46,12 @@ def of_problem(problem: Problem) -> dict[str, Any]:
     }
 
 
+def of_guess(problem: Problem) -> dict[str, Any]:
+    """By its values, since it may be NumPy's, and only picks among solutions."""
+    points = host_sample(problem.domain, _INPUTS)[0]
+    return {name: fingerprint.sketch(guess_at(problem, name, points)) for name in problem.guess}
+
+
 def transform_of(field: str) -> str:
     return f"the transform of {field}"
 
@@ -67,12 +74,21 @@ def settings_of(model: Any) -> dict[str, Any]:
     names = [f.name for f in dataclasses.fields(model)] if isinstance(model, nn.Module) else []
     settings = {name: getattr(model, name) for name in names if name not in ("name", "parent")}
     plain = {n: v for n, v in settings.items() if isinstance(v, str | int | float | None)}
+    plain |= {"sizes": model.sizes} if isinstance(model, Spectral) else {}
     return {"name": type(model).__name__.lower(), **plain}
+
+
+def model_from(settings: Mapping[str, Any]) -> Any:
+    if settings["name"] == "spectral":
+        return Spectral(tuple(settings["sizes"]))
+    return MODELS[settings["name"]](**{n: v for n, v in settings.items() if n != "name"})
 
 
 def is_built_in(model: Any) -> bool:
     """Whether its settings say all about it."""
-    return type(model) in MODELS.values() and isinstance(model.activation, str)
+    return isinstance(model, Spectral) or (
+        type(model) in MODELS.values() and isinstance(model.activation, str)
+    )
 
 
 def shapes(tree: Any) -> list[list[Any]]:

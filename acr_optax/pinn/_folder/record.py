@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 import yaml
 
 from acr_optax.pinn._folder import checkpoints, format_1, identity, storage
@@ -99,15 +100,16 @@ class Record:
         if not self._saved_step:
             self._describe()
 
-    def checkpoint(self, progress: Progress, solution: Solution, state: Any = None) -> None:
+    def checkpoint(
+        self, progress: Progress, solution: Solution, state: Mapping[str, np.ndarray]
+    ) -> None:
         if progress.step <= self._saved_step:
             return
         self._describe()
         if self._problem.transforms or not identity.is_built_in(solution.network.model):
             self.folder.write(storage.EXPORT, export.serialise(solution))
-        leaves = checkpoints.named_leaves(jax.device_get(state)) if state else {}
         params, frames = map(list, zip(*solution.pieces, strict=True))
-        arrays = {name: leaf for name, leaf in leaves.items() if leaf.size}
+        arrays = {name: leaf for name, leaf in state.items() if leaf.size}
         checkpoints.save(self.folder, Checkpoint(progress, params, frames, arrays))
         self._saved_step = progress.step
         self.folder.report("metrics.csv", storage.as_csv(progress.metrics))

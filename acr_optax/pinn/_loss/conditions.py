@@ -51,6 +51,11 @@ class Block(NamedTuple):
     scales: dict[str, Any] = {}  # noqa: RUF012
 
 
+def in_own_units(block: Block) -> Block:
+    """With residuals as the user wrote them, for the same compiled program."""
+    return block._replace(scales=jax.tree.map(np.ones_like, block.scales))
+
+
 @dataclasses.dataclass(frozen=True)
 class Condition:
     """One term of the loss.

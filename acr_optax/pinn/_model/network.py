@@ -12,6 +12,7 @@ from acr_optax.pinn._core import programs
 from acr_optax.pinn._model import derivatives
 from acr_optax.pinn._model.layout import Layout, Params, Piece
 from acr_optax.pinn._model.modules import PureModule
+from acr_optax.pinn._model.spectral import Spectral
 
 
 class Network:
@@ -22,14 +23,7 @@ class Network:
     ) -> None:
         self.layout, self.model, self.transforms = layout, model, transforms
         self._harmonics = getattr(model, "harmonics", 1)
-        self.modules = {
-            own: PureModule(
-                model,
-                inputs=sum(2 * self._harmonics if name in layout.periodic else 1 for name in own),
-                fields=[name for name in layout.fields if layout.fields[name] == own],
-            )
-            for own in dict.fromkeys(layout.fields.values())
-        }
+        self.modules = {own: self._module(own) for own in dict.fromkeys(layout.fields.values())}
         # Flax and the transforms run once for each precision, however many terms there are.
         self._group = jax.jit(
             lambda *arguments: programs.detached(lambda: self._fields_of(*arguments)),
@@ -76,6 +70,14 @@ class Network:
         wanted = [derivatives.Request(name, ()) for name in fields]
         return self.evaluate(lambda **named: derivatives.read(wanted, fields, named), piece, point)
 
+    def _module(self, own: tuple[str, ...]) -> PureModule:
+        layout, model = self.layout, self.model
+        periodic = [name in layout.periodic for name in own]
+        if isinstance(model, Spectral):
+            model = model.along([layout.coordinates.index(name) for name in own], periodic)
+        inputs = len(own) + sum(periodic) * max(2 * self._harmonics - 1, 0)
+        return PureModule(model, inputs, [n for n in layout.fields if layout.fields[n] == own])
+
     def _owner(self, time: jax.Array, own: Piece, others: Piece) -> Piece:
         window = self.layout.window
         index = jnp.sum(window(others.frame)[1][:-1] < time)
@@ -102,7 +104,7 @@ class Network:
 
     def _features(self, own: tuple[str, ...], scaled: jax.Array) -> jax.Array:
         periodic = np.isin(own, self.layout.periodic)
-        if not periodic.any():
+        if not (periodic.any() and self._harmonics):
             return scaled
         axes, harmonics = np.eye(len(own)), np.arange(self._harmonics) + 1
         phases = scaled @ np.kron(axes[:, periodic], np.pi * harmonics[None, :])

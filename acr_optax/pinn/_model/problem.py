@@ -10,6 +10,7 @@ import numpy as np
 
 from acr_optax.pinn._core import checks
 from acr_optax.pinn._geometry import Domain
+from acr_optax.pinn._model.derivatives import call_by_name
 from acr_optax.pinn._tables import read_table
 
 NORMAL = "normal"
@@ -86,6 +87,8 @@ class Problem:
             output that builds in a condition, a scale or a sign.
         reference: The true solution, used only to score a run: a `Data`, or a function of NumPy
             coordinates by name that returns an array, or a dict of arrays by field.
+        guess: For a field, a number or a function of its coordinates by name, from which `solve`
+            starts. It picks among several solutions.
     """
 
     def __init__(
@@ -97,6 +100,7 @@ class Problem:
         unknowns: Mapping[str, float] | None = None,
         transforms: Mapping[str, Callable[..., Any]] | None = None,
         reference: Callable[..., Any] | Data | None = None,
+        guess: Mapping[str, Callable[..., Any] | float] | None = None,
     ) -> None:
         if not isinstance(domain, Domain):
             raise TypeError(f"domain must be a Box, Disk, Polygon or Points, got {domain!r}")
@@ -105,13 +109,17 @@ class Problem:
         self.domain = domain
         self.fields = _coordinates_by_field(fields, domain.coordinates)
         self.unknowns = {name: float(guess) for name, guess in (unknowns or {}).items()}
-        self.transforms = dict(transforms or {})
+        self.transforms, self.guess = dict(transforms or {}), dict(guess or {})
 
         _check_names([*domain.coordinates, *self.fields, *self.unknowns])
-        for name, guess in self.unknowns.items():
-            checks.between(f"the first guess of {name}", guess)
+        for name, value in self.unknowns.items():
+            checks.between(f"the first guess of {name}", value)
         for name in self.transforms:
             checks.one_of("field in transforms:", name, self.fields)
+        for name, first in self.guess.items():
+            checks.one_of("field in guess:", name, self.fields)
+            if not callable(first):
+                checks.between(f"the guess for {name}", first)
         self.terms = {name: _fitted(name, term, self) for name, term in terms.items()}
         # A file is read now, while its path means what the user meant.
         is_table = isinstance(reference, Data)
@@ -145,6 +153,15 @@ def points_and_values(data: Data, problem: Problem) -> tuple[np.ndarray, dict[st
     table = read_measurements(data, problem)
     points = np.stack([table[name] for name in problem.domain.coordinates], axis=1)
     return points, {name: table[name] for name in problem.fields if name in table}
+
+
+def guess_at(problem: Problem, field: str, points: np.ndarray) -> np.ndarray:
+    guess, columns = problem.guess[field], zip(problem.domain.coordinates, points.T, strict=True)
+    with np.errstate(all="ignore"):
+        values = call_by_name(guess, dict(columns)) if callable(guess) else guess
+    if not np.isfinite(values).all():
+        raise ValueError(f"the guess for {field} must be finite all over the domain")
+    return np.broadcast_to(values, len(points))
 
 
 def _fitted(name: str, term: Term | Data, problem: Problem) -> Term | Data:

@@ -95,7 +95,10 @@ def _loss_figure(metrics: Mapping[str, np.ndarray]) -> Figure:
     figure = Figure((7, 4), layout="constrained")
     panel = figure.subplots()
     for name, values in metrics.items():
-        if name.startswith(("loss/", "relative_l2")) and (values > 0).any():
+        if (
+            name.startswith(("loss/", "relative_l2", "residual", "error_estimate"))
+            and (values > 0).any()
+        ):
             marker = "." * (len(values) < 20)
             panel.semilogy(metrics["step"], values, marker=marker, label=as_text(name))
     panel.set_xlabel("step")

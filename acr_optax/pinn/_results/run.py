@@ -18,11 +18,15 @@ MAX_POINTS = 100_000_000
 
 
 class Run:
-    """A trained solution, from `train` or `load`. For an ensemble, results are its mean.
+    """A trained solution, from `solve`, `train` or `load`. For an ensemble, results are its mean.
 
     Attributes:
         coordinates: The names of the coordinates.
         unknowns: The learned constants by name.
+        success: From `solve`: whether every estimated error is within the tolerance. Else `None`.
+        error_estimate: From `solve`: each field's root mean square error over its standard
+            deviation. It is 1 where no estimate means anything. Else `None`.
+        message: From `solve`: why it stopped, and what to look at. Else `None`.
         summary: What `summary.json` holds; empty for a run that was interrupted.
         metrics: The columns of `metrics.csv` as arrays.
     """
@@ -36,6 +40,9 @@ class Run:
         layout = self._layout = solution.layout
         self._solution = solution
         self.summary: dict[str, Any] = dict(summary)
+        self.success: bool | None = summary.get("success")
+        self.error_estimate: dict[str, float] | None = summary.get("error_estimate")
+        self.message: str | None = summary.get("message")
         self.coordinates: tuple[str, ...] = layout.coordinates
         learned = layout.unknowns(solution.pieces[-1])
         self.unknowns: dict[str, float] = {name: float(learned[name].mean()) for name in learned}

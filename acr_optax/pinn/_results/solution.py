@@ -56,7 +56,11 @@ class Solution:
         return self._evaluate(Compiled(on_points), points, others)
 
     def traced_fields(self, points: jax.Array) -> jax.Array:
-        """`fields` as a JAX function, in the precision of `points`."""
+        """`fields` as a JAX function, with results in the precision of `points`."""
+        if points.dtype.itemsize < self.dtype.itemsize and precision.has_float64():
+            # Its weights may be large and cancel, which float32 would not survive.
+            at_point = precision.widened(lambda point: self.traced_fields(point[None])[:, 0])
+            return jax.vmap(at_point, out_axes=1)(points)
         first, *later = jax.tree.map(np.array, precision.cast(self.pieces, points.dtype))
 
         def overlay(values: jax.Array, piece: Piece) -> tuple[jax.Array, None]:
@@ -81,7 +85,7 @@ class Solution:
             own = points[block == number].astype(self.dtype)
             return in_chunks(lambda chunk: compiled(piece, chunk, *more), own)
 
-        with precision.using(self.dtype):
+        with precision.in_float64() if self.dtype == np.float64 else precision.using(self.dtype):
             parts = [in_block(number) for number in np.unique(block).tolist() or [0]]
         original_order = np.argsort(np.argsort(block, kind="stable"), kind="stable")
         return jax.tree.map(lambda *arrays: np.concatenate(arrays, 1)[:, original_order], *parts)

@@ -32,6 +32,7 @@ def train(
     march: int = Options.march,
     march_weight: float = Options.march_weight,
     polish: GaussNewton | None = Options.polish,
+    units: str | None = Options.units,
     log_every: int = Options.log_every,
     checkpoint_every: int = Options.checkpoint_every,
     callback: Callback | None = None,
@@ -57,6 +58,8 @@ def train(
         march: Cuts time into this many blocks, and trains a network for each in turn.
         march_weight: The weight of the term that ties a block to the one before.
         polish: A finish by Gauss-Newton in float64, after the optimizer, in each block of time.
+        units: `"auto"` finds the size of every field, unknown and term, so that the problem can be
+            stated in any units. The terms' own weights then count on top.
         log_every: Steps between rows of metrics, and in one compiled call.
         checkpoint_every: Steps between checkpoints.
         callback: Gets each row of metrics as a dict, with the `seconds` so far.

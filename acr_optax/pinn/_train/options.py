@@ -27,6 +27,7 @@ class Options:
     march: int = 1
     march_weight: float = 100.0
     polish: GaussNewton | None = None
+    units: Choice | None = None
     log_every: int = 100
     checkpoint_every: int = 5000
 
@@ -39,6 +40,8 @@ class Options:
         checks.whole("march", self.march, most=256)
         checks.positive("march_weight", self.march_weight)
         checks.one_of("sampling", self.sampling, SAMPLINGS)
+        if self.units is not None:
+            checks.one_of("units", self.units, ["auto"])
         if self.balance is not None:
             checks.one_of("balance", self.balance, BALANCES)
         if not isinstance(self.weighting, Magni | None):

@@ -17,6 +17,7 @@ from acr_optax.pinn._loss.objective import Objective
 from acr_optax.pinn._methods.descent import Descent
 from acr_optax.pinn._methods.gauss_newton import Finish
 from acr_optax.pinn._methods.stage import Stage, first_params
+from acr_optax.pinn._methods.units import Units, find_units
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.layout import Layout, Params, Piece
 from acr_optax.pinn._model.modules import is_nnx
@@ -24,7 +25,7 @@ from acr_optax.pinn._model.network import Network
 from acr_optax.pinn._model.problem import Problem
 from acr_optax.pinn._train.options import Options
 
-_FIXED_OPTIONS = ("batch_size", "seed", "seeds", "sampling", "march")
+_FIXED_OPTIONS = ("batch_size", "seed", "seeds", "sampling", "march", "units")
 
 
 class Leg(NamedTuple):
@@ -49,6 +50,7 @@ class Plan:
         model: Any,
         optimizer: optax.GradientTransformation,
         options: Options,
+        units: Units | None = None,
     ) -> None:
         if not isinstance(problem, Problem):
             raise TypeError(f"problem must be a pinn.Problem, got {problem!r}")
@@ -60,6 +62,9 @@ class Plan:
         self.frames = blocks.equal_frames(self.network.layout, options.march)
         whole = blocks.whole(problem, self.network, options.batch_size)
         self.objective = self._in_blocks(whole, options.batch_size)
+        self.units = units or (find_units(problem) if options.units else None)
+        if self.units:
+            self._use(self.units)
         self.rules = self._rules(optax.with_extra_args_support(optimizer))
 
         descent = Descent(self.objective, self.rules, options.sampling, options.steps, optimizer)
@@ -112,8 +117,10 @@ class Plan:
         manifest = {
             "model": identity.settings_of(model) if identity.is_built_in(model) else None,
             "march": options.march,
+            "units": self.units and self.units.plain(),
             "polish": {"polish.batch_size": options.polish and options.polish.batch_size},
             "identity": {
+                "the driver": "train",
                 **identity.of_model(self.network),
                 **{name: getattr(options, name) for name in _FIXED_OPTIONS},
                 **rules,
@@ -123,6 +130,20 @@ class Plan:
             },
         }
         return manifest, config
+
+    def _use(self, units: Units) -> None:
+        layout, scales = self.network.layout, dict(units.scales)
+        self.frames = [units.frame._replace(low=own.low, high=own.high) for own in self.frames]
+        if self.options.march > 1:
+            sizes = dict(zip(layout.fields, units.frame.scales, strict=True))
+            length, state = (
+                np.ptp(layout.window(self.frames[0])) / 2,
+                blocks.state_of_system(self.objective),
+            )
+            scales[blocks.HANDOVER] = np.array(
+                [length ** len(axes) / sizes[name] for name, axes in state]
+            )
+        self.objective = self.objective.at(Block(units.frame, scales=scales))
 
     def _in_blocks(self, whole: Objective, batch_size: int) -> Objective:
         if self.options.march == 1:

@@ -11,13 +11,15 @@ import jax
 import numpy as np
 import optax
 
-from acr_optax.pinn._core import progress
-from acr_optax.pinn._folder import checkpoints, format_1
+from acr_optax.pinn._core import precision, progress
+from acr_optax.pinn._folder import checkpoints, format_1, identity
 from acr_optax.pinn._folder.checkpoints import Progress
 from acr_optax.pinn._folder.record import Record
-from acr_optax.pinn._loss.conditions import Block
+from acr_optax.pinn._folder.storage import RunFolder
+from acr_optax.pinn._loss.conditions import Block, in_own_units
 from acr_optax.pinn._methods.outcome import Ending, Outcome
 from acr_optax.pinn._methods.stage import Stage, State
+from acr_optax.pinn._methods.units import Units
 from acr_optax.pinn._model.layout import Piece
 from acr_optax.pinn._model.problem import Problem
 from acr_optax.pinn._results import scoring, summary
@@ -57,7 +59,7 @@ class Training:
         config: Mapping[str, Any] | None = None,
     ) -> None:
         self._began = time.monotonic()
-        self.plan = Plan(problem, model, optimizer, options)
+        self.plan = Plan(problem, model, optimizer, options, _saved_units(out, problem, options))
         self.progress, self.solution = Progress(), Solution(self.plan.network)
         self.state: State | None = None
         self.fresh = scoring.FreshPoints(self.plan.objective)
@@ -91,7 +93,10 @@ class Training:
 
     def fresh_squares(self) -> list[dict[str, scoring.Squares]]:
         pieces = self.solution.pieces
-        return [self.fresh(p.params, self.plan.block(n, pieces)) for n, p in enumerate(pieces)]
+        blocks = [in_own_units(self.plan.block(number, pieces)) for number in range(len(pieces))]
+        return [
+            self.fresh(piece.params, block) for piece, block in zip(pieces, blocks, strict=True)
+        ]
 
     @contextlib.contextmanager
     def _working(self) -> Iterator[None]:
@@ -167,6 +172,8 @@ class Training:
                 raise self._divergence(
                     outcome._replace(steps=sum(earlier) + outcome.steps), leg, block
                 )
+            if not self.progress.step and not may_diverge and not self.plan.units:
+                self._review_scales(block)
             piece = Piece(jax.device_get(state.params), block.frame)
             solution = self.solution.with_pieces([*self.solution.pieces[: leg.block], piece])
             rows = []
@@ -201,6 +208,13 @@ class Training:
             *where, pieces[-1].params if is_warm else self.plan.first_params(leg.block)
         )
 
+    def _review_scales(self, block: Block) -> None:
+        random = precision.cast(self.plan.first_params(0), self.plan.legs[-1].stage.dtype)
+        zero = random | {"networks": jax.tree.map(np.zeros_like, random["networks"])}
+        diagnosis.warn_if_badly_scaled(
+            self.plan.objective, self.fresh(zero, block), self.fresh(random, block)
+        )
+
     def _divergence(self, outcome: Outcome, leg: Leg, block: Block) -> FloatingPointError:
         advice = diagnosis.cause_of_nan(self.fresh(self.plan.first_params(leg.block), block))
         return FloatingPointError(f"{outcome} (seed {self.plan.seeds[outcome.member]}); {advice}")
@@ -220,7 +234,20 @@ class Training:
     def _save(self, may_diverge: bool) -> None:
         is_sound = all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(self.solution.pieces))
         if self.record and self.state and (is_sound or may_diverge):
-            self.record.checkpoint(self.progress, self.solution, self.state)
+            self.record.checkpoint(
+                self.progress, self.solution, checkpoints.named_leaves(jax.device_get(self.state))
+            )
 
     def _seconds(self) -> float:
         return time.monotonic() - self._began
+
+
+def _saved_units(out: Any, problem: Problem, options: Options) -> Units | None:
+    """Another processor would find slightly different ones, which the weights would not suit."""
+    manifest = options.units and out is not None and RunFolder(out).manifest()
+    if not manifest or not manifest.get("units"):
+        return None
+    current = identity.of_problem(problem)
+    if identity.first_change({name: manifest["identity"].get(name) for name in current}, current):
+        return None
+    return Units.from_plain(manifest["units"])

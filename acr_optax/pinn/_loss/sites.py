@@ -1,0 +1,128 @@
+"""Points on the host, in any number and any window of time, for a solver that holds them fixed."""
+
+import functools
+import math
+
+import jax
+import numpy as np
+
+from acr_optax.pinn._geometry import Domain, host_sample, is_extruded
+from acr_optax.pinn._loss.blocks import Window
+from acr_optax.pinn._loss.conditions import Batch, in_order, measured_rows
+from acr_optax.pinn._model.derivatives import TIME
+from acr_optax.pinn._model.problem import Data, Problem
+
+
+class Sites:
+    def __init__(self, problem: Problem, seed: int = 0) -> None:
+        self._problem, self._domain = problem, problem.domain
+        self._more = seed % 61  # a lattice of another size has other points
+        self._sample, self._ranges = (
+            functools.lru_cache(64)(self._sample),
+            functools.lru_cache(64)(self._ranges),
+        )
+
+    def of_term(self, name: str, count: int, window: Window | None, crowded: bool) -> Batch | None:
+        """About `count` points, or all of a finite set, or `None` if the window has none.
+
+        Args:
+            crowded: Whether to crowd them towards the ends of each range, as polynomials need.
+        """
+        term = self._problem.terms[name]
+        if isinstance(term, Data):
+            return self._within(*measured_rows(term, self._problem), window)
+        return self.of_set(term.where, count, window, crowded)
+
+    def of_set(
+        self, where: Domain, count: int, window: Window | None, crowded: bool
+    ) -> Batch | None:
+        count = _rounded(count)
+        if where.size:
+            return self._within(*self._sample(where, where.size, False), window)
+        if window is None:
+            return _batch(*self._sample(where, count, crowded))
+        if not is_extruded(where):
+            part = where.during(*window)
+            is_there = part and part.dimension == where.dimension
+            return self.of_set(part, count, None, crowded) if part and is_there else None
+        (first, last), (points, extra) = where.bounds[TIME], self._sample(where, count, crowded)
+        start, stop = max(window[0], first), min(window[1], last)
+        if first == last:
+            return self._within(points, extra, window)
+        if start >= stop:
+            return None
+        points, axis = points.copy(), self._domain.coordinates.index(TIME)
+        points[:, axis] = start + (stop - start) * (points[:, axis] - first) / (last - first)
+        return _batch(points, extra)
+
+    def probe(self, count: int, window: Window | None = None) -> Batch:
+        probe = self.of_set(self._domain, count, window, crowded=False)
+        assert probe
+        return probe._replace(extra={})
+
+    def seam(self, time: float) -> Domain:
+        """The domain at a time, but for that time itself, which may be any."""
+        return self._middle if is_extruded(self._domain) else self._domain.at(t=time)
+
+    @functools.cached_property
+    def _middle(self) -> Domain:
+        return self._domain.at(t=sum(self._domain.bounds[TIME]) / 2)
+
+    def count_for(self, where: Domain, modes: np.ndarray, density: float) -> int:
+        """Points that pin down, on a set, a function with so many modes along each coordinate."""
+        spans = [where.bounds[name] for name in self._domain.coordinates]
+        free = sorted(n for n, (low, high) in zip(modes, spans, strict=True) if low < high)
+        faces = 1 if len(free) == where.dimension else 2 * len(free)
+        count = density * faces * math.prod(free[len(free) - where.dimension :])
+        return math.ceil(count)
+
+    def is_box(self) -> bool:
+        return len(self._ranges(self._domain)) == len(self._domain.coordinates)
+
+    def _sample(self, where: Domain, count: int, crowded: bool) -> tuple[np.ndarray, dict]:
+        points, normals = host_sample(where, count + self._more)
+        is_solid, ranges = where.dimension == len(where.coordinates), self._ranges(where)
+        for axis, name in enumerate(where.coordinates if crowded else ()):
+            if name not in self._domain.periodic and (axis in ranges or is_solid):
+                moved = _crowded(where, points, axis)
+                if axis not in ranges:  # half stay, or a hole would leave a gap behind it
+                    stays = (np.arange(len(points)) % 2 == 0) | ~where.contains(moved)
+                    moved[stays] = points[stays]
+                points = moved
+        return in_order(where, self._domain.coordinates, points, normals)
+
+    def _ranges(self, where: Domain) -> list[int]:
+        """The axes along which the set is a whole range, wherever one stands on it."""
+        points = host_sample(where, 2048)[0]
+        low, high = np.array([where.bounds[name] for name in where.coordinates]).T
+        elsewhere = low + (high - low) * np.random.default_rng(0).random(points.shape)
+        axes = np.arange(points.shape[1])
+        return [
+            a for a in axes.tolist() if where.contains(np.where(axes == a, elsewhere, points)).all()
+        ]
+
+    def _within(self, points: np.ndarray, extra: dict, window: Window | None) -> Batch | None:
+        rows = np.arange(len(points))
+        if window:
+            times = points[:, self._domain.coordinates.index(TIME)]
+            times = np.clip(times, *self._domain.bounds[TIME])
+            rows = rows[(window[0] <= times) & (times <= window[1])]
+        return (
+            _batch(*jax.tree.map(lambda array: array[rows], (points, extra))) if len(rows) else None
+        )
+
+
+def _rounded(count: int) -> int:
+    """Up to one of a few sizes, since a lattice of each must be searched for."""
+    return math.ceil(2 ** (math.ceil(4 * math.log2(count)) / 4))
+
+
+def _crowded(where: Domain, points: np.ndarray, axis: int) -> np.ndarray:
+    low, high = where.bounds[where.coordinates[axis]]
+    moved, share = points.copy(), (points[:, axis] - low) / (high - low or 1)
+    moved[:, axis] = low + (high - low) * np.sin(np.pi / 2 * share) ** 2
+    return moved
+
+
+def _batch(points: np.ndarray, extra: dict) -> Batch:
+    return Batch(points, np.full(len(points), 1 / len(points)), extra)

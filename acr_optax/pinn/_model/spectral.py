@@ -1,0 +1,54 @@
+"""A network of one frozen layer: products of Chebyshev polynomials, or of waves on periodic axes.
+
+Its fields are linear in its weights, so Gauss-Newton on it is Newton's method, and on a smooth
+solution its error falls exponentially with the number of modes.
+"""
+
+import functools
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+class Spectral(nn.Module):
+    """`sizes` has the number of modes along each coordinate of the problem."""
+
+    sizes: tuple[int, ...]
+    periodic: tuple[bool, ...] = ()
+    outputs: int | None = None
+    harmonics = 0  # it takes a periodic coordinate as it is
+
+    @nn.nowrap
+    def along(self, axes: list[int], periodic: list[bool]) -> "Spectral":
+        return self.clone(sizes=tuple(self.sizes[axis] for axis in axes), periodic=tuple(periodic))
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        values = self.param("modes", nn.initializers.zeros, (*self.sizes, self.outputs), float)
+        for place, size, periodic in zip(x, self.sizes, self.periodic, strict=True):
+            values = jnp.tensordot(_modes(size, periodic, 0, place), values, 1)
+        return values
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
+def _modes(size: int, periodic: bool, order: int, x: jax.Array) -> jax.Array:
+    """A derivative of each mode at `x`. That of `arccos` would be infinite at the ends."""
+    index = np.arange(size)
+    if periodic:
+        rates = np.pi * ((index + 1) // 2)
+        angles, factors = rates * x + np.pi / 2 * (order - index % 2), np.diag(rates**order)
+    else:
+        factors = np.polynomial.chebyshev.chebder(np.eye(size), order)
+        angles = index[: len(factors)] * jnp.arccos(jnp.clip(x, -1, 1))
+    # Even when idle, the product keeps XLA from taking a cosine for each entry of a Jacobian.
+    return jnp.cos(angles) @ factors
+
+
+@_modes.defjvp
+def _modes_jvp(
+    size: int, periodic: bool, order: int, primals: tuple[jax.Array], tangents: tuple[jax.Array]
+) -> tuple[jax.Array, jax.Array]:
+    (x,), (dx,) = primals, tangents
+    return _modes(size, periodic, order, x), _modes(size, periodic, order + 1, x) * dx

@@ -1,0 +1,183 @@
+"""The second rung: two deep networks from different seeds, by SOAP + ACR and then Gauss-Newton.
+
+They bend their own features to a shock or a corner, and their cost hardly grows with the number
+of coordinates. The answer is their mean, and their distance estimates its error.
+"""
+
+import copy
+import dataclasses
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import optax
+
+import acr_optax
+from acr_optax.pinn._core import precision
+from acr_optax.pinn._folder import checkpoints
+from acr_optax.pinn._loss.conditions import in_own_units
+from acr_optax.pinn._loss.sites import Sites
+from acr_optax.pinn._methods import first_guess, units
+from acr_optax.pinn._methods.gauss_newton import GaussNewton
+from acr_optax.pinn._methods.kernels import FIELDS
+from acr_optax.pinn._methods.least_squares import norm
+from acr_optax.pinn._methods.outcome import Ending
+from acr_optax.pinn._model.layout import Params, Piece
+from acr_optax.pinn._model.models import MLP
+from acr_optax.pinn._model.problem import Problem, Term
+from acr_optax.pinn._results import scoring
+from acr_optax.pinn._results.solution import Solution
+from acr_optax.pinn._solve import verdict
+from acr_optax.pinn._solve.verdict import Answer, Comparison, Finding
+from acr_optax.pinn._train.options import Options
+from acr_optax.pinn._train.plan import Plan
+
+_WIDTHS, _DEPTH, _HARMONICS = (16, 24), 5, 8
+_STEPS, _STEPS_WITHOUT_FINISH = 3000, 30_000
+_ROUNDS = (("SOAP step", 500), ("Gauss-Newton iteration", 5))
+_PATIENCE, _PROGRESS = 8, 2.0  # rounds, in which the loss must fall by this factor
+
+
+class Attempt(NamedTuple):
+    """How far one pair of networks has come.
+
+    Attributes:
+        size: Which of the widths they have.
+        leg: 0 for the descent, 1 for the finish.
+        losses: The larger of the two after each round of the finish.
+    """
+
+    size: int = 0
+    leg: int = 0
+    done: int = 0
+    losses: Sequence[float] = ()
+    is_over: bool = False
+
+
+class DeepRung:
+    """A `Rung`, for any number of coordinates."""
+
+    def __init__(self, problem: Problem, tolerance: float, seed: int) -> None:
+        self._problem, self._tolerance, self._seed = copy.copy(problem), tolerance, seed
+        self._problem.terms = {  # the units weigh them
+            name: dataclasses.replace(term, weight=1)
+            if isinstance(term, Term) and term.weight
+            else term
+            for name, term in problem.terms.items()
+        }
+        self._units, self._probe = units.find_units(problem), Sites(problem).probe(8192).points
+        self.status = "", np.inf
+        self._begin(Attempt())
+
+    @property
+    def is_over(self) -> bool:
+        return self._attempt.is_over
+
+    def advance(self) -> Answer | None:
+        plan, attempt, state = self._plan, self._attempt, self._state
+        if attempt.done == plan.legs[attempt.leg].stage.steps:
+            attempt, params = attempt._replace(leg=1, done=0), jax.device_get(state.params)
+            state = plan.legs[1].stage.start(plan.seeds, 0, self._block, params, state.method)
+        stage, until = plan.legs[attempt.leg].stage, attempt.done + _ROUNDS[attempt.leg][1]
+        state, outcome = stage(state, self._block, attempt.done, until)
+        if outcome.ending is Ending.DIVERGED:
+            self._attempt = self._attempt._replace(is_over=True)
+            return None
+        loss = float(np.max(sum(jax.device_get(state.losses).values())))
+        losses = [*attempt.losses, loss] if attempt.leg else []
+        is_stalled = len(losses) > _PATIENCE and _PROGRESS * loss > losses[-1 - _PATIENCE]
+        is_done = until == stage.steps and stage is plan.legs[-1].stage
+        is_over = is_stalled or is_done or outcome.ending is not Ending.NONE
+        self._state, self._attempt = (
+            state,
+            Attempt(attempt.size, attempt.leg, until, losses, is_over),
+        )
+        return self.answer()
+
+    def answer(self) -> Answer | None:
+        plan, attempt, block = self._plan, self._attempt, self._block
+        if not attempt.done:
+            return None
+        layout, terms = plan.network.layout, plan.objective.conditions
+        params = precision.cast(jax.device_get(self._state.params), plan.legs[-1].stage.dtype)
+        solution = self._solution.with_pieces([Piece(params, block.frame)])
+        first, second = solution.fields(self._probe).astype(float)
+        unknowns = layout.unknowns(solution.pieces[0])
+        ours, theirs = ({name: unknowns[name][member] for name in unknowns} for member in (0, 1))
+        comparison = Comparison.of(first, second, block.frame.scales)
+        distances = verdict.distances(layout, [comparison], ours, theirs, self._tolerance)
+
+        squares = self._fresh(params, block)
+        exact = {n: squares[n] for n in squares if terms[n].weight and not terms[n].measured}
+        residual = norm([np.sqrt(rows.mean().max()) for rows in exact.values()])
+        networks = f"networks {_DEPTH} x {_WIDTHS[attempt.size]}"
+        self.status = f"{networks}, {_ROUNDS[attempt.leg][0]} {attempt.done}", residual
+        # Where the two have an error in common, the residual still shows it.
+        errors = {n: min(max(d / 2**0.5, 1e-2 * residual), 1) for n, d in distances.items()}
+
+        points = {name: rows.points[0] for name, rows in exact.items()}
+        sizes = {name: np.sqrt(rows.values[0]) for name, rows in exact.items()}
+        loosest = max(distances, key=distances.__getitem__)
+        details = verdict.worst_place(layout.coordinates, points, sizes) | {"name": loosest}
+        finding = Finding.UNRESOLVED
+        if attempt.is_over and distances[loosest] > max(1e3 * residual, 1e-3):
+            finding = Finding.MANY_SOLUTIONS
+        summary = scoring.residual_summary(
+            plan.objective, [self._fresh(params, in_own_units(block))]
+        )
+        finding = Finding.ZERO if self._units.is_zero else finding
+        return Answer(solution, errors, finding, details, summary["residuals"])
+
+    def tighten(self, best: Answer | None) -> bool:
+        """Begins again with wider networks, if deep ones have given the best answer."""
+        is_ahead = best and isinstance(best.solution.network.model, MLP) and not best.finding.voids
+        if not is_ahead or self._attempt.size + 1 == len(_WIDTHS):
+            return False
+        self._begin(Attempt(size=self._attempt.size + 1))
+        return True
+
+    def hurry(self) -> None:
+        """Every round gives an answer already."""
+
+    def saved(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        plain = {"attempt": self._attempt, "units": self._units.plain()}
+        return plain, checkpoints.named_leaves(jax.device_get(self._state))
+
+    def restore(self, plain: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+        self._units = units.Units.from_plain(plain["units"])
+        self._begin(Attempt(*plain["attempt"]))
+        stage = self._plan.legs[self._attempt.leg].stage
+        self._state = checkpoints.state_from(arrays, self._plan.state_shapes[stage])
+
+    def _begin(self, attempt: Attempt) -> None:
+        width, can_finish = _WIDTHS[attempt.size], precision.has_float64()
+        steps = _STEPS if can_finish else _STEPS_WITHOUT_FINISH
+        points = 15 * width**2 // len(self._problem.fields)  # about three rows a parameter
+        finish = GaussNewton(steps=10_000, batch_size=points) if can_finish else None
+        options = Options(steps=steps, batch_size=512, seed=2 * self._seed, seeds=2, polish=finish)
+        rate = optax.warmup_cosine_decay_schedule(0, 1e-2, 200, steps)
+        soap = acr_optax.soap(rate, b1=0.99, precondition_1d=True)
+        with warnings.catch_warnings(action="ignore"):  # the driver has given them
+            model = MLP(width, _DEPTH, harmonics=_HARMONICS)
+            plan = Plan(self._problem, model, soap, options, self._units)
+        block = plan.block(0, [])
+        state = plan.legs[0].stage.start(plan.seeds, 0, block, _first_params(plan))
+        self._fresh, self._solution = scoring.FreshPoints(plan.objective), Solution(plan.network)
+        self._plan, self._block, self._state, self._attempt = plan, block, state, attempt
+
+
+def _first_params(plan: Plan) -> Params:
+    """Random, but for a last layer that is fitted to the problem's guess."""
+    params, members = plan.first_params(0), []
+    if not plan.problem.guess:
+        return params
+    with precision.on_host():
+        system = units.last_layer(plan.problem, plan.objective)
+        for member in range(len(plan.seeds)):
+            vector = system.kernels.ravel(jax.tree.map(lambda a, m=member: a[m], params))
+            values = first_guess.guessed(system, vector := vector.astype(float), plan.problem)
+            vector = first_guess.towards(system, vector, FIELDS, values, ridge=1e-4)
+            members.append(system.kernels.unravel(vector))
+    return jax.tree.map(lambda *arrays: np.stack(arrays), *members)

@@ -1,0 +1,265 @@
+"""Climbs the rungs until an answer is within the tolerance, and keeps the record of it."""
+
+import contextlib
+import dataclasses
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Protocol
+
+import jax
+import numpy as np
+
+from acr_optax.pinn._core import checks, precision, progress
+from acr_optax.pinn._folder import identity
+from acr_optax.pinn._folder.checkpoints import Progress
+from acr_optax.pinn._folder.record import Record
+from acr_optax.pinn._loss import blocks, review
+from acr_optax.pinn._model.layout import Layout, Piece
+from acr_optax.pinn._model.models import MLP
+from acr_optax.pinn._model.network import Network
+from acr_optax.pinn._model.problem import Problem
+from acr_optax.pinn._results import scoring, summary
+from acr_optax.pinn._results.run import Run
+from acr_optax.pinn._results.solution import Solution
+from acr_optax.pinn._solve.deep import DeepRung
+from acr_optax.pinn._solve.jumps import find_jump
+from acr_optax.pinn._solve.spectral import SpectralRung
+from acr_optax.pinn._solve.verdict import AccuracyWarning, Answer, Finding
+
+_MOST_ROWS, _MOST_SPECTRAL_COORDINATES = 20_000, 4
+_SECONDS_BETWEEN_CHECKPOINTS = 30
+_LEAST_SECONDS_FOR_DEEP = 60  # in less it would only compile
+
+Row = dict[str, float]
+
+
+class Rung(Protocol):
+    """One way to solve."""
+
+    @property
+    def status(self) -> tuple[str, float]:
+        """What it last did, and the weighted residual that it reached."""
+        ...
+
+    @property
+    def is_over(self) -> bool:
+        """Whether `advance` has nothing more to do."""
+        ...
+
+    def advance(self) -> Answer | None:
+        """Does a few seconds of work. Gives an answer, if it has one for the whole domain."""
+        ...
+
+    def answer(self) -> Answer | None:
+        """What it has now, even if that covers only a part of time."""
+        ...
+
+    def tighten(self, best: Answer | None) -> bool:
+        """Sets up more work, if that may help."""
+        ...
+
+    def hurry(self) -> None:
+        """Asks for an answer soon, however rough."""
+
+    def saved(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]: ...
+
+    def restore(self, plain: dict[str, Any], arrays: dict[str, np.ndarray]) -> None: ...
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    tolerance: float = 1e-6
+    max_seconds: float = 600
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        checks.between("tolerance", self.tolerance, 1e-14, 0.5)
+        checks.positive("max_seconds", self.max_seconds)
+        checks.whole("seed", self.seed, least=0, most=2**30 - 1)
+
+
+class Solving:
+    """A problem that has passed every check. Nothing is solved or written before `run`."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        settings: Settings,
+        out: str | os.PathLike[str] | None = None,
+        config: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._began, self._problem, self._settings = time.monotonic(), problem, settings
+        self._jump = _reviewed(problem)
+        self._scorer = None if problem.reference is None else scoring.Scorer(problem)
+        is_small = len(problem.domain.coordinates) <= _MOST_SPECTRAL_COORDINATES
+        self._rung: Rung = self._spectral() if is_small else self._deep()
+        self._best: Answer | None = None
+        self._progress, self._earlier_seconds, self._record = Progress(), 0.0, None
+        if out is not None:
+            own = {
+                "the driver": "solve",
+                "seed": settings.seed,
+                "guess": identity.of_guess(problem),
+            }
+            config = {**(config or {}), **vars(settings)}
+            with np.errstate(all="ignore"):
+                self._record = Record(out, problem, {"model": None, "identity": own}, config)
+            self._record.folder.manifest()  # a folder of other files is refused before its lock
+
+    def run(self, callback: Callable[[Row], object] | None, shown: bool) -> Run:
+        working = self._record.working() if self._record else contextlib.nullcontext()
+        with working, progress.lines(shown) as show:
+            self._resume(show)
+            try:
+                for row, words in self._rows():
+                    show(words)
+                    if callback:
+                        callback(row | {"seconds": self._seconds()})
+            except (KeyboardInterrupt, SystemExit):
+                self._save()
+                raise
+            self._save()
+            run = self._result()
+            if self._record:
+                self._record.finish(run, self._progress)
+        if not run.success:
+            checks.warn(run.summary["message"], AccuracyWarning)
+        return run
+
+    def _rows(self) -> Iterator[tuple[Row, str]]:
+        """Works, and yields a row of metrics and a line of progress after each piece of work."""
+        saved_at, took = time.monotonic(), 0.0
+        while self._find_work():
+            if self._record:
+                self._record.exit_if_terminated()
+            rung, began = self._rung, time.monotonic()
+            if self._jump or self._seconds_left() < max(3 * took, self._settings.max_seconds / 10):
+                rung.hurry()
+            if (answer := rung.advance()) and (not self._best or answer.replaces(self._best)):
+                self._best = answer
+            (words, residual), took = rung.status, time.monotonic() - began
+            estimate = answer.error if (answer := self._best or rung.answer()) else 1.0
+            row = {
+                "step": self._progress.step + 1,
+                "residual": residual,
+                "error_estimate": estimate,
+            }
+            self._progress = Progress([self._progress.step + 1], 0, [*self._progress.metrics, row])
+            if time.monotonic() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS:
+                self._save()
+                saved_at = time.monotonic()
+            yield row, f"{words}  residual {residual:.1e}  estimated error {estimate:.1e}"
+
+    def _find_work(self) -> bool:
+        best, rung = self._best, self._rung
+        if best and (best.error <= self._settings.tolerance or self._jump):
+            return False
+        if self._seconds_left() < 0 and (rung.is_over or self._answer()):
+            return False
+        if not rung.is_over or rung.tighten(best):
+            return True
+        last = rung.answer() if isinstance(rung, SpectralRung) else None
+        is_rough = last and last.finding is Finding.UNRESOLVED
+        if is_rough and self._seconds_left() > _LEAST_SECONDS_FOR_DEEP:
+            with contextlib.suppress(FloatingPointError, MemoryError):  # the first answer stands
+                self._rung = self._deep()
+                return True
+        return False
+
+    def _spectral(self) -> SpectralRung:
+        tolerance, seed = self._settings.tolerance, self._settings.seed
+        return SpectralRung(self._problem, tolerance, seed, lambda: self._seconds_left() < 0)
+
+    def _deep(self) -> DeepRung:
+        return DeepRung(self._problem, self._settings.tolerance, self._settings.seed)
+
+    def _answer(self) -> Answer | None:
+        """The best so far, with what the driver knows against it."""
+        if not (answer := self._best or self._rung.answer()):
+            return None
+        if self._jump:
+            return dataclasses.replace(answer, finding=Finding.JUMP, details=self._jump)
+        if not self._best:
+            reached = answer.solution.layout.window(answer.solution.pieces[-1].frame)[1]
+            return dataclasses.replace(answer, finding=Finding.STOPPED, details={"time": reached})
+        is_cut_short = not self._rung.is_over or self._seconds_left() < 0
+        if is_cut_short and not answer.finding.voids:
+            return dataclasses.replace(answer, finding=Finding.OUT_OF_TIME)
+        return answer
+
+    def _result(self) -> Run:
+        if not (answer := self._answer()):
+            raise FloatingPointError(
+                "a term became NaN or infinite in the first steps; check for a root, a logarithm "
+                "or a division by 0, or give the problem a guess"
+            )
+        tolerance, estimates = self._settings.tolerance, answer.estimates
+        found = summary.of_solution(answer.solution, self._scorer, np.zeros(1)) | {
+            "success": bool(answer.error <= tolerance),
+            "error_estimate": {name: estimates[name] for name in self._problem.fields},
+            "message": answer.message(tolerance),
+            "tolerance": tolerance,
+            "residuals": dict(answer.residuals),
+            "steps": self._progress.step,
+            "early_stops": [],
+        }
+        found |= summary.of_work(self._seconds())
+        return Run(answer.solution, found, self._progress.metrics)
+
+    def _save(self) -> None:
+        if not (self._record and (answer := self._answer())):
+            return
+        plain, arrays = self._rung.saved()
+        notes = {
+            "model": identity.settings_of(answer.solution.network.model),
+            "best": self._best and self._best.plain(),
+            "is_deep": isinstance(self._rung, DeepRung),
+            "rung": plain,
+        }
+        reached = dataclasses.replace(self._progress, seconds=self._seconds(), notes=notes)
+        self._record.checkpoint(reached, answer.solution, arrays)
+
+    def _resume(self, show: Callable[[str], None]) -> None:
+        if not self._record:
+            return
+        saved = self._record.resume()
+        self._record.begin()
+        if not saved:
+            return
+        self._progress, self._earlier_seconds = saved.progress, saved.progress.seconds
+        show(f"resuming after {self._earlier_seconds:.0f} s of work")
+        notes, problem = saved.progress.notes, self._problem
+        if notes["best"]:
+            model = identity.model_from(notes["model"])
+            network = Network(Layout.of(problem), model, problem.transforms)
+            pieces = list(map(Piece, saved.params, saved.frames or []))
+            self._best = Answer.from_plain(Solution(network, pieces), notes["best"])
+        if notes["is_deep"] and not isinstance(self._rung, DeepRung):
+            self._rung = self._deep()
+        self._rung.restore(notes["rung"], saved.state)
+
+    def _seconds(self) -> float:
+        return self._earlier_seconds + time.monotonic() - self._began
+
+    def _seconds_left(self) -> float:
+        return self._settings.max_seconds - (time.monotonic() - self._began)
+
+
+def _reviewed(problem: Problem) -> dict[str, str] | None:
+    """Refuses what cannot be solved, warns of mistakes, and gives the place of a jump, if any."""
+    if not isinstance(problem, Problem):
+        raise TypeError(f"problem must be a pinn.Problem, got {problem!r}")
+    if jax.process_count() > 1:
+        raise ValueError("solve works on one host; for several, use train")
+    with precision.on_host():
+        network = Network(Layout.of(problem), MLP(1, 1), problem.transforms)
+        objective = blocks.whole(problem, network, 1)
+        review.warn_of_mistakes(objective, np.dtype(float))
+        for name, term in objective.conditions.items():
+            if (term.size or 0) > _MOST_ROWS:
+                raise ValueError(
+                    f"term {name!r} has {term.size:,} rows, and solve takes up to {_MOST_ROWS:,}; "
+                    "average them, or use train"
+                )
+        return find_jump(problem, objective)

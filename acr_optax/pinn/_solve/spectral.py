@@ -1,0 +1,325 @@
+"""The first rung: Newton's method on a spectral network, with the modes and blocks that it takes.
+
+A pass goes through the blocks of time, and holds each one's residual to a goal. If the estimated
+error is then too large, another pass follows with a lower goal.
+"""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from acr_optax.pinn._core import precision
+from acr_optax.pinn._loss.blocks import Window
+from acr_optax.pinn._loss.conditions import Batches
+from acr_optax.pinn._methods.first_guess import at_rest, first_guess
+from acr_optax.pinn._methods.kernels import FIELDS
+from acr_optax.pinn._methods.least_squares import Fit, LeastSquares, norm
+from acr_optax.pinn._methods.scaling import CONDITION_WEIGHT, rms
+from acr_optax.pinn._model.derivatives import TIME
+from acr_optax.pinn._model.layout import Piece
+from acr_optax.pinn._model.problem import Problem, Term
+from acr_optax.pinn._solve import continuation, verdict
+from acr_optax.pinn._solve.basis import Basis, held
+from acr_optax.pinn._solve.control import ROUGH, Control
+from acr_optax.pinn._solve.systems import Systems
+from acr_optax.pinn._solve.twins import Link, Twins
+from acr_optax.pinn._solve.verdict import Answer, Comparison, Finding
+
+_LEAST_GOAL = 1e-12
+_MOST_GAIN = 1e6  # of error per unit of residual
+_POOR_FIT, _FRESH_STARTS = 0.5, 3
+
+
+class Check(NamedTuple):
+    """A fit on far more points than its own.
+
+    Attributes:
+        sizes: The weighted residual at each point, of all terms but measurements.
+        squares: Each term's mean square, in its own units.
+    """
+
+    residual: float
+    batches: Batches
+    sizes: dict[str, np.ndarray]
+    squares: dict[str, float]
+
+
+class SpectralRung:
+    """A `Rung`, for up to four coordinates."""
+
+    def __init__(
+        self, problem: Problem, tolerance: float, seed: int, is_late: Callable[[], bool]
+    ) -> None:
+        self._problem, self._tolerance, self._is_late = problem, tolerance, is_late
+        with precision.on_host():
+            self._systems = Systems(problem, seed)
+        self._layout, time = self._systems.layout, self._systems.time
+        # A pass through time is costly to repeat, where one more try on the whole is not.
+        self._first_goal = min(tolerance * (100 if time is None else 1), ROUGH)
+        self._control, self._twins = Control(self._layout, time, self._first_goal), Twins()
+        self._start: Sequence[Piece] = ()  # the last try, if the next is to go on from it
+        self._trust, self._doubts, self._is_hurried = CONDITION_WEIGHT, 0, False
+        self.status = "", np.inf
+
+    @property
+    def is_over(self) -> bool:
+        if not self._twins.links:
+            return False
+        is_stuck = self._twins.links[-1].finding in (
+            Finding.ENDS_EARLY.name,
+            Finding.NOT_FINITE.name,
+        )
+        return (
+            is_stuck or self._control.time is None or self._reached == self._layout.bounds[TIME][1]
+        )
+
+    def advance(self) -> Answer | None:
+        with precision.on_host():
+            self._try(self._window())
+        return self.answer() if self.is_over else None
+
+    def answer(self) -> Answer | None:
+        if not (twins := self._twins).links:
+            return None
+        with precision.on_host():
+            solution, errors = (
+                self._systems.solution(twins.ours),
+                twins.errors(self._layout, self._tolerance),
+            )
+            return Answer(solution, errors, *twins.finding(), twins.residuals_by_term())
+
+    def tighten(self, best: Answer | None) -> bool:
+        control, twins, answer = self._control, self._twins, self.answer()
+        findings = {link.finding for link in twins.links} - {None}
+        if not answer or answer.finding.voids or findings - {Finding.OUT_OF_TIME.name}:
+            return False
+        if self._is_hurried or control.goal <= _LEAST_GOAL:
+            return False
+        factor = min(0.3 * self._tolerance / answer.error, 0.5 if control.time is None else 0.1)
+        goal = self._first_goal if findings else min(control.goal, twins.residual) * factor
+        self._control = Control(self._layout, control.time, max(goal, _LEAST_GOAL), control.degrees)
+        self._start, self._twins = twins.ours if control.time is None else (), Twins()
+        return True
+
+    def hurry(self) -> None:
+        self._is_hurried = self._control.is_rough = True
+        if self._control.time is not None:
+            self._control.goal = ROUGH
+
+    def saved(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        pieces = [list(own) for own in (self._start, self._twins.ours, self._twins.theirs)]
+        control = {name: value for name, value in vars(self._control).items() if name != "layout"}
+        plain = {
+            "control": control,
+            "links": self._twins.links,
+            "trust": self._trust,
+            "room": self._systems.room.tolist(),
+            "counts": list(map(len, pieces)),
+        }
+        return plain, {str(i): np.array(leaf) for i, leaf in enumerate(jax.tree.leaves(pieces))}
+
+    def restore(self, plain: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+        self._control, self._trust = Control(self._layout, **plain["control"]), plain["trust"]
+        self._systems.room = np.array(plain["room"])
+        with precision.on_host():
+            self._systems.make_room(self._control.basis.degrees)
+        piece = Piece(self._systems.kernels.unravel(self._systems.zero()), self._layout.frame())
+        structure = jax.tree.structure([[piece] * count for count in plain["counts"]])
+        leaves = [arrays.get(str(i), np.zeros(0)) for i in range(structure.num_leaves)]
+        self._start, ours, theirs = structure.unflatten(leaves)
+        self._twins = Twins(ours, theirs, [Link(*link) for link in plain["links"]])
+
+    def _try(self, window: Window | None) -> None:
+        """Either adds a block, or sets up another try."""
+        control, basis = self._control, self._control.basis
+        system, fit = self._fitted(self._system(basis, window, self._twins.ours, self._trust))
+        check, self._trust = None, system.trust
+        if fit.residual <= control.goal:
+            system, fit, check = self._on_enough_points(system, fit, window)
+        residual, self._start = check.residual if check else fit.residual, [_piece(system, fit)]
+        place = f"{TIME} = {window[0]:.4g} to {window[1]:.4g}, " if window else ""
+        self.status = f"{place}{len(fit.lengths)} modes", residual
+        loads = abs(fit.vector[system.space.columns]) * fit.lengths
+        tails, finding, details = basis.tails(system.kernels.objective.network, loads), None, {}
+
+        if residual > control.goal:
+            if not (finding := self._refine(fit, tails, residual, window)):
+                return
+        # Until the residual is far below their pull, the measurements have not had their say.
+        elif fit.misfit > max(_POOR_FIT, 100 * residual / system.trust):
+            if self._doubts < _FRESH_STARTS and control.grow(control.is_space):
+                self._start, self._trust, self._doubts = (), CONDITION_WEIGHT, self._doubts + 1
+                return
+            finding = Finding.POOR_FIT
+
+        twin_system = self._system(basis.coarser(), window, self._twins.theirs, 2 * system.trust)
+        twin_system = dataclasses.replace(twin_system, least_scales=fit.scales)
+        twin = twin_system.fit(_within(twin_system, fit.vector), 12, self._precision(system))
+        if not finding and (loose := self._loosest(system, fit, twin_system, twin)):
+            if self._look_closer(window):
+                return
+            finding, details = Finding.MANY_SOLUTIONS, {"name": loose}
+
+        check = check or self._check(system, fit, window)
+        link = self._link(system, fit, twin, window, check, finding, details)
+        if finding:
+            control.give_up_on(ROUGH if finding.voids else min(check.residual / 10, 1e-4))
+        if window:
+            control.move_on(tails, residual, window)
+        twins = self._twins.extended(_piece(system, fit), _piece(system, twin), link)
+        self._twins, self._start, self._doubts = twins, (), 0
+
+    def _refine(
+        self, fit: Fit, tails: np.ndarray, residual: float, window: Window | None
+    ) -> Finding | None:
+        control, share = self._control, self._control.share
+        if window:
+            has_room = len(self._twins.links) + 1 < self._systems.most_blocks
+            finding = control.refine_block(
+                fit, tails, residual, window, has_room and not self._is_late()
+            )
+            self._start = self._start if control.share == share else ()
+        else:
+            finding = control.refine(fit, tails, residual)
+        is_cut_short = finding is Finding.UNRESOLVED or (self._is_late() and not fit.converged)
+        return Finding.OUT_OF_TIME if finding and self._is_hurried and is_cut_short else finding
+
+    def _loosest(self, system: LeastSquares, fit: Fit, *twin: Any) -> str | None:
+        """The field or unknown that the terms seem not to decide, if there is one."""
+        moves = system.weakest(fit)
+        gain, twin_gain = norm(moves), norm(LeastSquares.weakest(*twin))
+        is_open = max(gain, twin_gain) * min(system.trust, 1) > _MOST_GAIN
+        # Where a condition is missing, each further mode finds a better way round the others.
+        is_growing = gain > max(2.5 * twin_gain, 30) and system.trust == CONDITION_WEIGHT
+        if is_open or (is_growing and self._control.is_space.any()):
+            return [*self._layout.fields, *sorted(self._layout.guesses)][moves.argmax()]
+        return None
+
+    def _look_closer(self, window: Window | None) -> bool:
+        """Too few modes can look like a missing condition, and so can a block that is too long."""
+        control, self._doubts = self._control, self._doubts + 1
+        if control.is_space.any():
+            return self._doubts < 2 and control.grow(control.is_space)
+        control.share, self._start = self._systems.share(window) / 5, ()
+        return self._doubts < 4
+
+    def _fitted(self, system: LeastSquares) -> tuple[LeastSquares, Fit]:
+        control, is_whole = self._control, self._control.time is None
+        iterations = 40 if is_whole else 8
+        fit = system.fit(self._first_vector(system), iterations, self._precision(system))
+        is_stalled = bool(control.tried) and fit.residual > max(control.goal, control.tried[-1] / 2)
+        if fit.misfit and (is_stalled or system.trust < CONDITION_WEIGHT):
+            return continuation.stiffened(system, fit, control.goal, self._tolerance / 100)
+        is_astray = is_stalled and is_whole and fit.residual > ROUGH and len(control.tried) < 3
+        if is_astray and not continuation.is_linear(system, fit):
+            zero, problem = self._systems.zero(), self._problem
+            start = first_guess(system, zero, problem) if problem.guess else at_rest(system, zero)
+            other = continuation.gradually(system, start)
+            return system, other if other.residual < fit.residual / 2 else fit
+        return system, fit
+
+    def _on_enough_points(
+        self, system: LeastSquares, fit: Fit, window: Window | None
+    ) -> tuple[LeastSquares, Fit, Check]:
+        check = self._check(system, fit, window)
+        for _ in range(2):
+            if check.residual > max(self._control.goal, 10 * fit.residual):
+                system = continuation.with_points_of(system, check.batches, check.sizes)
+                fit = system.fit(fit.vector, 8, self._precision(system))
+                check = self._check(system, fit, window)
+        return system, fit, check
+
+    def _check(self, system: LeastSquares, fit: Fit, window: Window | None) -> Check:
+        batches = self._systems.many_points(window, self._twins.ours)
+        residuals = dataclasses.replace(system, batches=batches).residuals(fit.vector)
+        exact = [n for n in batches if not system.kernels.objective.conditions[n].measured]
+        sizes = {n: np.linalg.norm(fit.weights[n] * residuals[n], axis=1) for n in exact}
+        squares = {name: float(np.sum(rms(rows) ** 2)) for name, rows in residuals.items()}
+        residual = max(norm([norm(rms(rows)) for rows in sizes.values()]), fit.residual)
+        return Check(residual, batches, sizes, squares)
+
+    def _link(
+        self,
+        system: LeastSquares,
+        fit: Fit,
+        twin: Fit,
+        window: Window | None,
+        check: Check,
+        finding: Finding | None,
+        details: dict[str, Any],
+    ) -> Link:
+        probe, points = (
+            self._systems.sites.probe(4096, window),
+            {n: b.points for n, b in check.batches.items()},
+        )
+        values = [
+            system.kernels.residuals(FIELDS, own.vector, system.block, probe) for own in (fit, twin)
+        ]
+        details = details | verdict.worst_place(self._layout.coordinates, points, check.sizes)
+        if self._is_hurried and not finding and check.residual > self._first_goal:
+            finding = Finding.OUT_OF_TIME
+        return Link(
+            # The twin's is of its own points, so the check counts only if it tells another story.
+            residuals=[
+                fit.residual if check.residual < 3 * fit.residual else check.residual,
+                twin.residual,
+            ],
+            comparison=Comparison.of(values[0], values[1], fit.scales, self._systems.share(window)),
+            squares=check.squares,
+            finding=finding and finding.name,
+            details=details | {"time": window and window[0], "misfit": fit.misfit},
+            stride=fit.stride if self._precision(system) and not fit.converged else 0,
+        )
+
+    @property
+    def _reached(self) -> float:
+        pieces = self._twins.ours
+        return (
+            float(self._layout.window(pieces[-1].frame)[1])
+            if pieces
+            else self._layout.bounds[TIME][0]
+        )
+
+    def _window(self) -> Window | None:
+        if self._control.time is None:
+            return None
+        end = self._layout.bounds[TIME][1]
+        if len(self._twins.links) + 1 == self._systems.most_blocks:
+            return self._reached, end
+        sets = [term.where for term in self._problem.terms.values() if isinstance(term, Term)]
+        return self._control.window(
+            self._reached, [end, *(t for s in sets for t in s.bounds[TIME])]
+        )
+
+    def _system(
+        self, basis: Basis, window: Window | None, earlier: Sequence[Piece], trust: float
+    ) -> LeastSquares:
+        return dataclasses.replace(
+            self._systems.system(basis, window, earlier),
+            trust=trust,
+            least_scales=0.1 * self._twins.scales if earlier else 0,
+            least_spread=min(1e-13 / self._control.goal, 0.1),  # or rounding would exceed the goal
+            is_late=self._is_late,
+        )
+
+    def _precision(self, system: LeastSquares) -> float | None:
+        return self._tolerance / 100 if system.trust < CONDITION_WEIGHT else None
+
+    def _first_vector(self, system: LeastSquares) -> np.ndarray:
+        if self._start:
+            return _within(system, self._systems.vector(self._start[0].params))
+        if not self._twins.ours:
+            return first_guess(system, self._systems.zero(), self._problem)
+        params = held(self._twins.ours[-1].params, system.kernels.objective.network)
+        return _within(system, self._systems.vector(params))
+
+
+def _piece(system: LeastSquares, fit: Fit) -> Piece:
+    return Piece(system.kernels.unravel(fit.vector), system.block.frame)
+
+
+def _within(system: LeastSquares, vector: np.ndarray) -> np.ndarray:
+    return system.moved(np.zeros_like(vector), vector[system.space.columns])

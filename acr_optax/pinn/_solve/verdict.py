@@ -1,0 +1,186 @@
+"""How good an answer is, and what to tell the user about it."""
+
+import dataclasses
+import enum
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from acr_optax.pinn._model.layout import Layout
+from acr_optax.pinn._results.solution import Solution
+
+
+class AccuracyWarning(UserWarning):
+    """`solve` could not show that its answer is within the tolerance."""
+
+
+class Finding(enum.Enum):
+    """What keeps an answer from the tolerance, if anything does."""
+
+    UNRESOLVED = (
+        "The residual is largest in term {term!r} near {place}; look for a corner, a jump or a "
+        "thin layer there."
+    )
+    OUT_OF_TIME = (
+        "Time ran out, with the residual largest in term {term!r} near {place}; raise max_seconds."
+    )
+    SENSITIVE = (
+        "Every term is met, but the solution magnifies small errors, as an unstable or chaotic "
+        "system does; shorten the domain or raise the tolerance."
+    )
+    NO_SOLUTION = (
+        "The problem seems to have no solution: term {term!r} cannot be met near {place}, however "
+        "fine the fields. Check the conditions against each other, or give a guess."
+    )
+    MANY_SOLUTIONS = (
+        "The problem seems to have many solutions: {name} can change while every term stays met. "
+        "A condition or a measurement is missing, or is on the wrong side."
+    )
+    POOR_FIT = (
+        "The best fit found misses the measurements by {misfit:.0%} of their spread. Give nearer "
+        "guesses for the unknowns, or check the equations and the units of the data."
+    )
+    ZERO = (
+        "This is the zero solution of a homogeneous problem. For another, add a term that fixes "
+        "its size, and give a guess."
+    )
+    JUMP = (
+        "In term {term!r} the coefficient of a derivative jumps near {place}, and no derivative "
+        "sees a jump. Give each material a field of its own, with terms for equal value and flux "
+        "at the interface."
+    )
+    ENDS_EARLY = (
+        "The solution could not be followed past t = {time:g}, where term {term!r} cannot be met; "
+        "it may blow up there."
+    )
+    STOPPED = "Time ran out at t = {time:g}, and later values are NaN; raise max_seconds."
+    NOT_FINITE = (
+        "Term {term!r} is NaN or infinite near {place}; check for a root, a logarithm or a "
+        "division by 0, or give a guess."
+    )
+
+    @property
+    def voids(self) -> bool:
+        """Whether no estimate of the error means anything."""
+        return self not in (Finding.UNRESOLVED, Finding.OUT_OF_TIME, Finding.SENSITIVE)
+
+
+class Comparison(NamedTuple):
+    """Two answers on some points. Each entry but the first has a number for each field.
+
+    Attributes:
+        share: The part of the domain that the points stand for.
+        scale: The size to measure a field against if it is zero.
+    """
+
+    share: float
+    mean: Any
+    spread: Any
+    distance: Any
+    scale: Any
+
+    @classmethod
+    def of(
+        cls, first: np.ndarray, second: np.ndarray, scale: Any, share: float = 1
+    ) -> "Comparison":
+        with np.errstate(all="ignore"):
+            distance = np.sqrt(np.mean((first - second) ** 2, axis=0))
+            parts = first.mean(0), first.std(0), distance, scale
+        return cls(share, *(np.asarray(part).tolist() for part in parts))
+
+
+def distances(
+    layout: Layout,
+    parts: Sequence[Comparison],
+    unknowns: Mapping[str, Any],
+    others: Mapping[str, Any],
+    tolerance: float,
+) -> dict[str, float]:
+    """Between two answers, relative, for each field and unknown."""
+    fields = dict(zip(layout.fields, _of_fields(parts, tolerance).tolist(), strict=True))
+    sizes = {n: abs(value) or abs(layout.guesses[n]) or 1 for n, value in unknowns.items()}
+    apart = {name: abs(unknowns[name] - others[name]) / sizes[name] for name in unknowns}
+    return fields | {name: float(np.nan_to_num(apart[name], nan=1)) for name in apart}
+
+
+def _of_fields(parts: Sequence[Comparison], tolerance: float) -> np.ndarray:
+    """Over each field's standard deviation; over its size, if it has none that can be told."""
+    shares, means, spreads, distances, scales = map(np.array, zip(*parts, strict=True))
+    with np.errstate(all="ignore"):
+        mean = np.average(means, 0, shares)
+        spread = np.sqrt(np.average(spreads**2 + (means - mean) ** 2, 0, shares))
+        distance = np.sqrt(np.average(distances**2, 0, shares))
+        size = np.maximum(abs(mean), scales.max(0))
+        is_flat = (spread <= np.maximum(3 * distance, 1e-13 * size)) & (spread <= tolerance * size)
+        return np.nan_to_num(distance / np.where(is_flat, size, spread), nan=1, posinf=1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Answer:
+    """A solution, and what is known about it.
+
+    Attributes:
+        errors: The estimated relative error of each field and unknown.
+        details: What the finding's message names.
+        residuals: Each term's root mean square, in its own units.
+    """
+
+    solution: Solution
+    errors: Mapping[str, float]
+    finding: Finding
+    details: Mapping[str, Any]
+    residuals: Mapping[str, float]
+
+    @property
+    def estimates(self) -> dict[str, float]:
+        return {name: 1.0 if self.finding.voids else e for name, e in self.errors.items()}
+
+    @property
+    def error(self) -> float:
+        return max(self.estimates.values())
+
+    def replaces(self, older: "Answer") -> bool:
+        """What a closer look finds wrong with the problem itself holds for an older answer too."""
+        if self.finding in (Finding.MANY_SOLUTIONS, Finding.NO_SOLUTION, Finding.ZERO):
+            return True
+        knows_why = older.finding is Finding.SENSITIVE and not self.finding.voids
+        return self.error <= (10 if knows_why else 1) * older.error
+
+    def plain(self) -> list[Any]:
+        return [self.errors, self.finding.name, self.details, self.residuals]
+
+    @classmethod
+    def from_plain(cls, solution: Solution, plain: Sequence[Any]) -> "Answer":
+        errors, finding, details, residuals = plain
+        return cls(solution, errors, Finding[finding], details, residuals)
+
+    def message(self, tolerance: float) -> str:
+        if self.error <= tolerance:
+            solved = f"The estimated error is {self.error:.1e}, within {tolerance:g}."
+            if (misfit := self.details.get("misfit", 0)) > 10 * tolerance:
+                solved += f" The measurements are {misfit:.2g} of their spread from the fit."
+            return solved
+        cause = self.finding.value.format(**self.details)
+        if self.finding.voids:
+            return cause
+        name = max(self.errors, key=self.errors.__getitem__)
+        return f"The estimated error of {name} is {self.error:.1e}, above {tolerance:g}. {cause}"
+
+
+def place_in_words(coordinates: Sequence[str], point: np.ndarray) -> str:
+    return ", ".join(
+        f"{name} = {value:.4g}" for name, value in zip(coordinates, point, strict=True)
+    )
+
+
+def worst_place(
+    coordinates: Sequence[str], points: Mapping[str, np.ndarray], sizes: Mapping[str, np.ndarray]
+) -> dict[str, str]:
+    """The term with the largest weighted residual, and the point where it is largest."""
+    sizes = {name: np.nan_to_num(rows, nan=np.inf, posinf=np.inf) for name, rows in sizes.items()}
+    if not sizes:
+        return {"term": "", "place": ""}
+    with np.errstate(over="ignore"):
+        term = max(sizes, key=lambda name: np.mean(sizes[name] ** 2))
+    return {"term": term, "place": place_in_words(coordinates, points[term][sizes[term].argmax()])}
