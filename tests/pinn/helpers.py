@@ -23,6 +23,10 @@ def train(problem, model=TINY, optimizer=None, **options):
     return pinn.train(problem, model, optimizer or optax.adam(1e-2), **defaults | options)
 
 
+def solve(problem, **options):
+    return pinn.solve(problem, progress=False, **options)
+
+
 def objective_of(problem, model=TINY, batch_size=1024):
     return blocks.whole(problem, Network(Layout.of(problem), model, problem.transforms), batch_size)
 

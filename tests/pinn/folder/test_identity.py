@@ -61,7 +61,6 @@ def assert_refused(out, problem, network, message):
         ({"bump": 1e-3}, "term 'log'"),
         ({"tip": 0.96}, "the transform of u"),
     ],
-    ids=str,
 )
 def test_a_small_change_is_refused_by_name(saved, change, name):
     assert_refused(saved, rod(**change), model(), f"{name} changed")

@@ -74,12 +74,26 @@ def command(out, callback):
     return pinn.load(out)
 
 
+def solved(**options):
+    time = pinn.Box(t=(0, 1))
+    terms = {
+        "swing": pinn.Term(lambda u, t: u.d("t", "t")(t) + 1e4 * (u(t) - 0.5), time),
+        "start": pinn.Term(lambda u, t: (u(t), u.d("t")(t)), time.at(t=0)),
+    }
+    return pinn.solve(pinn.Problem(time, terms), progress=False, **options)
+
+
+def in_units(**options):
+    return train(fit(lambda x: 0.5 + 1e-2 * x), steps=30, log_every=10, units="auto", **options)
+
+
 @dataclasses.dataclass
 class Case:
     train: Callable
     stopped_at: int
     reached: float = 1.0  # in time
     tolerance: float = 1e-4
+    since: int = 1  # the first format that could hold it
     own_code: Callable | None = None
 
 
@@ -91,6 +105,8 @@ CASES = {
     "unknowns": Case(unknowns, 20, own_code=decay),
     "magni": Case(magni, 20),
     "command": Case(command, 10),
+    "solve": Case(solved, 6, reached=0.1, tolerance=1e-6, since=2),
+    "units": Case(in_units, 20, since=2),
 }
 
 
@@ -125,7 +141,8 @@ def test_it_predicts_and_resumes_as_in_its_own_release(archive, tmp_path):
     rows = []
     resumed = case.train(out=out, callback=rows.append)
     assert all(row["step"] > case.stopped_at for row in rows), "it started again"
-    assert list(resumed.metrics["step"]) == expected["steps"]
+    # How many tries `solve` takes is no promise.
+    assert resumed.success or list(resumed.metrics["step"]) == expected["steps"]
     for run in resumed, *opened(out, case.own_code and case.own_code()):
         np.testing.assert_allclose(answers(run), expected["resumed"], atol=case.tolerance)
 
@@ -148,7 +165,7 @@ def test_every_format_has_every_case():
 
     for version in range(1, FORMAT_VERSION + 1):
         stored = {path.name for path in (STORED / f"format_{version}").iterdir()}
-        assert stored == {f"{name}.tar.xz" for name in CASES}
+        assert stored == {f"{name}.tar.xz" for name in CASES if CASES[name].since <= version}
 
 
 def store(name, scratch):

@@ -170,7 +170,7 @@ def laplacian_in(dimensions, width, transforms):
 
     shapes = jax.eval_shape(network.init, jax.random.key(0))
     program = jax.jit(functools.partial(network.evaluate, residual))
-    return program.lower(shapes, np.zeros(dimensions)).as_text()
+    return program.lower(Piece(shapes, layout.frame()), np.zeros(dimensions)).as_text()
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,99 @@
+"""`solve` with a folder, and from the command line."""
+
+import numpy as np
+import pytest
+from matplotlib import image
+
+from acr_optax import pinn
+from acr_optax.pinn._solve import deep
+from tests.benchmarks.textbook import CASES
+from tests.pinn.helpers import acr_pinn, files_of, fit, solve, train
+
+T = np.linspace(0, 200, 41)
+FILE = """
+from acr_optax import pinn
+
+rod = pinn.Box(x=(0, 2))
+law = pinn.Term(lambda T, x: 45 * T.d("x", "x")(x) + 900, rod)
+ends = pinn.Term(lambda T, x: T(x) - 293, rod.boundary)
+problem = pinn.Problem(rod, {"law": law, "ends": ends}, fields="T")
+loose = pinn.Problem(rod, {"law": law}, fields="T")
+"""
+
+
+def stop_at(step):
+    def callback(row):
+        if row["step"] == step:
+            raise KeyboardInterrupt
+
+    return callback
+
+
+def test_an_interrupted_run_opens_as_far_as_it_got_and_resumes_to_the_same_answer(tmp_path):
+    make, rows = CASES["oscillator"].make, []
+    with pytest.raises(KeyboardInterrupt):
+        solve(make(), out=tmp_path, callback=stop_at(6))
+    with pytest.warns(UserWarning, match="got only as far as"):
+        early, late = pinn.load(tmp_path).predict(t=[1, 200])["u"]
+    assert (early, np.isnan(late)) == (pytest.approx(np.cos(1)), True)
+
+    resumed = solve(make(), out=tmp_path, callback=rows.append)
+    assert rows[0]["step"] == 7
+    assert rows[-1]["error_estimate"] == resumed.error_estimate["u"]
+    np.testing.assert_allclose(
+        resumed.predict(t=T)["u"], solve(make()).predict(t=T)["u"], atol=1e-13
+    )
+    loaded = pinn.load(tmp_path, problem=make())
+    assert (loaded.success, loaded.message) == (True, resumed.message)
+    slopes = loaded.evaluate(lambda u, t: u.d("t")(t), t=T)
+    np.testing.assert_allclose(slopes, -np.sin(T), atol=1e-5)
+    assert image.imread(tmp_path / "solution.png").std() > 0.05
+
+
+def test_more_time_or_a_lower_tolerance_goes_on_and_another_problem_is_refused(tmp_path):
+    problem = fit(lambda x: 1 / (1.02 - x))
+    with pytest.warns(pinn.AccuracyWarning, match="raise max_seconds"):
+        solve(problem, out=tmp_path, max_seconds=1e-3)
+    rough, fine = (solve(problem, out=tmp_path, tolerance=t) for t in (1e-3, 1e-9))
+    assert fine.error_estimate["u"] < 1e-9 < rough.error_estimate["u"] < 1e-3
+    assert solve(problem, out=tmp_path).summary["steps"] == fine.summary["steps"]
+
+    before = files_of(tmp_path)
+    with pytest.raises(ValueError, match="term 'fit' changed"):
+        solve(fit(lambda x: 1 / (1.03 - x)), out=tmp_path)
+    with pytest.raises(ValueError, match="guess changed"):
+        solve(fit(lambda x: 1 / (1.02 - x), guess={"u": 1}), out=tmp_path)
+    with pytest.raises(ValueError, match="driver changed from 'solve' to 'train'"):
+        train(problem, out=tmp_path)
+    assert files_of(tmp_path) == before
+
+
+def test_deep_networks_take_many_coordinates_and_resume(tmp_path, monkeypatch):
+    monkeypatch.setattr(deep, "_WIDTHS", (6,))
+    monkeypatch.setattr(deep, "_DEPTH", 1)
+    monkeypatch.setattr(deep, "_STEPS", 500)
+    box = pinn.Box(**dict.fromkeys("abcde", (0, 1e-3)))
+
+    def law(p, a, b, c, d, e):
+        return p(a, b, c, d, e) - 1e5 - 1e7 * (a + b) * (a + b)
+
+    problem = pinn.Problem(box, {"law": pinn.Term(law, box)}, fields="p", guess={"p": 1e5})
+    with pytest.raises(KeyboardInterrupt):
+        solve(problem, tolerance=3e-3, out=tmp_path, callback=stop_at(1))
+    run = solve(problem, tolerance=3e-3, out=tmp_path)
+    assert run.success
+    at = dict.fromkeys("abcde", 5e-4)
+    assert pinn.load(tmp_path).predict(**at)["p"] == pytest.approx(1e5 + 10, abs=0.2)
+
+
+def test_the_command_solves_a_file_and_exits_with_3_on_a_miss(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "rod.py").write_text(FILE)
+    (tmp_path / "x.csv").write_text("x\n1\n")
+    solved, missed = acr_pinn("solve", "rod.py:problem"), acr_pinn("solve", "rod.py:loose")
+    assert (solved.exit_code, missed.exit_code) == (0, 3)
+    assert "estimated error" in solved.stderr
+    assert "many solutions" in missed.stdout
+    middle = acr_pinn("predict", "runs/rod", "x.csv").stdout.split(",")[-1]
+    assert float(middle) == pytest.approx(303)
+    assert acr_pinn("solve", "rod.py", "--tolerance", "-1").exit_code == 1

@@ -1,0 +1,115 @@
+"""What `solve` says when it has no answer."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from acr_optax import pinn
+from acr_optax.pinn._solve import jumps
+from tests.benchmarks.textbook import CASES
+from tests.pinn.helpers import LINE, STRIP, fit, heat, objective_of, solve, train
+
+
+def growth(rate, end):
+    time = pinn.Box(t=(0, end))
+    terms = {
+        "law": pinn.Term(lambda u, t: u.d("t")(t) - rate(u(t)), time),
+        "start": pinn.Term(lambda u, t: u(t) - 1, time.at(t=0)),
+    }
+    return pinn.Problem(time, terms)
+
+
+def with_heat_terms(**changes):
+    return pinn.Problem(STRIP, heat().terms | changes)
+
+
+def backward_heat():
+    return with_heat_terms(start=pinn.Term(heat().terms["start"].residual, STRIP.at(t=1)))
+
+
+def heat_with_one_end():
+    return with_heat_terms(ends=pinn.Term(lambda u, t, x: u(t, x), STRIP.at(x=0)))
+
+
+def unrelated_readings():
+    x = np.linspace(0, 1, 40)
+    terms = {
+        "law": pinn.Term(lambda u, x, slope: u.d("x")(x) - slope, LINE),
+        "readings": pinn.Data(x=x, u=np.cos(4 * np.pi * x)),
+    }
+    return pinn.Problem(LINE, terms, unknowns={"slope": 1})
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (CASES["forgotten_end"].make, "many solutions: T can change"),
+        (CASES["modulus_and_area"].make, "many solutions: [AE] can change"),
+        (heat_with_one_end, "many solutions"),
+        (backward_heat, "many solutions"),
+        (CASES["mode_without_norm"].make, "zero solution"),
+        (
+            CASES["two_layer_wall"].make,
+            r"'conduction' the coefficient .* near x = 0\.5,.*interface",
+        ),
+        (CASES["bratu_past_fold"].make, "no solution: term 'balance'"),
+        (lambda: growth(jnp.square, 2), "past t = 1, where term 'law'"),
+        (lambda: fit(lambda x: jnp.log(x - 0.5)), r"'fit' is NaN or infinite near x = "),
+        (unrelated_readings, "misses the measurements by"),
+    ],
+)
+def test_an_ill_posed_problem_is_no_success_and_the_message_says_why(make, message):
+    with pytest.warns(pinn.AccuracyWarning, match=message) as caught:
+        run = solve(make())
+    assert (run.success, run.message) == (False, str(caught[0].message))
+    assert set(run.error_estimate.values()) == {1}
+
+
+def test_a_miss_gives_its_error_and_the_place_of_a_kink():
+    problem = fit(lambda x: abs(x - 0.3), reference=lambda x: abs(x - 0.3))
+    with pytest.warns(pinn.AccuracyWarning, match=r"term 'fit' near x = 0\.(3|29)"):
+        run = solve(problem, max_seconds=3)
+    x = np.linspace(0, 1, 2001)
+    error = np.std(run.predict(x=x)["u"] - abs(x - 0.3)) / np.std(abs(x - 0.3))
+    assert error / 10 < run.error_estimate["u"] < 10 * error
+
+
+def test_a_source_between_the_points_of_the_fit_is_noticed():
+    with pytest.warns(pinn.AccuracyWarning, match=r"near x = 0\.37"):
+        solve(fit(lambda x: x + jnp.exp(-(((x - 0.37) / 1e-4) ** 2))), max_seconds=3)
+
+
+@pytest.mark.parametrize(
+    ("residual", "jumps_there"),
+    [
+        (lambda u, x: jax.grad(lambda y: jnp.where(y < 0.3, 1, 10) * u.d("x")(y))(x), True),
+        (lambda u, x: jnp.where(abs(x - 0.31) < 0.01, 1.1, 1) * u.d(*"xxxx")(x), True),
+        (lambda u, x: (2 + jnp.tanh(1e3 * (x - 0.3))) * u.d("x", "x")(x), False),
+        (lambda u, x: u.d("x", "x")(x) + jnp.sign(x - 0.3) * (1 + u(x) + u.d("x")(x)), False),
+    ],
+)
+def test_only_a_jump_in_front_of_a_high_derivative_is_one(residual, jumps_there):
+    problem = pinn.Problem(LINE, {"law": pinn.Term(residual, LINE)})
+    assert bool(jumps.find_jump(problem, objective_of(problem))) == jumps_there
+
+
+def test_train_gives_no_verdict():
+    run = train(fit(), steps=1)
+    assert (run.success, run.error_estimate, run.message) == (None, None, None)
+
+
+@pytest.mark.parametrize(
+    ("attempt", "message"),
+    [
+        (lambda: solve(fit(), tolerance=0), "tolerance must be from"),
+        (lambda: solve(fit(), max_seconds=-1), "max_seconds must be above 0"),
+        (lambda: solve("burgers"), "must be a pinn.Problem"),
+        (lambda: fit(guess={"v": 1}), "unknown field in guess"),
+        (lambda: solve(fit(guess={"u": lambda x: jnp.log(x - 1)})), "guess for u must be finite"),
+        (lambda: solve(pinn.Problem(LINE, {"log": pinn.Data(x=0, u=np.ones(30_000))})), "20,000"),
+    ],
+)
+def test_bad_input_names_its_cause(attempt, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        attempt()
