@@ -6,6 +6,7 @@ nav:
   - index.md
   - optimizers.md
   - PINNs:
+      - solve.md
       - pinn.md
       - domains.md
       - data.md
