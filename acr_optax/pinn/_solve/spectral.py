@@ -226,7 +226,8 @@ class SpectralRung:
     ) -> tuple[LeastSquares, Fit, Check]:
         check = self._check(system, fit, window)
         for _ in range(2):
-            if check.residual > max(self._control.goal, 10 * fit.residual):
+            is_missed = check.residual > max(self._control.goal, 10 * fit.residual)
+            if is_missed and not self._is_late():
                 system = continuation.with_points_of(system, check.batches, check.sizes)
                 fit = system.fit(fit.vector, 8, self._precision(system))
                 check = self._check(system, fit, window)
