@@ -7,7 +7,7 @@ from matplotlib import image
 from acr_optax import pinn
 from acr_optax.pinn._solve import deep
 from tests.benchmarks.textbook import CASES
-from tests.pinn.helpers import acr_pinn, files_of, fit, solve, train
+from tests.pinn.helpers import acr_pinn, files_of, fit, solve, stop_at, train
 
 T = np.linspace(0, 200, 41)
 FILE = """
@@ -19,14 +19,6 @@ ends = pinn.Term(lambda T, x: T(x) - 293, rod.boundary)
 problem = pinn.Problem(rod, {"law": law, "ends": ends}, fields="T")
 loose = pinn.Problem(rod, {"law": law}, fields="T")
 """
-
-
-def stop_at(step):
-    def callback(row):
-        if row["step"] == step:
-            raise KeyboardInterrupt
-
-    return callback
 
 
 def test_an_interrupted_run_opens_as_far_as_it_got_and_resumes_to_the_same_answer(tmp_path):
