@@ -23,7 +23,7 @@ class Solver(Protocol):
 
 
 class Cholesky:
-    """Three times as fast as `QR`, and blind below the square root of rounding."""
+    """Less work than `QR`, and blind below the square root of rounding."""
 
     least_ridge = 1e-14
 
