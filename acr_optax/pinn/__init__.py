@@ -10,8 +10,9 @@ from acr_optax.pinn._config.loading import load
 from acr_optax.pinn._geometry import Box, Disk, Domain, Points, Polygon
 from acr_optax.pinn._loss.weighting import Magni
 from acr_optax.pinn._methods.gauss_newton import GaussNewton
+from acr_optax.pinn._model.data import Data
 from acr_optax.pinn._model.models import MLP, PartitionOfUnity, PirateNet, ResNet
-from acr_optax.pinn._model.problem import Data, Problem, Term
+from acr_optax.pinn._model.problem import Problem, Term
 from acr_optax.pinn._results.run import Run
 from acr_optax.pinn._solve import solve
 from acr_optax.pinn._solve.verdict import AccuracyWarning

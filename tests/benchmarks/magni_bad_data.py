@@ -24,9 +24,9 @@ from acr_optax.pinn._loss.conditions import TARGET, Batch
 from acr_optax.pinn._loss.weighting import MagniRule
 from acr_optax.pinn._methods.descent import Descent
 from acr_optax.pinn._methods.stage import State
+from acr_optax.pinn._model.data import points_and_values
 from acr_optax.pinn._model.layout import Layout, Piece
 from acr_optax.pinn._model.network import Network
-from acr_optax.pinn._model.problem import points_and_values
 from acr_optax.pinn._results.scoring import Scorer
 from acr_optax.pinn._results.solution import Solution
 from acr_optax.pinn._train.options import Options

@@ -12,7 +12,8 @@ from acr_optax.pinn._core import programs
 from acr_optax.pinn._folder import checkpoints
 from acr_optax.pinn._loss.conditions import Batch
 from acr_optax.pinn._model import derivatives
-from acr_optax.pinn._model.problem import NORMAL, Data, Problem, Term, read_measurements
+from acr_optax.pinn._model.data import Data, read_measurements
+from acr_optax.pinn._model.problem import NORMAL, Problem, Term
 
 
 def identity(problem: Problem) -> dict[str, Any]:

@@ -15,10 +15,11 @@ import numpy as np
 from acr_optax.pinn._folder import fingerprint
 from acr_optax.pinn._geometry import Domain, host_sample
 from acr_optax.pinn._model import derivatives
+from acr_optax.pinn._model.data import Data, read_measurements
 from acr_optax.pinn._model.models import MODELS
 from acr_optax.pinn._model.modules import PureModule
 from acr_optax.pinn._model.network import Network
-from acr_optax.pinn._model.problem import NORMAL, Data, Problem, guess_at, read_measurements
+from acr_optax.pinn._model.problem import NORMAL, Problem, guess_at
 from acr_optax.pinn._model.spectral import Spectral
 
 _INPUTS, _MODEL_INPUTS = 4096, 16

@@ -11,9 +11,10 @@ import numpy as np
 from acr_optax.pinn._core import programs
 from acr_optax.pinn._geometry import Domain, UnitMap, unit_map
 from acr_optax.pinn._model import derivatives
+from acr_optax.pinn._model.data import Data, points_and_values
 from acr_optax.pinn._model.derivatives import TIME, Request
 from acr_optax.pinn._model.layout import Frame, Layout, Piece
-from acr_optax.pinn._model.problem import NORMAL, Data, Problem, Term, points_and_values
+from acr_optax.pinn._model.problem import NORMAL, Problem, Term
 from acr_optax.pinn._model.usage import Usage, usage_of
 
 TARGET = "target values"  # no identifier, so it cannot clash with a name of the user's

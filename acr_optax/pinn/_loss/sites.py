@@ -9,8 +9,9 @@ import numpy as np
 from acr_optax.pinn._geometry import Domain, host_sample, is_extruded
 from acr_optax.pinn._loss.blocks import Window
 from acr_optax.pinn._loss.conditions import Batch, in_order, measured_rows
+from acr_optax.pinn._model.data import Data
 from acr_optax.pinn._model.derivatives import TIME
-from acr_optax.pinn._model.problem import Data, Problem
+from acr_optax.pinn._model.problem import Problem
 
 
 class Sites:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import keyword
-import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,11 +9,10 @@ import numpy as np
 
 from acr_optax.pinn._core import checks
 from acr_optax.pinn._geometry import Domain
+from acr_optax.pinn._model.data import Data, check_range, check_weight_and_batch, loaded
 from acr_optax.pinn._model.derivatives import call_by_name
-from acr_optax.pinn._tables import read_table
 
 NORMAL = "normal"
-SLACK = 1e-3  # of a span, by which a point may be outside: files round their coordinates
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,39 +37,7 @@ class Term:
     def __post_init__(self) -> None:
         if not callable(self.residual) or not isinstance(self.where, Domain):
             raise TypeError("a Term takes a function and then a domain: Term(residual, box)")
-        _check_weight_and_batch(self.weight, self.batch_size)
-
-
-class Data:
-    """Measurements of one or more fields: `Data("sensors.csv")` or `Data(t=..., x=..., u=...)`.
-
-    Args:
-        source: A CSV, `.npz` or `.mat` file, or a mapping of arrays.
-        weight: The factor on the mean squared misfit in the loss.
-        batch_size: Rows a step. By default all, up to the run's `batch_size`.
-        columns: The file's name for a coordinate or field, as in `{"u": "usol"}`.
-        axes: The coordinates along the axes of a square grid.
-        decimal: `"."` or `","`, for a CSV file that leaves it open.
-        **arrays: The coordinates and fields by name, in place of `source`.
-    """
-
-    def __init__(
-        self,
-        source: str | os.PathLike[str] | Mapping[str, Any] | None = None,
-        *,
-        weight: float = 1.0,
-        batch_size: int | None = None,
-        columns: Mapping[str, str] | None = None,
-        axes: Sequence[str] | None = None,
-        decimal: str | None = None,
-        **arrays: Any,
-    ) -> None:
-        if (source is None) == (not arrays):
-            raise TypeError("Data takes either a file or arrays by name, as in Data(x=..., u=...)")
-        _check_weight_and_batch(weight, batch_size)
-        self.weight, self.batch_size = weight, batch_size
-        self._source = arrays if source is None else source
-        self._format: dict[str, Any] = {"columns": columns, "axes": axes, "decimal": decimal}
+        check_weight_and_batch(self.weight, self.batch_size)
 
 
 class Problem:
@@ -123,36 +89,7 @@ class Problem:
         self.terms = {name: _fitted(name, term, self) for name, term in terms.items()}
         # A file is read now, while its path means what the user meant.
         is_table = isinstance(reference, Data)
-        self.reference = Data(read_measurements(reference, self)) if is_table else reference
-
-
-def read_measurements(data: Data, problem: Problem) -> dict[str, np.ndarray]:
-    """A column for every coordinate of the problem, and for each field that `data` holds."""
-    coordinates = problem.domain.coordinates
-    shared = [c for c in coordinates if all(c in own for own in problem.fields.values())]
-    optional = [*(c for c in coordinates if c not in shared), *problem.fields]
-    table = read_table(data._source, shared, optional, **data._format)
-
-    measured = [name for name in problem.fields if name in table]
-    if not measured:
-        raise ValueError(
-            f"the data have no column for a field ({', '.join(problem.fields)}); "
-            f"name one with columns={{{next(iter(problem.fields))!r}: ...}}"
-        )
-    for name, (low, high) in problem.domain.bounds.items():
-        if name not in table:
-            if any(name in problem.fields[field] for field in measured):
-                raise ValueError(f"the data have no column for the coordinate {name!r}")
-            table[name] = np.full_like(table[measured[0]], low)
-        _check_range(name, (table[name].min(), table[name].max()), (low, high))
-    return table
-
-
-def points_and_values(data: Data, problem: Problem) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """The measured points as rows, and the measured fields."""
-    table = read_measurements(data, problem)
-    points = np.stack([table[name] for name in problem.domain.coordinates], axis=1)
-    return points, {name: table[name] for name in problem.fields if name in table}
+        self.reference = loaded(reference, self) if is_table else reference
 
 
 def guess_at(problem: Problem, field: str, points: np.ndarray) -> np.ndarray:
@@ -173,28 +110,17 @@ def _fitted(name: str, term: Term | Data, problem: Problem) -> Term | Data:
     domain = problem.domain
     try:
         if isinstance(term, Data):
-            table = read_measurements(term, problem)
-            return Data(table, weight=term.weight, batch_size=term.batch_size)
+            return loaded(term, problem)
         where = term.where.matched(domain.coordinates)
         if set(where.coordinates) != set(domain.coordinates):
             raise ValueError(
                 f"its set has the coordinates {where.coordinates}, the problem {domain.coordinates}"
             )
         for coordinate, extent in where.bounds.items():
-            _check_range(coordinate, extent, domain.bounds[coordinate])
+            check_range(coordinate, extent, domain.bounds[coordinate])
         return dataclasses.replace(term, where=where)
     except ValueError as error:
         raise ValueError(f"term {name!r}: {error}") from error
-
-
-def _check_range(name: str, extent: tuple[float, float], bounds: tuple[float, float]) -> None:
-    low, high = bounds
-    slack = SLACK * (high - low)
-    if extent[0] < low - slack or extent[1] > high + slack:
-        raise ValueError(
-            f"{name} runs from {extent[0]:g} to {extent[1]:g}, "
-            f"outside the domain's {low:g} to {high:g}"
-        )
 
 
 def _coordinates_by_field(
@@ -223,9 +149,3 @@ def _check_names(names: list[str]) -> None:
             raise ValueError(
                 f"{name!r} is taken: coordinates, fields, unknowns and {NORMAL!r} must all differ"
             )
-
-
-def _check_weight_and_batch(weight: float, batch_size: int | None) -> None:
-    checks.between("weight", weight, 0)
-    if batch_size is not None:
-        checks.whole("batch_size", batch_size)

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from acr_optax.pinn._core import checks
+from acr_optax.pinn._model.data import SLACK
 from acr_optax.pinn._model.derivatives import TIME
-from acr_optax.pinn._model.problem import SLACK
 from acr_optax.pinn._results.export import ExportedSolution
 from acr_optax.pinn._results.solution import Solution
 

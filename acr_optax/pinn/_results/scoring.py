@@ -14,9 +14,10 @@ from acr_optax.pinn._geometry import Domain, host_sample
 from acr_optax.pinn._loss.conditions import Block
 from acr_optax.pinn._loss.objective import Objective
 from acr_optax.pinn._model import derivatives
+from acr_optax.pinn._model.data import Data, points_and_values
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.layout import Params
-from acr_optax.pinn._model.problem import Data, Problem, points_and_values
+from acr_optax.pinn._model.problem import Problem
 from acr_optax.pinn._results.solution import Solution
 
 _FRESH_POINTS = 8192

@@ -14,10 +14,11 @@ from acr_optax.pinn._loss.sites import Sites
 from acr_optax.pinn._methods.host_solvers import QR, quickest
 from acr_optax.pinn._methods.kernels import Kernels
 from acr_optax.pinn._methods.least_squares import LeastSquares
+from acr_optax.pinn._model.data import Data
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.layout import Layout, Params, Piece
 from acr_optax.pinn._model.network import Network
-from acr_optax.pinn._model.problem import Data, Problem
+from acr_optax.pinn._model.problem import Problem
 from acr_optax.pinn._model.spectral import Spectral
 from acr_optax.pinn._results.solution import Solution
 from acr_optax.pinn._solve.basis import Basis, resized

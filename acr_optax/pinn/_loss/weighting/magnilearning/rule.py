@@ -17,8 +17,9 @@ from acr_optax.pinn._loss.weighting.magnilearning.judged import JudgedRules
 from acr_optax.pinn._loss.weighting.magnilearning.paper import PaperRules
 from acr_optax.pinn._loss.weighting.magnilearning.settings import Magni, describe_magni, judge_of
 from acr_optax.pinn._loss.weighting.protocol import Report, Step, Weighting
+from acr_optax.pinn._model.data import Data
 from acr_optax.pinn._model.derivatives import TIME
-from acr_optax.pinn._model.problem import Data, Problem
+from acr_optax.pinn._model.problem import Problem
 
 _TURNED_DOWN = 0.2
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from acr_optax.pinn._core import checks
 from acr_optax.pinn._core.checks import Choice
-from acr_optax.pinn._model.problem import Data, Problem, read_measurements
+from acr_optax.pinn._model.data import Data, read_measurements
+from acr_optax.pinn._model.problem import Problem
 
 ESTIMATORS = ("gauss_newton", "influence", "replicas")
 _MOST_GROUPS = 1024
