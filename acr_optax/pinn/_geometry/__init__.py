@@ -2,10 +2,11 @@
 
 from acr_optax.pinn._geometry.domain import Domain, Sample
 from acr_optax.pinn._geometry.host import host_sample, is_extruded
-from acr_optax.pinn._geometry.primitives import Box, Disk, Points, Polygon
+from acr_optax.pinn._geometry.primitives import Ball, Box, Disk, Points, Polygon
 from acr_optax.pinn._geometry.unit_map import UnitMap, unit_map
 
 __all__ = [
+    "Ball",
     "Box",
     "Disk",
     "Domain",

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from acr_optax.pinn._geometry.columns import (
+    DOUBLE,
     SINGLE,
     TIME,
     Array,
@@ -17,7 +18,7 @@ from acr_optax.pinn._geometry.columns import (
     pick,
 )
 from acr_optax.pinn._geometry.points import Table
-from acr_optax.pinn._geometry.shape import Shape
+from acr_optax.pinn._geometry.shape import Shape, distinct
 
 
 class Cell(Shape):
@@ -76,6 +77,17 @@ class Cell(Shape):
             for name in self.across
             for end, sign in zip(self.bounds[name], (-1.0, 1.0), strict=True)
         ]
+
+    def near(self, other: Shape) -> Shape | None:
+        part = self.clip({n: ends for n, ends in other.bounds.items() if n in self.bounds})
+        if part is None or part.dimension < self.dimension:
+            return None
+        widths = {name: high - low for name, (low, high) in part.bounds.items()}
+        if any(widths[name] <= DOUBLE * self.scales[name] for name in self._free):
+            return None  # they touch, and rounding made an overlap of it
+        periodic = distinct(shape.periodic_within(part.bounds) for shape in (self, other))
+        parameters = distinct([self.parameters, other.parameters])
+        return Cell(part.bounds, self.scales, periodic, parameters, self._normal)
 
     def clip(self, window: Bounds) -> Shape | None:
         bounds, faces = dict(self.bounds), {}

@@ -6,7 +6,7 @@ Geometry is written once. NumPy runs it when a domain is built, and JAX when it 
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
@@ -76,9 +76,9 @@ def pick(weights: np.ndarray, table: np.ndarray, unit: Array) -> tuple[Array, Ar
 
 
 def neighbours(points: Columns, steps: Mapping[str, float]) -> Columns:
-    """Each point and its neighbours along the axes and plane diagonals, on a new first axis."""
+    """Each point and its neighbours along the axes and diagonals, on a new first axis."""
     moves = [{}]
-    for width in (1, 2):
+    for width in (1, 2, 3) if len(steps) <= 4 else (1, 2):
         for names in itertools.combinations(steps, width):
             for signs in itertools.product((-1, 1), repeat=width):
                 moves.append({n: sign * steps[n] for n, sign in zip(names, signs, strict=True)})
@@ -90,11 +90,17 @@ def neighbours(points: Columns, steps: Mapping[str, float]) -> Columns:
 
 
 def spatial_normal(normal: Columns) -> Columns:
-    """The normal in space of a plane curve. In the plane of `t` and `x`, it is left or right."""
-    if TIME not in normal:
+    """The normal in space of a moving wall. In the plane of `t` and `x`, it is left or right."""
+    return normal_without(normal, [TIME])
+
+
+def normal_without(normal: Columns, names: Container[str]) -> Columns:
+    """The unit normal within a section that fixes some coordinates."""
+    kept = {name: part for name, part in normal.items() if name not in names}
+    if len(kept) == len(normal):
         return normal
-    xp = namespace(*normal.values())
-    return {name: xp.where(part < 0, -1.0, 1.0) for name, part in normal.items() if name != TIME}
+    length = sum(part**2 for part in kept.values()) ** 0.5
+    return {name: part / (length + (length == 0)) for name, part in kept.items()}
 
 
 def finite_number(value: Any, what: str) -> float:

@@ -1,4 +1,4 @@
-"""Domains that are sampled by filtering a larger one: differences, sections and their rims."""
+"""Domains that are sampled by filtering a larger one: differences, overlaps, sections, rims."""
 
 import abc
 from collections.abc import Iterable, Sequence
@@ -10,9 +10,11 @@ from acr_optax.pinn._geometry.columns import (
     Bounds,
     Columns,
     Draw,
+    all_of,
     any_of,
     namespace,
     neighbours,
+    normal_without,
     tolerance_of,
 )
 from acr_optax.pinn._geometry.points import Table
@@ -28,12 +30,14 @@ class Filtered(Shape):
         others: Sequence[Shape],
         bounds: Bounds | None = None,
         cut_axes: tuple[str, ...] = (),
+        periodic: tuple[str, ...] | None = None,
+        parameters: tuple[str, ...] = (),
     ) -> None:
         self.envelope, self._others = envelope, others
         super().__init__(
             dimension=envelope.dimension,
-            periodic=envelope.periodic,
-            parameters=envelope.parameters,
+            periodic=envelope.periodic if periodic is None else periodic,
+            parameters=distinct([envelope.parameters, parameters]),
             has_normals=envelope.has_normals,
             bounds=bounds or envelope.bounds,
             rank=envelope.rank,
@@ -91,6 +95,34 @@ class Difference(Filtered):
         return ~any_of(hole.holds(points, tolerance) for hole in self.holes)
 
 
+class Intersection(Filtered):
+    """What two shapes share. The envelope covers that, and has the first one's normals."""
+
+    def __init__(self, envelope: Shape, first: Shape, second: Shape) -> None:
+        self.parts = first, second
+        bounds = _narrowed(first.bounds, second.bounds)
+        super().__init__(
+            envelope,
+            self.parts,
+            bounds=_narrowed(bounds, envelope.bounds),
+            cut_axes=distinct(part.cut_axes for part in self.parts),
+            periodic=distinct(part.periodic_within(bounds) for part in self.parts),
+            parameters=distinct(part.parameters for part in self.parts),
+        )
+
+    def __repr__(self) -> str:
+        return f"({self.parts[0]!r} & {self.parts[1]!r})"
+
+    def _passes(self, points: Columns, tolerance: float) -> Array:
+        # A thin shape may run along the rim of a hole, which counts.
+        is_solid = self.dimension == len(self.bounds)
+        return all_of(
+            (part.holds if is_solid else part.closure_holds)(points, tolerance)
+            for part in self.parts
+            if part is not self.envelope
+        )
+
+
 class Section(Filtered):
     """The part of a region that lies within a window."""
 
@@ -120,11 +152,9 @@ class Rim(Filtered):
 
     def _filter(self, draw: Draw) -> Draw:
         tolerance = tolerance_of(draw.points)
-        normals = {n: part for n, part in draw.normals.items() if n not in self.solid.parameters}
-        if len(normals) < len(draw.normals):
-            # The shape of this wall depends on a parameter. Its normal is that of one member.
-            length = sum(part**2 for part in normals.values()) ** 0.5
-            normals = {n: part / (length + (length == 0)) for n, part in normals.items()}
+        # The normal lies within one member of a family, and within the plane of a section.
+        fixed = [name for name, (low, high) in self.solid.bounds.items() if low == high]
+        normals = normal_without(draw.normals, [*self.solid.parameters, *fixed])
         steps = self.steps(normals, tolerance)
 
         def solid_at(side: int) -> Array:

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 
 from acr_optax.pinn._geometry.columns import SINGLE, TIME, Array, Bounds, finite_number, namespace
 from acr_optax.pinn._geometry.cuts import difference
+from acr_optax.pinn._geometry.intersections import intersection, selection
 from acr_optax.pinn._geometry.product import product
 from acr_optax.pinn._geometry.rims import rim
 from acr_optax.pinn._geometry.sections import clip
@@ -28,7 +29,8 @@ class Sample(NamedTuple):
 class Domain:
     """A set of points with named coordinates.
 
-    `a | b` joins two domains, `a - b` cuts one out of another, and `a * b` is their product.
+    `a | b` joins two domains, `a - b` cuts one out of another, `a & b` is what they share, and
+    `a * b` is their product.
     """
 
     def __init__(self, shape: Shape) -> None:
@@ -90,6 +92,12 @@ class Domain:
         advice = f"Choose a place in the domain, where {spans}."
         return Domain(usable(clip(self._shape, window), problem, advice))
 
+    def where(self, condition: Callable[..., Array]) -> "Domain":
+        """The part that meets a condition on coordinates, such as `lambda x, y: x > 2 * y`."""
+        problem = f"No part of {self!r} meets the condition"
+        advice = f"Its bounds are {dict(self.bounds)}."
+        return Domain(usable(selection(self._shape, condition), problem, advice))
+
     def during(self, start: float, stop: float) -> "Domain | None":
         """The part with `start <= t <= stop`, or `None` if there is none.
 
@@ -134,6 +142,9 @@ class Domain:
 
     def __or__(self, other: "Domain") -> "Domain":
         return self._combined(union, other)
+
+    def __and__(self, other: "Domain") -> "Domain":
+        return self._combined(intersection, other)
 
     def __mul__(self, other: "Domain") -> "Domain":
         return self._combined(product, other)

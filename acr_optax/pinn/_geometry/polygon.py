@@ -70,6 +70,13 @@ class Edges(Outlined):
     def holds(self, points: Columns, tolerance: float) -> Array:
         return self._on_edges(points, tolerance)
 
+    def near(self, other: Shape) -> Shape | None:
+        corners = self._edges.reshape(-1, 2, 2)
+        close = other.may_meet(
+            self._named(*corners.min(axis=1).T), self._named(*corners.max(axis=1).T)
+        )
+        return Edges(self.coordinates, self._edges[close], self._scale) if close.any() else None
+
     def on_line(self, window: Bounds) -> Shape | None:
         """The whole edges on a line. They keep their normals, which a section would lose."""
         (name, (low, high)), *others = window.items()

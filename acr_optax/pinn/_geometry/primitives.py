@@ -7,10 +7,11 @@ import numpy as np
 
 from acr_optax.pinn._geometry.box import Cell
 from acr_optax.pinn._geometry.columns import DOUBLE, finite_number
-from acr_optax.pinn._geometry.disk import Round
 from acr_optax.pinn._geometry.domain import Domain
 from acr_optax.pinn._geometry.points import Table
 from acr_optax.pinn._geometry.polygon import Filled
+from acr_optax.pinn._geometry.round import Round
+from acr_optax.pinn._geometry.shape import Shape
 from acr_optax.pinn._tables import Source, read_table
 
 MAX_VERTICES = 5_000  # each test of a point visits every edge
@@ -50,21 +51,38 @@ class Box(Domain):
 class Disk(Domain):
     """A disk in any two coordinates, whose values are its centre.
 
+    Args:
+        radius: A number, or for an ellipse one for each coordinate.
+
     Example:
         >>> Disk(x=0, y=0, radius=1).boundary.has_normals
         True
     """
 
-    def __init__(self, /, *, radius: float = 1.0, **centre: float) -> None:
+    def __init__(self, /, *, radius: float | Sequence[float] = 1.0, **centre: float) -> None:
         if len(centre) != 2:
             raise ValueError(
                 f"Disk needs a centre in two coordinates, as in Disk(x=0, y=0, radius=1); "
                 f"got {tuple(centre)}."
             )
-        if finite_number(radius, "radius") <= 0:
-            raise ValueError(f"radius must be positive, got {radius!r}.")
-        centre = {n: finite_number(value, f"The centre's {n}") for n, value in centre.items()}
-        super().__init__(Round(centre, float(radius), filled=True))
+        super().__init__(_ball(centre, radius))
+
+
+class Ball(Domain):
+    """A ball in any number of coordinates, whose values are its centre.
+
+    Args:
+        radius: A number, or for an ellipsoid one for each coordinate.
+
+    Example:
+        >>> Ball(x=0, y=0, z=1, radius=(3, 2, 1)).bounds["z"]
+        (0.0, 2.0)
+    """
+
+    def __init__(self, /, *, radius: float | Sequence[float] = 1.0, **centre: float) -> None:
+        if not centre:
+            raise ValueError("Ball needs a centre, as in Ball(x=0, y=0, z=0, radius=1).")
+        super().__init__(_ball(centre, radius))
 
 
 class Polygon(Domain):
@@ -110,6 +128,22 @@ class Points(Domain):
         points = read_table(arrays if source is None else source, coordinates, decimal=decimal)
         scales = {name: float(abs(column).max()) or 1.0 for name, column in points.items()}
         super().__init__(Table(points, {}, scales))
+
+
+def _ball(centre: Mapping[str, Any], radius: Any) -> Shape:
+    centre = {n: finite_number(value, f"The centre's {n}") for n, value in centre.items()}
+    given = list(radius) if np.ndim(radius) else [radius] * len(centre)
+    if len(given) != len(centre):
+        raise ValueError(
+            f"radius must be a number, or one for each of {tuple(centre)}; got {radius!r}."
+        )
+    radii = {name: finite_number(own, "radius") for name, own in zip(centre, given, strict=True)}
+    if min(radii.values()) <= 0:
+        raise ValueError(f"radius must be positive, got {radius!r}.")
+    if len(centre) > 1:
+        return Round(centre, radii, filled=True)
+    bounds = {name: (centre[name] - own, centre[name] + own) for name, own in radii.items()}
+    return Cell(bounds, {name: abs(centre[name]) + own for name, own in radii.items()})
 
 
 def _among(option: str, given: Iterable[Any], bounds: Collection[str]) -> tuple[str, ...]:

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 
 from acr_optax.pinn._geometry.box import cell
-from acr_optax.pinn._geometry.cuts import Difference, Rim, Section
+from acr_optax.pinn._geometry.conditions import Where
+from acr_optax.pinn._geometry.cuts import Difference, Intersection, Rim, Section
 from acr_optax.pinn._geometry.points import Table
 from acr_optax.pinn._geometry.product import Product, product
 from acr_optax.pinn._geometry.sections import clip
@@ -20,8 +21,15 @@ def rim(shape: Shape) -> Shape | None:
             return _exposed(shape, map(rim, shape.parts))
         case Difference():
             return _exposed(shape, [rim(shape.envelope), *(_wall(shape, h) for h in shape.holes)])
+        case Intersection():
+            return _exposed(shape, [_wall(shape, part) for part in shape.parts])
         case Section():
             return _exposed(shape, [rim(shape.region)])
+        case Where():
+            raise ValueError(
+                f"The boundary of {shape!r} is unknown, since a condition does not say where it "
+                "ends. Cut with shapes instead: a & b, or a - b."
+            )
     walls = shape.walls()
     return Union(walls, overlapping=False) if walls[1:] and shape.dimension > 1 else join(walls)
 
@@ -37,10 +45,10 @@ def _exposed(solid: Shape, rims: Iterable[Shape | None]) -> Shape | None:
     """The true rim of a solid, out of the rims of the shapes that it was made from."""
     fixed = {name: (low, high) for name, (low, high) in solid.bounds.items() if low == high}
     walls = [wall for wall in rims if wall]
-    if solid.parameters:
-        # A part that was not told of a parameter has faces across it.
+    if endless := solid.parameters + (solid.periodic if isinstance(solid, Intersection) else ()):
+        # A part that was not told of a parameter or a period has faces across it.
         faces = [f for wall in walls for f in (wall.parts if isinstance(wall, Union) else [wall])]
-        free = [name for name in solid.parameters if name not in fixed]
+        free = [name for name in endless if name not in fixed]
         walls = [f for f in faces if all(f.bounds[n][0] < f.bounds[n][1] for n in free)]
     clipped = (clip(wall, fixed) for wall in walls)
     envelope = join(

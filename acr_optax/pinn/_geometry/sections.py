@@ -2,10 +2,11 @@
 
 from acr_optax.pinn._geometry.box import Cell, cell
 from acr_optax.pinn._geometry.columns import Bounds
-from acr_optax.pinn._geometry.cuts import Difference, Rim, Section
+from acr_optax.pinn._geometry.cuts import Difference, Filtered, Rim, Section
 from acr_optax.pinn._geometry.points import Table
 from acr_optax.pinn._geometry.polygon import Edges
 from acr_optax.pinn._geometry.product import Product, product
+from acr_optax.pinn._geometry.round import Round
 from acr_optax.pinn._geometry.shape import Shape
 from acr_optax.pinn._geometry.union import Union, join
 
@@ -21,13 +22,15 @@ def clip(shape: Shape, window: Bounds) -> Shape | None:
             return shape.clip(window)
         case Edges() if edges := shape.on_line(window):
             return edges
+        case Round() if curve := shape.on_plane(window):
+            return curve
         case Product():
             left, right = clip(shape.left, window), clip(shape.right, window)
             return left and right and product(left, right)
         # In a solid, the face of one part may lie inside another, where its normal would be wrong.
         case Union() if not (fixed and _is_solid(shape)):
             return join(clip(part, window) for part in shape.parts)
-        case Difference() | Rim() | Section():
+        case Filtered():
             envelope = clip(shape.envelope, window)
             if envelope is None:
                 return None

@@ -11,7 +11,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acr_optax.pinn._geometry.columns import STEP, TIME, Array, Bounds, Columns, Draw, neighbours
+from acr_optax.pinn._geometry.columns import (
+    SINGLE,
+    STEP,
+    TIME,
+    Array,
+    Bounds,
+    Columns,
+    Draw,
+    all_of,
+    neighbours,
+)
 from acr_optax.pinn._geometry.lattice import fixed_lattice, shifted_lattice
 
 SURVEY_POINTS = 2**16
@@ -56,6 +66,23 @@ class Shape(abc.ABC):
     def walls(self) -> Sequence["Shape"]:
         """The pieces of a simple shape's boundary in space, with normals."""
         return ()
+
+    def near(self, other: "Shape") -> "Shape | None":
+        """A part that covers all that it shares with another shape, and is as easy to sample."""
+        return self
+
+    def may_meet(self, lows: Columns, highs: Columns) -> np.ndarray:
+        """Which of some boxes reach its bounds."""
+        return all_of(
+            (lows[name] <= high + SINGLE * self.scales[name])
+            & (highs[name] >= low - SINGLE * self.scales[name])
+            for name, (low, high) in self.bounds.items()
+            if name in lows
+        )
+
+    def periodic_within(self, bounds: Bounds) -> tuple[str, ...]:
+        """The periodic coordinates whose two ends are still there."""
+        return tuple(name for name in self.periodic if bounds[name] == self.bounds[name])
 
     def matched(self, names: Iterable[str]) -> "Shape":
         """Gives the columns of tables the spelling of `names`, and drops their other columns."""

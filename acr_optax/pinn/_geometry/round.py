@@ -1,0 +1,135 @@
+"""Balls and ellipsoids in any dimension, and their rims. A disk is the ball of the plane."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from acr_optax.pinn._geometry.columns import (
+    DOUBLE,
+    Array,
+    Bounds,
+    Columns,
+    Draw,
+    namespace,
+    spatial_normal,
+)
+from acr_optax.pinn._geometry.shape import Shape
+
+Numbers = Mapping[str, float]
+
+
+class Round(Shape):
+    """A ball, stretched to a radius for each coordinate, or its rim.
+
+    Args:
+        fixed: For the curve in which a plane meets a rim: the coordinates that the plane fixes.
+    """
+
+    def __init__(
+        self, centre: Numbers, radii: Numbers, *, filled: bool, fixed: Numbers | None = None
+    ) -> None:
+        self.centre, self.radii, self.fixed = centre, radii, fixed or {}
+        self._scale = max(radii.values()) + max(map(abs, centre.values()))
+        self._heights = {n: (value - centre[n]) / radii[n] for n, value in self.fixed.items()}
+        self._girth = math.sqrt(1 - sum(height**2 for height in self._heights.values()))
+        self._free = {n: self._girth * radius for n, radius in radii.items() if n not in self.fixed}
+        self._is_uneven = not filled and len(set(self._free.values())) > 1
+        count, shortest = len(self._free), min(self._free.values())
+        volume = math.prod(self._free.values(), start=math.pi ** (count / 2))
+        volume /= math.gamma(count / 2 + 1)
+        ends = {n: (centre[n] - radius, centre[n] + radius) for n, radius in self._free.items()}
+        dimension = count if filled else count - 1
+        super().__init__(
+            dimension=dimension,
+            has_normals=not filled,
+            bounds={name: ends.get(name) or (self.fixed[name],) * 2 for name in centre},
+            rank=dimension + self._is_uneven,
+            measure=volume if filled else volume * count / shortest,
+            scales=dict.fromkeys(centre, self._scale),
+        )
+
+    def __repr__(self) -> str:
+        kinds = ("Disk", "Circle") if len(self.centre) == 2 else ("Ball", "Sphere")
+        radii = tuple(self.radii.values())
+        whole = f"{_listed(self.centre)}, radius={radii if len(set(radii)) > 1 else radii[0]!r}"
+        section = f".at({_listed(self.fixed)})" if self.fixed else ""
+        return f"{kinds[self.has_normals]}({whole}){section}"
+
+    def place(self, unit: Sequence[Array]) -> Draw:
+        onto = _onto_sphere if self.has_normals else _into_ball
+        offsets = dict(zip(self._free, onto(unit[: self.dimension]), strict=True))
+        xp = namespace(*unit)
+        points = {name: xp.full_like(unit[0], value) for name, value in self.fixed.items()}
+        points |= {n: self.centre[n] + radius * offsets[n] for n, radius in self._free.items()}
+        if not self.has_normals:
+            return Draw(points, {})
+        draw = Draw(points, spatial_normal(self._normal(offsets)))
+        if not self._is_uneven:
+            return draw
+        # Stretching thins the points out unevenly, so some are dropped where it is least.
+        shortest = min(self._free.values())
+        stretch = _length([offsets[n] * (shortest / radius) for n, radius in self._free.items()])
+        return draw.where(unit[self.dimension] <= stretch)
+
+    def holds(self, points: Columns, tolerance: float) -> Array:
+        offsets = {n: (points[n] - self.centre[n]) / radius for n, radius in self.radii.items()}
+        reach = _length(list(offsets.values()))
+        slope = _length([offsets[n] * (self._scale / r) for n, r in self.radii.items()])
+        # To first order, the distance from the rim is (reach - 1) reach / slope.
+        beyond, slack = (reach - 1) * reach, tolerance * slope
+        found = (abs(beyond) < slack) if self.has_normals else (beyond <= slack)
+        for name, value in self.fixed.items():
+            found &= abs(points[name] - value) <= tolerance * self._scale
+        return found
+
+    def walls(self) -> Sequence[Shape]:
+        return () if self.has_normals else [Round(self.centre, self.radii, filled=False)]
+
+    def on_plane(self, window: Bounds) -> Shape | None:
+        """The curve in which a plane meets a rim, with the rim's normals."""
+        fixed = {**self.fixed, **{name: low for name, (low, _) in window.items()}}
+        height = np.hypot.reduce([0, *((fixed[n] - self.centre[n]) / self.radii[n] for n in fixed)])
+        is_plane = all(low == high and n in self._free for n, (low, high) in window.items())
+        if (
+            self.has_normals
+            and is_plane
+            and height < 1 - DOUBLE
+            and len(fixed) < len(self.radii) - 1
+        ):
+            return Round(self.centre, self.radii, filled=False, fixed=fixed)
+        return None
+
+    def _normal(self, offsets: Columns) -> Columns:
+        if not (self.fixed or self._is_uneven):
+            return offsets
+        on_unit_sphere = {**self._heights, **{n: self._girth * o for n, o in offsets.items()}}
+        slopes = {n: on_unit_sphere[n] * (self._scale / r) for n, r in self.radii.items()}
+        length = _length(list(slopes.values()))
+        return {name: slope / length for name, slope in slopes.items()}
+
+
+def _into_ball(unit: Sequence[Array]) -> list[Array]:
+    """Maps the unit cube to the unit ball, keeping volumes."""
+    first, *others = unit
+    if not others:
+        return [2 * first - 1]
+    reach = first ** (1 / len(unit))
+    return [reach * column for column in _onto_sphere(others)]
+
+
+def _onto_sphere(unit: Sequence[Array]) -> list[Array]:
+    """As Archimedes found: but for two coordinates, a uniform sphere is a uniform ball."""
+    *others, last = unit
+    xp, angle = namespace(last), 2 * math.pi * last
+    inner = _into_ball(others) if others else []
+    girth = xp.sqrt(xp.maximum(1 - sum(column**2 for column in inner), 0)) if inner else 1
+    return [girth * xp.cos(angle), girth * xp.sin(angle), *inner]
+
+
+def _length(components: Sequence[Array]) -> Array:
+    return sum(component**2 for component in components) ** 0.5
+
+
+def _listed(numbers: Numbers) -> str:
+    return ", ".join(f"{name}={number!r}" for name, number in numbers.items())
