@@ -7,7 +7,7 @@ if importlib.util.find_spec("flax") is None:
 
 from acr_optax.pinn._catalog import builtin_problem
 from acr_optax.pinn._config.loading import load
-from acr_optax.pinn._geometry import Box, Disk, Domain, Points, Polygon
+from acr_optax.pinn._geometry import Ball, Box, Disk, Domain, Points, Polygon
 from acr_optax.pinn._loss.weighting import Magni
 from acr_optax.pinn._methods.gauss_newton import GaussNewton
 from acr_optax.pinn._model.data import Data
@@ -21,6 +21,7 @@ from acr_optax.pinn._train import train
 __all__ = [
     "MLP",
     "AccuracyWarning",
+    "Ball",
     "Box",
     "Data",
     "Disk",
