@@ -1,0 +1,235 @@
+"""Points and weights for integrals over any domain, on the host and in float64."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from acr_optax.pinn._geometry.box import Cell
+from acr_optax.pinn._geometry.columns import DOUBLE, TIME, Bounds, Draw, any_of, spatial_normal
+from acr_optax.pinn._geometry.cuts import Difference, Filtered, Rim, Section
+from acr_optax.pinn._geometry.disk import Round
+from acr_optax.pinn._geometry.domain import Domain
+from acr_optax.pinn._geometry.lattice import fixed_lattice
+from acr_optax.pinn._geometry.points import Table
+from acr_optax.pinn._geometry.polygon import Edges, Filled
+from acr_optax.pinn._geometry.product import Product
+from acr_optax.pinn._geometry.quadrature_seams import Ellipsoid, Planes, Seam, Segments, planes
+from acr_optax.pinn._geometry.quadrature_sweep import Nodes, Patch, Step, check_size, sweep
+from acr_optax.pinn._geometry.shape import Shape
+from acr_optax.pinn._geometry.union import Union
+
+_MOST_GAUSS_DIMENSIONS = 6
+
+
+class Rule(NamedTuple):
+    """Points by `Domain.coordinates`, their weights, and normals as in `Sample`."""
+
+    points: np.ndarray
+    weights: np.ndarray
+    normals: np.ndarray | None
+
+
+def quadrature(where: Domain, order: int, split_by: Sequence[Domain] = ()) -> Rule:
+    """A rule whose weights are positive and sum to the measure; an isolated point weighs 1.
+
+    Args:
+        where: Any domain or rim.
+        order: The number of Gauss points along each axis of a box. Other shapes have a few times
+            as many. Where no Gauss rule is known, there is a lattice of up to `order**3` points.
+        split_by: Domains at whose rims the integrand may have kinks or jumps.
+
+    Raises:
+        MemoryError: If the rule would have more than 16,777,216 points.
+    """
+    shape = where._shape
+    splits = [seam for domain in split_by for seam in _seams(domain._shape) if seam]
+    is_low = shape.dimension <= _MOST_GAUSS_DIMENSIONS
+    parts = [
+        sweep(_cut(patch, [*splits, *patch.seams]) if splits else patch, order, shape.bounds)
+        for patch in (_patches(shape, order) if is_low else [_lattice(shape, order)])
+    ]
+
+    def stacked(columns: Callable[[Nodes, str], np.ndarray], names: Sequence[str]) -> np.ndarray:
+        return np.stack([np.concatenate([columns(p, n) for p in parts]) for n in names], axis=1)
+
+    points = stacked(lambda part, name: part.points[name], shape.coordinates)
+    weights = np.concatenate([part.weights for part in parts])
+    if not shape.has_normals:
+        return Rule(points, weights, None)
+    space = [name for name in shape.coordinates if name != TIME]
+    return Rule(points, weights, stacked(lambda p, n: p.normals.get(n, 0 * p.weights), space))
+
+
+def _patches(shape: Shape, order: int) -> Iterator[Patch]:
+    match shape:
+        case Table():
+            yield Patch(Nodes(np.ones(shape.length), shape.rows.points, shape.rows.normals, {}, {}))
+        case Cell():
+            normals = {name: np.array([sign]) for name, sign in shape._normal.items()}
+            box = _box(shape.bounds)
+            yield dataclasses.replace(box, start=box.start._replace(normals=normals))
+        case Round() | Filled() if not shape.has_normals:
+            yield _cut(_box(shape.bounds), list(_seams(shape)), _inside(shape))
+        case Round():
+            yield _sphere(_ellipsoid(shape))
+        case Edges():
+            yield from _edges(Segments(shape.coordinates, shape._edges))
+        case Product():
+            for left in _patches(shape.left, order):
+                yield from (_product(left, right, order) for right in _patches(shape.right, order))
+        case Union():
+            for number, part in enumerate(shape.parts):
+                # An overlap too small for sampling to notice still counts in an integral.
+                earlier = [other for other in shape.parts[:number] if _may_overlap(part, other)]
+                seams = [seam for own in (part, *earlier) for seam in _seams(own)]
+                for patch in _patches(part, order):
+                    yield _cut(patch, seams, _outside(earlier)) if earlier else patch
+        case Filtered():
+            seams = list(_seams(shape))
+            yield from (_cut(p, seams, shape._filter) for p in _patches(shape.envelope, order))
+        case _:
+            yield _lattice(shape, order)
+
+
+def _seams(shape: Shape) -> Iterator[Seam | None]:
+    """`None` stands for those that are not known."""
+    match shape:
+        case Table():
+            pass
+        case Cell():
+            yield from (planes(name, ends) for name, ends in shape.bounds.items())
+        case Round():
+            yield _ellipsoid(shape)
+        case Edges() | Filled():
+            yield Segments(shape.coordinates, shape._edges)
+        case Product():
+            yield from (*_seams(shape.left), *_seams(shape.right))
+        case Union():
+            yield from (seam for part in shape.parts for seam in _seams(part))
+        case Difference() | Rim() | Section():
+            yield from (planes(name, ends) for name, ends in shape.bounds.items())
+            yield from (seam for part in (shape.envelope, *shape._others) for seam in _seams(part))
+        case _:
+            yield None
+
+
+def _ellipsoid(shape: Round) -> Ellipsoid:
+    return Ellipsoid(shape.coordinates, tuple(shape._centre.values()), (shape._radius,) * 2)
+
+
+def _may_overlap(first: Shape, second: Shape) -> bool:
+    def share(own: tuple[float, float], other: tuple[float, float]) -> bool:
+        if own[0] == own[1] or other[0] == other[1]:
+            return bool(np.allclose(own, other, rtol=DOUBLE, atol=0)) or not is_flat
+        return max(own[0], other[0]) < min(own[1], other[1])
+
+    is_flat = isinstance(first, Cell) and isinstance(second, Cell)
+    return all(share(ends, second.bounds[name]) for name, ends in first.bounds.items())
+
+
+def _inside(shape: Shape) -> Callable[[Draw], Draw]:
+    return lambda draw: draw.where(shape.holds(draw.points, DOUBLE))
+
+
+def _outside(shapes: Sequence[Shape]) -> Callable[[Draw], Draw]:
+    return lambda draw: draw.where(~any_of(shape.holds(draw.points, DOUBLE) for shape in shapes))
+
+
+def _cut(
+    patch: Patch, seams: Sequence[Seam | None], test: Callable[[Draw], Draw] = lambda draw: draw
+) -> Patch:
+    names = {*patch.start.points, *(step.name for step in patch.steps)}
+    known = [*patch.seams, *(seam for seam in seams if seam and names.issuperset(seam.names))]
+    curved = {seam for seam in known if not isinstance(seam, Planes)}
+    is_sphere = len(patch.steps) > 2 and patch.steps[-1].lift is not None
+    is_charted = patch.is_charted and all(seams) and not (is_sphere and len(curved) > 1)
+    return Patch(patch.start, patch.steps, known, lambda draw: test(patch.test(draw)), is_charted)
+
+
+def _box(bounds: Bounds) -> Patch:
+    ends = {name: (np.array([low]), np.array([high])) for name, (low, high) in bounds.items()}
+    spans = {name: (low, high) for name, (low, high) in ends.items() if low < high}
+    fixed = {name: low for name, (low, _) in ends.items() if name not in spans}
+    return Patch(Nodes(np.ones(1), fixed, {}, spans, {}), [Step(name) for name in spans])
+
+
+def _sphere(seam: Ellipsoid) -> Patch:
+    """Its two halves, each as a height above the other coordinates."""
+    *across, up = seam.names
+
+    def lift(nodes: Nodes) -> Nodes:
+        height = np.sqrt(np.clip(seam.room(up, nodes.points), 0, None))
+        middle, radius = seam.axis(up)
+        unit = {name: seam.scaled(name, nodes.points[name]) for name in across}
+        unit[up] = nodes.branches[up] * height
+        gradient = {name: unit[name] / seam.axis(name)[1] for name in unit}
+        size = np.linalg.norm(list(gradient.values()), axis=0)
+        normals = spatial_normal({name: part / size for name, part in gradient.items()})
+        stretch = np.divide(size * radius, height, out=np.zeros_like(size), where=height > 0)
+        nodes = nodes.placed(up, middle + radius * unit[up], stretch)
+        return nodes._replace(normals={**nodes.normals, **normals})
+
+    axes = {name: seam.axis(name) for name in across}
+    shadow = _box({name: (c - r, c + r) for name, (c, r) in axes.items()})
+    start = shadow.start.take(np.zeros(2, int))._replace(branches={up: np.array([-1.0, 1.0])})
+    return Patch(start, [*shadow.steps, Step(up, lift)], [seam])
+
+
+def _edges(seam: Segments) -> Iterator[Patch]:
+    """Each edge as a height above the coordinate along which it runs further."""
+
+    def lift(x: str, y: str, nodes: Nodes) -> Nodes:
+        x0, y0, slope = nodes.branches[y]
+        return nodes.placed(y, y0 + slope * (nodes.points[x] - x0), np.hypot(1, slope))
+
+    first, second = seam.names
+    dx, dy = (np.diff(seam.ends(name), axis=0)[0] for name in seam.names)
+    normals = spatial_normal({first: dy / np.hypot(dx, dy), second: -dx / np.hypot(dx, dy)})
+    for x, y, chosen in (first, second, abs(dx) >= abs(dy)), (second, first, abs(dx) < abs(dy)):
+        (x0, x1), (y0, y1) = seam.ends(x)[:, chosen], seam.ends(y)[:, chosen]
+        own = {name: part[chosen] for name, part in normals.items()}
+        spans = {x: (np.minimum(x0, x1), np.maximum(x0, x1))}
+        start = Nodes(np.ones(len(x0)), {}, own, spans, {y: (x0, y0, (y1 - y0) / (x1 - x0))})
+        if chosen.any():
+            yield Patch(start, [Step(x), Step(y, functools.partial(lift, x, y))])
+
+
+def _product(left: Patch, right: Patch, order: int) -> Patch:
+    # A curved factor goes first, so that the last lines are straight and end on known seams.
+    if any(step.lift for step in right.steps):
+        left, right = right, left
+    counts = len(left.start.weights), len(right.start.weights)
+    check_size(counts[0] * counts[1], order)
+    outer, inner = np.indices(counts).reshape(2, -1)
+    first, second = left.start.take(outer), right.start.take(inner)
+    merged = ({**own, **other} for own, other in zip(first[1:], second[1:], strict=True))
+
+    def test(draw: Draw) -> Draw:
+        for factor in (left, right):
+            names = {*factor.start.points, *(step.name for step in factor.steps)}
+            points, normals = ({n: c for n, c in part.items() if n in names} for part in draw[:2])
+            tested = factor.test(Draw(points, normals, draw.kept))
+            others = {name: part for name, part in draw.normals.items() if name not in names}
+            draw = Draw(draw.points, {**others, **tested.normals}, tested.kept)
+        return draw
+
+    return Patch(
+        Nodes(first.weights * second.weights, *merged),
+        [*left.steps, *right.steps],
+        [*left.seams, *right.seams],
+        test,
+        left.is_charted and right.is_charted,
+    )
+
+
+def _lattice(shape: Shape, order: int) -> Patch:
+    count = max(order ** min(shape.dimension, 3), 64 * order)
+    check_size(count, order)
+    points, normals, kept = shape.place(fixed_lattice(count, shape.rank))
+    columns = jax.tree.map(lambda column: np.broadcast_to(column, count), (points, normals))
+    nodes = Nodes(np.full(count, shape.measure / count), *columns, {}, {})
+    return Patch(nodes if kept is None else nodes.take(kept))

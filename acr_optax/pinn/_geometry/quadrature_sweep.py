@@ -1,0 +1,209 @@
+"""Gauss rules on cut shapes, one coordinate at a time, as in Saye (2015).
+
+Each line is split wherever the integral over the later coordinates is not smooth. So all weights
+are positive, all points are inside, and the error falls exponentially with the order.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import scipy
+
+from acr_optax.pinn._geometry.columns import Bounds, Columns, Draw
+from acr_optax.pinn._geometry.quadrature_seams import Ellipsoid, Seam, projected, ranges, sliced
+
+MAX_POINTS = 2**24
+_PROBES = 2**14
+_HALVINGS = 44
+_OFF_CENTRE = 2**0.5 - 1  # the middle is where a point or a line might have been cut out
+
+
+class Nodes(NamedTuple):
+    """Weighted points, of which some coordinates may be still to come.
+
+    Attributes:
+        spans: The two ends, for each row, of every free coordinate that is still to come.
+        branches: For a coordinate that follows from the others, what its `Lift` needs.
+    """
+
+    weights: np.ndarray
+    points: Columns
+    normals: Columns
+    spans: Mapping[str, tuple[np.ndarray, np.ndarray]]
+    branches: Mapping[str, Any]
+
+    def take(self, rows: np.ndarray) -> "Nodes":
+        return jax.tree.map(lambda column: column[rows], self)
+
+    def placed(self, name: str, values: np.ndarray, factors: np.ndarray | float = 1.0) -> "Nodes":
+        return self._replace(weights=self.weights * factors, points={**self.points, name: values})
+
+
+class Step(NamedTuple):
+    """How a coordinate is found: by a Gauss rule, or by a `lift` onto a surface."""
+
+    name: str
+    lift: Callable[[Nodes], Nodes] | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Patch:
+    """A part of a shape that one sweep covers.
+
+    Attributes:
+        test: Keeps the points that belong to the shape, and turns their normals outward.
+        seams: Where the answer of `test` may change.
+        is_charted: Whether it changes nowhere else.
+    """
+
+    start: Nodes
+    steps: Sequence[Step] = ()
+    seams: Sequence[Seam] = ()
+    test: Callable[[Draw], Draw] = lambda draw: draw
+    is_charted: bool = True
+
+
+class _Stretches(NamedTuple):
+    """Parts of lines, each with the nearest grazed seams beyond its ends, or NaN."""
+
+    rows: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    before: np.ndarray
+    after: np.ndarray
+
+    def take(self, index: np.ndarray) -> "_Stretches":
+        return _Stretches(*(column[index] for column in self))
+
+
+def sweep(patch: Patch, order: int, bounds: Bounds) -> Nodes:
+    """`order` points span the `bounds`, and a shorter stretch gets somewhat fewer."""
+    nodes, steps = patch.start, patch.steps
+    free = [step for step in steps if not step.lift]
+    for position, (step, seams) in enumerate(zip(steps, _seams_by_step(patch), strict=True)):
+        if step.lift:
+            nodes = step.lift(nodes)
+            continue
+        stretches = _split(nodes, step.name, seams)
+        if step is free[-1]:
+            stretches = _kept(stretches, nodes, patch, steps[position:])
+        nodes = _filled(stretches, nodes, step.name, order, float(np.ptp(bounds[step.name])))
+    draw = patch.test(Draw(nodes.points, nodes.normals, nodes.weights > 0))
+    normals = {name: np.broadcast_to(n, nodes.weights.shape) for name, n in draw.normals.items()}
+    kept = nodes.weights > 0 if free and patch.is_charted else np.asarray(draw.kept)
+    return Nodes(nodes.weights, nodes.points, normals, {}, {}).take(kept)
+
+
+def check_size(count: float, order: int) -> None:
+    if count > MAX_POINTS:
+        raise MemoryError(
+            f"a rule of order {order} needs {count:,.0f} points, and the limit is {MAX_POINTS:,}"
+        )
+
+
+def _seams_by_step(patch: Patch) -> list[list[Seam]]:
+    seams, by_step = list(dict.fromkeys(patch.seams)), []
+    for name, column in patch.start.points.items():
+        if np.ptp(column) == 0:
+            seams = sliced(seams, name, column[0])
+    for name, _ in reversed(patch.steps):
+        by_step.append([seam for seam in seams if name in seam.names])
+        seams = projected(seams, name)
+    return by_step[::-1]
+
+
+def _split(nodes: Nodes, name: str, seams: Sequence[Seam]) -> _Stretches:
+    low, high = nodes.spans[name]
+    every = np.arange(len(low))
+    crossings = [(every, low), (every, high)]
+    crossings += [seam.crossings(name, nodes.points, low, high) for seam in seams]
+    is_grazed = [False, False, *(isinstance(seam, Ellipsoid) and seam.grazed for seam in seams)]
+    grazed = np.repeat(is_grazed, [len(rows) for rows, _ in crossings])
+    rows, values = map(np.concatenate, zip(*crossings, strict=True))
+    by_place = np.lexsort((values, rows))
+    rows, values, grazed = rows[by_place], values[by_place], grazed[by_place]
+
+    def nearest(index: np.ndarray) -> np.ndarray:
+        return np.where(grazed[index] & (rows[index] == rows), values[index], np.nan)
+
+    position = np.arange(len(rows))
+    before = nearest(np.maximum.accumulate(np.where(grazed, position, 0)))
+    after = nearest(np.minimum.accumulate(np.where(grazed, position, len(rows) - 1)[::-1])[::-1])
+    found = _Stretches(rows[:-1], values[:-1], values[1:], before[:-1], after[1:])
+    rounding = 1e-14 * np.maximum(abs(low), abs(high))[found.rows]
+    within = (found.low >= low[found.rows]) & (found.high <= high[found.rows])
+    return found.take((found.rows == rows[1:]) & within & (found.high - found.low > rounding))
+
+
+def _kept(stretches: _Stretches, nodes: Nodes, patch: Patch, steps: Sequence[Step]) -> _Stretches:
+    """The parts of the last lines that pass the test. Uncharted ends are found by bisection."""
+
+    def passes(index: np.ndarray, values: np.ndarray) -> np.ndarray:
+        probes = nodes.take(stretches.rows[index]).placed(steps[0].name, values)
+        for _, lift in steps[1:]:
+            probes = lift(probes) if lift else probes
+        return np.asarray(patch.test(Draw(probes.points, probes.normals, probes.weights > 0)).kept)
+
+    every, low, high = np.arange(len(stretches.rows)), stretches.low, stretches.high
+    if patch.is_charted or not len(every):
+        return stretches.take(passes(every, low + _OFF_CENTRE * (high - low)))
+    fractions = np.linspace(1e-9, 1 - 1e-9, max(_PROBES // len(every), 16))
+    probes = low[:, None] + np.outer(high - low, fractions)
+    kept = passes(np.repeat(every, len(fractions)), probes.ravel()).reshape(probes.shape)
+    index, probe = np.nonzero(kept[:, 1:] != kept[:, :-1])
+    left, right = probes[index, probe], probes[index, probe + 1]
+    ends = bisect(lambda values: passes(index, values) == kept[index, probe], left, right)
+    index = np.concatenate([every, index, every])
+    ends = np.concatenate([low, ends, high])
+    begins = np.concatenate([kept[:, 0], kept[index[len(every) : -len(every)], probe + 1]])
+    begins = np.concatenate([begins, np.zeros(len(every), bool)])
+    by_place = np.argsort(index, kind="stable")
+    index, ends, first = index[by_place], ends[by_place], np.flatnonzero(begins[by_place])
+    return stretches.take(index[first])._replace(low=ends[first], high=ends[first + 1])
+
+
+def bisect(
+    test: Callable[[np.ndarray], np.ndarray], passing: np.ndarray, failing: np.ndarray
+) -> np.ndarray:
+    """The last values that pass, on the way from `passing` to `failing`."""
+    for _ in range(_HALVINGS if len(passing) else 0):
+        middle = (passing + failing) / 2
+        passes = test(middle).reshape(-1, *[1] * (middle.ndim - 1))
+        passing, failing = np.where(passes, middle, passing), np.where(passes, failing, middle)
+    return passing
+
+
+def _filled(stretches: _Stretches, nodes: Nodes, name: str, order: int, length: float) -> Nodes:
+    # Between grazed seams the rule is in an angle, whose sine undoes both square roots.
+    is_arc = np.isfinite(stretches.before + stretches.after)
+    share = np.where(is_arc, 1, (stretches.high - stretches.low) / length)
+    counts = np.ceil(order * share.clip(max=1) ** 0.25).astype(int)
+    check_size(counts.sum(), order)
+    index, node = ranges(np.zeros_like(counts), counts)
+    fractions, weights = _gauss_table(order)[:, counts[index] - 1, node]
+    rows, low, high, before, after = stretches.take(index)
+
+    middle, radius = (before + after) / 2, (after - before) / 2
+    # This form of the arcsine is exact at both ends.
+    start, stop = (np.arctan2(x - middle, np.sqrt((x - before) * (after - x))) for x in (low, high))
+    angle = start + (stop - start) * fractions
+    values = np.where(
+        is_arc[index], middle + radius * np.sin(angle), low + (high - low) * fractions
+    )
+    lengths = np.where(is_arc[index], radius * np.cos(angle) * (stop - start), high - low)
+    spans = {other: ends for other, ends in nodes.spans.items() if other != name}
+    return nodes._replace(spans=spans).take(rows).placed(name, values, weights * lengths)
+
+
+@functools.lru_cache(maxsize=16)
+def _gauss_table(order: int) -> np.ndarray:
+    """Nodes and weights on [0, 1], in a row for each count up to `order`."""
+    table = np.zeros((2, order, order))
+    for count in range(1, order + 1):
+        nodes, weights = scipy.special.roots_legendre(count)
+        table[:, count - 1, :count] = (nodes + 1) / 2, weights / 2
+    return table
