@@ -1,4 +1,4 @@
-"""Error, wall time and peak memory of whole `acr-pinn train` commands, with compilation.
+"""Error, wall time, CPU time and peak memory of whole `acr-pinn train` commands, with compilation.
 
 python tests/benchmarks/presets.py burgers --seeds 0 1 2 3 4
 """
@@ -24,7 +24,7 @@ def measure(preset, seed):
         seconds = time.perf_counter() - began
         if status:
             raise SystemExit(f"acr-pinn train {preset} failed")
-        return json.loads(Path(out, "summary.json").read_text()), seconds, usage.ru_maxrss * 1024
+        return json.loads(Path(out, "summary.json").read_text()), seconds, usage
 
 
 if __name__ == "__main__":
@@ -34,7 +34,8 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     for preset in arguments.presets:
         for seed in arguments.seeds:
-            summary, seconds, peak = measure(preset, seed)
+            summary, seconds, usage = measure(preset, seed)
             unknowns = "".join(f"  {n} {value:.5g}" for n, value in summary["unknowns"].items())
-            figures = f"{summary['relative_l2']:.2e}  {seconds:.0f} s  {peak / 1e9:.2f} GB"
+            times = f"{seconds:.0f} s  {usage.ru_utime + usage.ru_stime:.0f} CPU s"
+            figures = f"{summary['relative_l2']:.2e}  {times}  {usage.ru_maxrss * 1024e-9:.2f} GB"
             print(f"{preset}  seed {seed}  {figures}{unknowns}", flush=True)
