@@ -5,7 +5,9 @@ from acr_optax._adahessian import precondition_by_adahessian
 from acr_optax._adam import precondition_by_adam
 from acr_optax._aliases import adahessian, adam, soap, sophia
 from acr_optax._confidence import bootstrap_confidence
+from acr_optax._derivatives import derivatives
 from acr_optax._diagnostics import diagnostics
+from acr_optax._gauss_newton import gauss_newton
 from acr_optax._handoff import Preconditioned
 from acr_optax._radam import rectify_by_radam
 from acr_optax._soap import precondition_by_soap
@@ -19,7 +21,9 @@ __all__ = [
     "adam",
     "apply_gradients",
     "bootstrap_confidence",
+    "derivatives",
     "diagnostics",
+    "gauss_newton",
     "precondition_by_adahessian",
     "precondition_by_adam",
     "precondition_by_soap",

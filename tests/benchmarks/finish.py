@@ -44,7 +44,7 @@ def iteration_of(training):
     start = descent.advance(start, block, 0, descent.steps)
     residuals, parameters = finish.objective.jacobian_shape()
     floors = [
-        jax.jit(lambda jacobian: dense.cholesky(dense.gram(jacobian))),
+        jax.jit(lambda jacobian: dense.factor(dense.gram(jacobian), 0.0)),
         jax.jit(lambda jacobian: jnp.linalg.cholesky(jacobian.T @ jacobian)),
     ]
     state, times = finish.start(plan.seeds, 0, block, start.params, start.method), []

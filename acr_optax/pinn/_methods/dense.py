@@ -1,16 +1,19 @@
-"""The dense solver: Cholesky's factor of a Gram matrix, of which only the upper triangle counts.
+"""The dense solver, with SciPy's BLAS where XLA has only a slower, general routine.
 
-BLAS and LAPACK read columns, so they get transposes, and then need no copy. They take one member
-of an ensemble at a time: the CPU's batched LAPACK calls can wait on each other.
+Only the upper triangle of a Gram matrix counts. BLAS reads columns, so it gets transposes, and
+then needs no copy.
 """
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import scipy
 from jax.custom_batching import sequential_vmap
 from jax.experimental.buffer_callback import buffer_callback
 from numpy.typing import ArrayLike
+
+from acr_optax import _cholesky
+
+factor = _cholesky.factor
 
 
 def gram(matrix: jax.Array) -> jax.Array:
@@ -28,22 +31,11 @@ def _write_gram(context: object, out: ArrayLike, matrix: ArrayLike) -> None:
     syrk(1, columns, c=square, lower=True, overwrite_c=True)
 
 
-def factor(gram: jax.Array, ridge: jax.Array) -> jax.Array:
-    """NaN if rounding has outweighed the ridge."""
-    return cholesky(gram + ridge * jnp.eye(len(gram)))
-
-
-@sequential_vmap
-def cholesky(matrix: jax.Array) -> jax.Array:
-    """The upper triangular `factor` for which `factor.T @ factor` is `matrix`."""
-    return jax.lax.linalg.cholesky(matrix.T, symmetrize_input=False).T
-
-
 @sequential_vmap
 def solve(factor: jax.Array, vector: jax.Array) -> jax.Array:
     """The `x` for which `matrix @ x` is `vector`, from the matrix's Cholesky factor."""
     if jax.default_backend() != "cpu":
-        return jax.scipy.linalg.cho_solve((factor.T, True), vector)
+        return _cholesky.solve(factor, vector)
     # XLA takes the vector for a matrix, and BLAS then repacks the factor for each solve.
     solution = jax.ShapeDtypeStruct(vector.shape, vector.dtype)
     return buffer_callback(_write_solution, solution)(factor, vector)

@@ -10,28 +10,19 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from acr_optax import _step_rule
 from acr_optax.pinn._core import checks, memory, precision
 from acr_optax.pinn._loss import resampling
 from acr_optax.pinn._loss.conditions import Batches, Block
 from acr_optax.pinn._loss.objective import Objective, losses, total
 from acr_optax.pinn._loss.weighting import Weighting
 from acr_optax.pinn._methods import dense, normal_equations
-from acr_optax.pinn._methods.normal_equations import (
-    InChunks,
-    LinearSolver,
-    NormalEquations,
-    Solve,
-    WithJacobian,
-)
+from acr_optax.pinn._methods.normal_equations import InChunks, LinearSolver, WithJacobian
 from acr_optax.pinn._methods.outcome import Ending, Outcome
 from acr_optax.pinn._methods.stage import Stage, State, first_failure, note_failures
 from acr_optax.pinn._model.layout import Params
 
 _RENEW_EVERY = 10
-_MOST_CORRECTIONS = 12
-_WORTH_A_CORRECTION = 0.97  # the share of the loss that the last one may have left
-_FIRST_DAMPING, _DAMPING_RANGE = 1e-4, (1e-16, 1e8)
-_AFTER_SUCCESS, _AFTER_FAILURE = 0.6, 4.0
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -78,16 +69,6 @@ class FinishState(NamedTuple):
     weights: dict[str, Any]
 
 
-class _Search(NamedTuple):
-    """The next step to try, the best one so far, each trial's loss, and the squares at no step."""
-
-    trials: jax.Array
-    step: jax.Array
-    best: jax.Array
-    losses: jax.Array
-    squares: dict[str, jax.Array]
-
-
 class Finish(Stage):
     purpose = memory.Purpose(
         "the Gauss-Newton finish", "the model's width or depth, polish.batch_size or the seeds"
@@ -122,7 +103,7 @@ class Finish(Stage):
         if before is not None:
             grids, weights = before.grids, {name: before.weights[name] for name in weights}
         held_out, _ = self.sampler.draw(objective, grids, key)
-        damping, least = jnp.array(_FIRST_DAMPING), jnp.array(jnp.inf)
+        damping, least = jnp.array(_step_rule.FIRST_DAMPING), jnp.array(jnp.inf)
         return FinishState(params, damping, held_out, least, jnp.int32(0), grids, weights)
 
     def step(self, objective: Objective, state: State, number: jax.Array) -> State:
@@ -132,11 +113,17 @@ class Finish(Stage):
         batches = self.weighted(objective, means, method.weights)
         form = WithJacobian if self._holds_jacobian else InChunks
         system = form(objective, method.iterate, batches)
-        ridge = method.damping * jnp.diagonal(system.gram).sum() / self._parameters
+        ridge = _step_rule.ridge_of(method.damping, system.gram, self._parameters)
         solve = functools.partial(self._solver.solve, self._solver.factor(system.gram, ridge))
+
+        def attempt(step: jax.Array) -> _step_rule.Trial:
+            squares, corrected = system.correct(step, solve, ridge)
+            return _step_rule.Trial(total(batches, squares), corrected, squares)
+
         # The first iteration stays where it is, so that the start is scored too.
-        most = jnp.where(number == 0, 0, _MOST_CORRECTIONS)
-        search = _search(system, batches, solve, ridge, most)
+        most = jnp.where(number == 0, 0, _step_rule.MOST_CORRECTIONS)
+        no_squares = {name: jnp.zeros_like(batch.weights) for name, batch in batches.items()}
+        search = _step_rule.search(attempt, jnp.zeros_like(system.origin), no_squares, most)
         iterate = system.unravel(system.origin + search.best)
 
         squares = objective.squares(iterate, method.held_out)
@@ -147,18 +134,17 @@ class Finish(Stage):
             (iterate, losses(method.held_out, squares), loss),
             (state.params, state.losses, method.least),
         )
-        damping = method.damping * jnp.where(search.best.any(), _AFTER_SUCCESS, _AFTER_FAILURE)
         method = method._replace(
             iterate=iterate,
-            damping=jnp.clip(damping, *_DAMPING_RANGE),
+            damping=_step_rule.next_damping(method.damping, search),
             least=least,
             stalled=jnp.where(is_best, 0, method.stalled + 1),
-            grids=resampling.adapt(method.grids, bins, means, search.squares, number, _RENEW_EVERY),
+            grids=resampling.adapt(method.grids, bins, means, search.details, number, _RENEW_EVERY),
         )
         state = state._replace(params=params, method=method, losses=by_term)
         finite = {
             name: jnp.isfinite(rows).all() & jnp.isfinite(by_term[name])
-            for name, rows in search.squares.items()
+            for name, rows in search.details.items()
         }
         return note_failures(state, number, finite)
 
@@ -179,32 +165,3 @@ class Finish(Stage):
             return first_failure(failed_at)._replace(ending=Ending.MET_NAN)
         is_early = is_over and done < self.steps
         return Outcome(Ending.STALLED, self._patience) if is_early else Outcome(Ending.NONE)
-
-
-def _search(
-    system: NormalEquations, batches: Batches, solve: Solve, ridge: jax.Array, most: Any
-) -> _Search:
-    """Corrects the step again and again with one factorisation, while the loss falls."""
-
-    def goes_on(search: _Search) -> jax.Array:
-        last, before = search.losses[search.trials - 1], search.losses[search.trials - 2]
-        # The plain step may overshoot where the accelerated one does not.
-        promising = (search.trials < 3) | (last < _WORTH_A_CORRECTION * before)
-        return promising & (search.trials <= most)
-
-    def try_next(search: _Search) -> _Search:
-        squares, corrected = system.correct(search.step, solve, ridge)
-        loss = jnp.nan_to_num(total(batches, squares), nan=jnp.inf, posinf=jnp.inf)
-        return _Search(
-            trials=search.trials + 1,
-            step=corrected,
-            best=jnp.where(loss < search.losses.min(), search.step, search.best),
-            losses=search.losses.at[search.trials].set(loss),
-            squares=optax.tree.where(search.trials == 0, squares, search.squares),
-        )
-
-    zero, untried = jnp.zeros_like(system.origin), jnp.full(_MOST_CORRECTIONS + 1, jnp.inf)
-    squares = {name: jnp.zeros_like(batch.weights) for name, batch in batches.items()}
-    return jax.lax.while_loop(
-        goes_on, try_next, _Search(jnp.int32(0), zero, zero, untried, squares)
-    )

@@ -1,13 +1,13 @@
 """The damped least-squares problem of a Gauss-Newton step, in the smaller of its two forms."""
 
 import abc
-from collections.abc import Callable
 from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
+from acr_optax._step_rule import Solve, corrected, is_wide
 from acr_optax.pinn._core import parallel
 from acr_optax.pinn._loss.conditions import Batch, Batches
 from acr_optax.pinn._loss.objective import Objective, Residual, on_all
@@ -17,7 +17,6 @@ from acr_optax.pinn._model.layout import Params
 CHUNK = 1024  # long enough for a Gram matrix to be worth its pass through memory
 _FORWARD_CHUNK = 4096  # a pass that keeps no activations can afford long chunks
 
-Solve = Callable[[jax.Array], jax.Array]
 Correction = tuple[dict[str, jax.Array], jax.Array]
 
 
@@ -45,12 +44,7 @@ class NormalEquations(abc.ABC):
 
     @abc.abstractmethod
     def correct(self, step: jax.Array, solve: Solve, ridge: jax.Array) -> Correction:
-        """Each point's squared residual after `step`, and a better step.
-
-        With `r` taken after `step`, that is the `s` which minimises
-        `|r + J (s - step)|^2 + ridge |s|^2`. From zero it is the Gauss-Newton step `v`, and from
-        `v` it is `v + a / 2`, with the geodesic acceleration `a` by finite differences.
-        """
+        """Each point's squared residual after `step`, and the step as `corrected` defines it."""
 
     def _residuals(self, residual: Residual, step: jax.Array, chunk: Batch) -> jax.Array:
         return on_all(residual, self.unravel(self.origin + step), chunk)
@@ -101,26 +95,23 @@ class WithJacobian(NormalEquations):
         super().__init__(objective, params, batches)
         swept = objective.sweep(lambda *chunk: (self._slopes(*chunk), None), batches)
         self._jacobian = jnp.vstack([swept[n][0].reshape(-1, len(self.origin)) for n in batches])
-        self._is_wide = len(self._jacobian) < len(self.origin)
 
         def on_share(_: str, rows: jax.Array, real: jax.Array) -> tuple[None, jax.Array]:
             return None, dense.gram(jnp.where(real[:, None], rows, 0))
 
-        tall = self._jacobian.T if self._is_wide else self._jacobian
+        tall = self._jacobian.T if is_wide(self._jacobian) else self._jacobian
         self.gram = parallel.total(on_share, {"": tall}, len(tall))
 
     def correct(self, step: jax.Array, solve: Solve, ridge: jax.Array) -> Correction:
         def on_chunk(term: Residual, chunk: Batch, real: jax.Array) -> tuple[jax.Array, None]:
             return self._residuals(term, step, chunk), None
 
-        batches, jacobian = self._batches, self._jacobian
+        batches = self._batches
         swept = self._objective.sweep(on_chunk, batches, max(_FORWARD_CHUNK, parallel.chunk_size()))
         squares = {name: jnp.sum(swept[name][0] ** 2, axis=1) for name in batches}
         weighted = [jnp.sqrt(batches[n].weights)[:, None] * swept[n][0] for n in batches]
         residuals = jnp.concatenate([rows.ravel() for rows in weighted])
-        if self._is_wide:
-            return squares, solve(jacobian @ step - residuals) @ jacobian
-        return squares, step - solve(residuals @ jacobian + ridge * step)
+        return squares, corrected(step, residuals, self._jacobian, solve, ridge)
 
 
 def holds_jacobian(residuals: int, parameters: int) -> bool:

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from acr_optax import _taylor as taylor
 from acr_optax.pinn._core import checks, programs
-from acr_optax.pinn._model import taylor
 
 TIME = "t"
 

@@ -76,7 +76,7 @@ def test_the_gram_matrices_and_solves_of_an_ensemble_equal_numpys(backend, monke
     grams = jax.vmap(dense.gram)(matrices)
     np.testing.assert_array_equal(np.triu(grams), np.triu(matrices.mT @ matrices))
 
-    factors = jax.vmap(dense.cholesky)(jnp.triu(grams))
+    factors = jax.vmap(dense.factor)(jnp.triu(grams), jnp.zeros(2))
     solutions = jax.vmap(dense.solve)(factors, matrices[:, 0])
     expected = np.linalg.solve(matrices.mT @ matrices, matrices[:, 0, :, None])[..., 0]
     np.testing.assert_allclose(solutions, expected, atol=1e-6)

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from acr_optax import pinn
-from acr_optax.pinn._model import derivatives, taylor
+from acr_optax import _taylor, pinn
+from acr_optax.pinn._model import derivatives
 from acr_optax.pinn._model.layout import Layout, Piece
 from acr_optax.pinn._model.network import Network
 
@@ -37,7 +37,7 @@ def up_to(order):
 
 def test_every_derivative_to_sixth_order_matches_the_closed_form():
     series = jax.jit(
-        lambda p: taylor.derivatives(lambda p: jnp.sin(2 * p[0]) * jnp.exp(p[1] / 2), p, up_to(6))
+        lambda p: _taylor.derivatives(lambda p: jnp.sin(2 * p[0]) * jnp.exp(p[1] / 2), p, up_to(6))
     )(POINT)
     for index, value in series.items():
         n, m = index.count(0), index.count(1)
@@ -57,7 +57,7 @@ def test_every_derivative_to_sixth_order_matches_the_closed_form():
 )
 def test_any_operation_matches_nested_grad(function):
     wanted = [(), (0,), (0, 1), (1, 1), (0, 1, 1)]
-    series = jax.jit(lambda p: taylor.derivatives(function, p, wanted))(POINT)
+    series = jax.jit(lambda p: _taylor.derivatives(function, p, wanted))(POINT)
     expected = jax.jit(lambda p: {index: nested(function, index)(p) for index in wanted})(POINT)
     for index in wanted:
         np.testing.assert_allclose(series[index], expected[index], rtol=1e-10, atol=1e-12)
@@ -190,7 +190,7 @@ def test_a_laplacian_in_50_dimensions_takes_few_products(transforms, operations)
 
 
 def test_stacked_derivatives_match_the_closed_form(monkeypatch):
-    monkeypatch.setattr(taylor, "_MANY_COPIES", 0)
+    monkeypatch.setattr(_taylor, "_MANY_COPIES", 0)
     rates = np.linspace(0.5, 1.5, 20)
     point = np.linspace(-0.2, 0.3, 20)
     wanted = [(), (0, 1), (1, 1), (2,), (19, 19, 19), *((a,) * (2 + a // 11) for a in range(3, 20))]
@@ -198,7 +198,7 @@ def test_stacked_derivatives_match_the_closed_form(monkeypatch):
     def function(p):
         return jnp.sin(rates @ p)
 
-    series = jax.jit(lambda p: taylor.derivatives(function, p, wanted))(point)
+    series = jax.jit(lambda p: _taylor.derivatives(function, p, wanted))(point)
     assert set(series) == set(wanted)
     for index, value in series.items():
         expected = rates[list(index)].prod() * np.sin(rates @ point + len(index) * np.pi / 2)

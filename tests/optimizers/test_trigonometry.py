@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from acr_optax.pinn._model.trigonometry import sine_and_cosine
+from acr_optax._trigonometry import sine_and_cosine
 
 pytestmark = pytest.mark.usefixtures("x64")
 

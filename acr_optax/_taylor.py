@@ -18,7 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 
-from acr_optax.pinn._model.trigonometry import sine_and_cosine
+from acr_optax._trigonometry import sine_and_cosine
 
 Index = tuple[int, ...]
 """A partial derivative, as the sorted axes to differentiate along. `()` is the value."""
