@@ -10,15 +10,16 @@ import numpy as np
 
 from acr_optax.pinn._geometry.box import Cell
 from acr_optax.pinn._geometry.columns import DOUBLE, TIME, Bounds, Draw, any_of, spatial_normal
-from acr_optax.pinn._geometry.cuts import Difference, Filtered, Rim, Section
-from acr_optax.pinn._geometry.disk import Round
+from acr_optax.pinn._geometry.cuts import Filtered
 from acr_optax.pinn._geometry.domain import Domain
 from acr_optax.pinn._geometry.lattice import fixed_lattice
 from acr_optax.pinn._geometry.points import Table
 from acr_optax.pinn._geometry.polygon import Edges, Filled
 from acr_optax.pinn._geometry.product import Product
-from acr_optax.pinn._geometry.quadrature_seams import Ellipsoid, Planes, Seam, Segments, planes
 from acr_optax.pinn._geometry.quadrature_sweep import Nodes, Patch, Step, check_size, sweep
+from acr_optax.pinn._geometry.round import Round
+from acr_optax.pinn._geometry.seams import Planes, Seam, Segments
+from acr_optax.pinn._geometry.seams_of import ellipsoid_of, seams_of
 from acr_optax.pinn._geometry.shape import Shape
 from acr_optax.pinn._geometry.union import Union
 
@@ -46,10 +47,10 @@ def quadrature(where: Domain, order: int, split_by: Sequence[Domain] = ()) -> Ru
         MemoryError: If the rule would have more than 16,777,216 points.
     """
     shape = where._shape
-    splits = [seam for domain in split_by for seam in _seams(domain._shape) if seam]
+    splits = [seam for domain in split_by for seam in seams_of(domain._shape) if seam]
     is_low = shape.dimension <= _MOST_GAUSS_DIMENSIONS
     parts = [
-        sweep(_cut(patch, [*splits, *patch.seams]) if splits else patch, order, shape.bounds)
+        sweep(_cut(patch, splits), order, shape.bounds)
         for patch in (_patches(shape, order) if is_low else [_lattice(shape, order)])
     ]
 
@@ -73,9 +74,9 @@ def _patches(shape: Shape, order: int) -> Iterator[Patch]:
             box = _box(shape.bounds)
             yield dataclasses.replace(box, start=box.start._replace(normals=normals))
         case Round() | Filled() if not shape.has_normals:
-            yield _cut(_box(shape.bounds), list(_seams(shape)), _inside(shape))
+            yield _cut(_box(shape.bounds), list(seams_of(shape)), _inside(shape))
         case Round():
-            yield _sphere(_ellipsoid(shape))
+            yield _sphere(shape)
         case Edges():
             yield from _edges(Segments(shape.coordinates, shape._edges))
         case Product():
@@ -85,40 +86,14 @@ def _patches(shape: Shape, order: int) -> Iterator[Patch]:
             for number, part in enumerate(shape.parts):
                 # An overlap too small for sampling to notice still counts in an integral.
                 earlier = [other for other in shape.parts[:number] if _may_overlap(part, other)]
-                seams = [seam for own in (part, *earlier) for seam in _seams(own)]
+                seams = [seam for own in (part, *earlier) for seam in seams_of(own)]
                 for patch in _patches(part, order):
                     yield _cut(patch, seams, _outside(earlier)) if earlier else patch
         case Filtered():
-            seams = list(_seams(shape))
+            seams = list(seams_of(shape))
             yield from (_cut(p, seams, shape._filter) for p in _patches(shape.envelope, order))
         case _:
             yield _lattice(shape, order)
-
-
-def _seams(shape: Shape) -> Iterator[Seam | None]:
-    """`None` stands for those that are not known."""
-    match shape:
-        case Table():
-            pass
-        case Cell():
-            yield from (planes(name, ends) for name, ends in shape.bounds.items())
-        case Round():
-            yield _ellipsoid(shape)
-        case Edges() | Filled():
-            yield Segments(shape.coordinates, shape._edges)
-        case Product():
-            yield from (*_seams(shape.left), *_seams(shape.right))
-        case Union():
-            yield from (seam for part in shape.parts for seam in _seams(part))
-        case Difference() | Rim() | Section():
-            yield from (planes(name, ends) for name, ends in shape.bounds.items())
-            yield from (seam for part in (shape.envelope, *shape._others) for seam in _seams(part))
-        case _:
-            yield None
-
-
-def _ellipsoid(shape: Round) -> Ellipsoid:
-    return Ellipsoid(shape.coordinates, tuple(shape._centre.values()), (shape._radius,) * 2)
 
 
 def _may_overlap(first: Shape, second: Shape) -> bool:
@@ -157,24 +132,25 @@ def _box(bounds: Bounds) -> Patch:
     return Patch(Nodes(np.ones(1), fixed, {}, spans, {}), [Step(name) for name in spans])
 
 
-def _sphere(seam: Ellipsoid) -> Patch:
+def _sphere(shape: Round) -> Patch:
     """Its two halves, each as a height above the other coordinates."""
-    *across, up = seam.names
+    seam = ellipsoid_of(shape)
+    free = [name for name in seam.names if name not in shape.fixed]
+    up = free[-1]
 
     def lift(nodes: Nodes) -> Nodes:
         height = np.sqrt(np.clip(seam.room(up, nodes.points), 0, None))
-        middle, radius = seam.axis(up)
-        unit = {name: seam.scaled(name, nodes.points[name]) for name in across}
+        unit = {name: seam.scaled(name, nodes.points[name]) for name in seam.names if name != up}
         unit[up] = nodes.branches[up] * height
-        gradient = {name: unit[name] / seam.axis(name)[1] for name in unit}
+        gradient = {name: unit[name] / shape.radii[name] for name in unit}
         size = np.linalg.norm(list(gradient.values()), axis=0)
         normals = spatial_normal({name: part / size for name, part in gradient.items()})
-        stretch = np.divide(size * radius, height, out=np.zeros_like(size), where=height > 0)
-        nodes = nodes.placed(up, middle + radius * unit[up], stretch)
+        slope = np.linalg.norm([gradient[name] for name in free], axis=0) * shape.radii[up]
+        stretch = np.divide(slope, height, out=np.zeros_like(size), where=height > 0)
+        nodes = nodes.placed(up, shape.centre[up] + shape.radii[up] * unit[up], stretch)
         return nodes._replace(normals={**nodes.normals, **normals})
 
-    axes = {name: seam.axis(name) for name in across}
-    shadow = _box({name: (c - r, c + r) for name, (c, r) in axes.items()})
+    shadow = _box({name: ends for name, ends in shape.bounds.items() if name != up})
     start = shadow.start.take(np.zeros(2, int))._replace(branches={up: np.array([-1.0, 1.0])})
     return Patch(start, [*shadow.steps, Step(up, lift)], [seam])
 

@@ -14,11 +14,11 @@ import numpy as np
 import scipy
 
 from acr_optax.pinn._geometry.columns import Bounds, Columns, Draw
-from acr_optax.pinn._geometry.quadrature_seams import Ellipsoid, Seam, projected, ranges, sliced
+from acr_optax.pinn._geometry.seams import Seam, bisect, projected, ranges, sliced
 
 MAX_POINTS = 2**24
+ORDER_STEP = 6  # a rise of the order by this much adds points to even the smallest part
 _PROBES = 2**14
-_HALVINGS = 44
 _OFF_CENTRE = 2**0.5 - 1  # the middle is where a point or a line might have been cut out
 
 
@@ -121,7 +121,7 @@ def _split(nodes: Nodes, name: str, seams: Sequence[Seam]) -> _Stretches:
     every = np.arange(len(low))
     crossings = [(every, low), (every, high)]
     crossings += [seam.crossings(name, nodes.points, low, high) for seam in seams]
-    is_grazed = [False, False, *(isinstance(seam, Ellipsoid) and seam.grazed for seam in seams)]
+    is_grazed = [False, False, *(seam.grazed for seam in seams)]
     grazed = np.repeat(is_grazed, [len(rows) for rows, _ in crossings])
     rows, values = map(np.concatenate, zip(*crossings, strict=True))
     by_place = np.lexsort((values, rows))
@@ -166,25 +166,17 @@ def _kept(stretches: _Stretches, nodes: Nodes, patch: Patch, steps: Sequence[Ste
     return stretches.take(index[first])._replace(low=ends[first], high=ends[first + 1])
 
 
-def bisect(
-    test: Callable[[np.ndarray], np.ndarray], passing: np.ndarray, failing: np.ndarray
-) -> np.ndarray:
-    """The last values that pass, on the way from `passing` to `failing`."""
-    for _ in range(_HALVINGS if len(passing) else 0):
-        middle = (passing + failing) / 2
-        passes = test(middle).reshape(-1, *[1] * (middle.ndim - 1))
-        passing, failing = np.where(passes, middle, passing), np.where(passes, failing, middle)
-    return passing
-
-
 def _filled(stretches: _Stretches, nodes: Nodes, name: str, order: int, length: float) -> Nodes:
     # Between grazed seams the rule is in an angle, whose sine undoes both square roots.
     is_arc = np.isfinite(stretches.before + stretches.after)
     share = np.where(is_arc, 1, (stretches.high - stretches.low) / length)
-    counts = np.ceil(order * share.clip(max=1) ** 0.25).astype(int)
+    counts = np.ceil(order * np.clip(share**0.25, 1 / ORDER_STEP, 1)).astype(int)
     check_size(counts.sum(), order)
     index, node = ranges(np.zeros_like(counts), counts)
-    fractions, weights = _gauss_table(order)[:, counts[index] - 1, node]
+    table = np.zeros((2, order + 1, order))
+    for count in np.unique(counts).tolist():
+        table[:, count, :count] = gauss(count)
+    fractions, weights = table[:, counts[index], node]
     rows, low, high, before, after = stretches.take(index)
 
     middle, radius = (before + after) / 2, (after - before) / 2
@@ -199,11 +191,8 @@ def _filled(stretches: _Stretches, nodes: Nodes, name: str, order: int, length: 
     return nodes._replace(spans=spans).take(rows).placed(name, values, weights * lengths)
 
 
-@functools.lru_cache(maxsize=16)
-def _gauss_table(order: int) -> np.ndarray:
-    """Nodes and weights on [0, 1], in a row for each count up to `order`."""
-    table = np.zeros((2, order, order))
-    for count in range(1, order + 1):
-        nodes, weights = scipy.special.roots_legendre(count)
-        table[:, count - 1, :count] = (nodes + 1) / 2, weights / 2
-    return table
+@functools.cache
+def gauss(count: int, power: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """Nodes and weights on [0, 1], for the density `(power + 1) x**power`."""
+    nodes, weights = scipy.special.roots_jacobi(count, 0, power)
+    return (nodes + 1) / 2, weights / weights.sum()

@@ -1,16 +1,19 @@
-"""Seams: the surfaces at which a shape may begin or end, and so where a Gauss rule must be split.
+"""Seams: the surfaces at which a shape may begin or end, and so where rules and cells are split.
 
 A seam runs through every coordinate that it does not name. One too many costs only points.
+One that is `grazed` comes from a curved outline, near which chords shrink like a square root.
 """
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
 from acr_optax.pinn._geometry.columns import DOUBLE, Columns
+
+_HALVINGS = 44
 
 Crossings: TypeAlias = tuple[np.ndarray, np.ndarray]  # the row of each, and its coordinate
 
@@ -19,6 +22,7 @@ Crossings: TypeAlias = tuple[np.ndarray, np.ndarray]  # the row of each, and its
 class Planes:
     names: tuple[str]
     values: tuple[float, ...]
+    grazed: bool = False
 
     def crossings(self, name: str, known: Columns, low: np.ndarray, high: np.ndarray) -> Crossings:
         values = np.unique(self.values)
@@ -38,6 +42,7 @@ class Segments:
 
     names: tuple[str, ...]
     edges: np.ndarray
+    grazed = False
 
     def ends(self, name: str) -> np.ndarray:
         return self.edges[:, self.names.index(name) :: 2].T
@@ -64,8 +69,6 @@ class Segments:
 
 @dataclasses.dataclass(frozen=True)
 class Ellipsoid:
-    """One that is `grazed` is an outline, near which chords shrink like a square root."""
-
     names: tuple[str, ...]
     centre: tuple[float, ...]
     radii: tuple[float, ...]
@@ -92,7 +95,7 @@ class Ellipsoid:
     def section(self, name: str, value: float) -> Iterator["Seam"]:
         room = 1 - float(self.scaled(name, value)) ** 2
         if room > DOUBLE:
-            yield from self._without(name, room**0.5, grazed=False)
+            yield from self._without(name, room**0.5, self.grazed)
         elif room > -DOUBLE:  # it touches
             yield from (planes(n, self.axis(n)[:1]) for n in self.names if n != name)
 
@@ -108,8 +111,8 @@ class Ellipsoid:
 Seam: TypeAlias = Planes | Segments | Ellipsoid
 
 
-def planes(name: str, values: Iterable[float]) -> Planes:
-    return Planes((name,), tuple(sorted(set(map(float, values)))))
+def planes(name: str, values: Iterable[float], grazed: bool = False) -> Planes:
+    return Planes((name,), tuple(sorted(set(map(float, values)))), grazed)
 
 
 def sliced(seams: Iterable[Seam], name: str, value: float) -> list[Seam]:
@@ -137,7 +140,8 @@ def projected(seams: Sequence[Seam], name: str) -> list[Seam]:
     for first, second in itertools.combinations(curves, 2):
         if set(first.names) == set(second.names):
             other = _other(first.names, name)
-            found.append(planes(other, _meetings(first, second, other, name)))
+            places = _meetings(first, second, other, name)
+            found.append(planes(other, places, first.grazed or second.grazed))
     return list(dict.fromkeys(found))
 
 
@@ -146,6 +150,17 @@ def ranges(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarra
     counts = stops - starts
     rows = np.repeat(np.arange(len(counts)), counts)
     return rows, np.arange(len(rows)) + (stops - np.cumsum(counts))[rows]
+
+
+def bisect(
+    test: Callable[[np.ndarray], np.ndarray], passing: np.ndarray, failing: np.ndarray
+) -> np.ndarray:
+    """The last values that pass, on the way from `passing` to `failing`."""
+    for _ in range(_HALVINGS if len(passing) else 0):
+        middle = (passing + failing) / 2
+        passes = test(middle).reshape(-1, *[1] * (middle.ndim - 1))
+        passing, failing = np.where(passes, middle, passing), np.where(passes, failing, middle)
+    return passing
 
 
 def _meetings(

@@ -1,0 +1,69 @@
+"""The seams of each kind of shape."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from acr_optax.pinn._geometry.box import Cell
+from acr_optax.pinn._geometry.columns import DOUBLE
+from acr_optax.pinn._geometry.conditions import Where
+from acr_optax.pinn._geometry.cuts import Filtered
+from acr_optax.pinn._geometry.lattice import fixed_lattice
+from acr_optax.pinn._geometry.points import Table
+from acr_optax.pinn._geometry.polygon import Outlined
+from acr_optax.pinn._geometry.product import Product
+from acr_optax.pinn._geometry.round import Round
+from acr_optax.pinn._geometry.seams import Ellipsoid, Planes, Seam, Segments, bisect, planes
+from acr_optax.pinn._geometry.shape import Shape
+from acr_optax.pinn._geometry.union import Union
+
+_LINES, _STOPS = 128, 257
+
+
+def seams_of(shape: Shape) -> Iterator[Seam | None]:
+    """`None` stands for those that are not known."""
+    sides = (planes(name, ends) for name, ends in shape.bounds.items())
+    match shape:
+        case Table():
+            pass
+        case Cell():
+            yield from sides
+        case Round():
+            yield ellipsoid_of(shape)
+        case Outlined():
+            yield Segments(shape.coordinates, shape._edges)
+        case Product():
+            yield from (*seams_of(shape.left), *seams_of(shape.right))
+        case Union():
+            yield from (seam for part in shape.parts for seam in seams_of(part))
+        case Where():
+            yield from (*seams_of(shape.envelope), None)
+            yield from (_thresholds(shape, name) for name in shape.arguments)
+        case Filtered():
+            yield from sides
+            for part in dict.fromkeys([shape.envelope, *shape._others]):
+                yield from seams_of(part)
+        case _:
+            yield None
+
+
+def ellipsoid_of(shape: Round) -> Ellipsoid:
+    return Ellipsoid(shape.coordinates, tuple(shape.centre.values()), tuple(shape.radii.values()))
+
+
+def _thresholds(shape: Where, name: str) -> Planes:
+    """Finds the 2 of `x > 2`: a place where the answer changes on several lines along `x`."""
+    unit = fixed_lattice(_LINES, len(shape.bounds))
+    starts = {n: a + (b - a) * u for (n, (a, b)), u in zip(shape.bounds.items(), unit, strict=True)}
+
+    def passes(lines: np.ndarray, values: np.ndarray) -> np.ndarray:
+        return shape._passes({n: own[lines] for n, own in starts.items()} | {name: values}, DOUBLE)
+
+    stops = np.linspace(*shape.bounds[name], _STOPS)
+    lines, stop = np.indices((_LINES, _STOPS)).reshape(2, -1)
+    answers = passes(lines, stops[stop])
+    changes = np.flatnonzero((answers[1:] != answers[:-1]) & (stop[1:] > 0))
+    ends = stops[stop[changes]], stops[stop[changes] + 1]
+    found = bisect(lambda values: passes(lines[changes], values) == answers[changes], *ends)
+    values, counts = np.unique(found, return_counts=True)
+    return planes(name, values[counts > 1])
