@@ -11,13 +11,14 @@ import numpy as np
 from acr_optax.pinn._core import programs
 from acr_optax.pinn._geometry import Domain, UnitMap, unit_map
 from acr_optax.pinn._model import derivatives
-from acr_optax.pinn._model.data import Data, points_and_values
+from acr_optax.pinn._model.data import Data, Table
 from acr_optax.pinn._model.derivatives import TIME, Request
 from acr_optax.pinn._model.layout import Frame, Layout, Piece
 from acr_optax.pinn._model.problem import NORMAL, Problem, Term
 from acr_optax.pinn._model.usage import Usage, usage_of
 
 TARGET = "target values"  # no identifier, so it cannot clash with a name of the user's
+FACTORS = "factors on readings"
 
 
 class Batch(NamedTuple):
@@ -125,22 +126,50 @@ def in_order(
 
 
 def measured_rows(data: Data, problem: Problem) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    points, fields = points_and_values(data, problem)
-    return points, {TARGET: np.stack(list(fields.values()), axis=1)}
+    """The points, and what the misfit takes beside them: a column for each quantity."""
+    table = data.table
+    values = np.stack(list(table.values.values()), axis=1)
+    factors = np.stack([precisions(table, name)[0] for name in table.values], axis=1)
+    extra = {TARGET: np.nan_to_num(values)}
+    return table.points, extra if (factors == 1).all() else extra | {FACTORS: factors}
+
+
+def precisions(table: Table, quantity: str) -> tuple[np.ndarray, float]:
+    """The factor on each reading's misfit, and the noise of the product, or NaN if none is stated.
+
+    A gap has the factor 0, and the others have a mean square of 1.
+    """
+    is_there = ~np.isnan(table.values[quantity])
+    if quantity not in table.noise:
+        return is_there * 1.0, np.nan
+    least = np.nanmin(table.noise[quantity])
+    factors = np.where(is_there, least / table.noise[quantity], 0)
+    size = np.sqrt(np.mean(factors[is_there] ** 2))
+    return factors / size, least / size
 
 
 def _measurements(name: str, data: Data, problem: Problem, batch_size: int) -> Condition:
-    table = measured_rows(data, problem)
-    wanted = [Request(field, ()) for field in points_and_values(data, problem)[1]]
-    size = len(table[0])
+    rows, table = measured_rows(data, problem), data.table
+    size = len(table.points)
 
     def draw(key: jax.Array, count: int, supply: None) -> Batch:
-        rows = slice(None) if count == size else jax.random.randint(key, (count,), 0, size)
-        return Batch.evenly_weighted(*jax.tree.map(lambda a: jnp.array(a.view())[rows], table))
+        index = slice(None) if count == size else jax.random.randint(key, (count,), 0, size)
+        return Batch.evenly_weighted(*jax.tree.map(lambda a: jnp.array(a.view())[index], rows))
+
+    def predicted(quantity: str, values: dict[str, Any]) -> jax.Array:
+        if quantity not in table.measures:
+            return derivatives.read([Request(quantity, ())], problem.fields, values)
+        named = {key: value for key, value in values.items() if key not in rows[1]}
+        result = derivatives.components(derivatives.call_by_name(table.measures[quantity], named))
+        if len(result) != 1:
+            raise ValueError(f"measures[{quantity!r}] must return one number, got {len(result)}")
+        return result
 
     def misfit(**values: Any) -> jax.Array:
-        return derivatives.read(wanted, problem.fields, values) - values[TARGET]
+        misses = jnp.concatenate([predicted(own, values) for own in table.values]) - values[TARGET]
+        return misses * values[FACTORS] if FACTORS in values else misses
 
-    usage = usage_of(f"term {name!r}", misfit, Layout.of(problem), {TARGET: (len(wanted),)})
+    shapes = {key: array.shape[1:] for key, array in rows[1].items()}
+    usage = usage_of(f"term {name!r}", misfit, Layout.of(problem), shapes)
     count = min(data.batch_size or batch_size, size)
     return Condition(misfit, usage, draw, data.weight, count, size, measured=True)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from acr_optax.pinn._loss.conditions import Batch, Condition
+from acr_optax.pinn._loss.conditions import FACTORS, TARGET, Batch, Condition
 
 CONDITION_WEIGHT = 10.0
 
@@ -69,8 +69,12 @@ def weights_of(term: Condition, batch: Batch, strengths: np.ndarray, trust: floa
     if not term.measured:
         return (1 if term.interior else CONDITION_WEIGHT) / nonzero(strengths)
     # These weights choose the answer, so they come from the measurements alone.
-    (values,) = batch.extra.values()
-    sizes = sizes_of(values, 0)
+    values = batch.extra[TARGET]
+    are_there = batch.extra.get(FACTORS, np.ones_like(values)) > 0
+    columns = (
+        own[rows] if rows.any() else own for own, rows in zip(values.T, are_there.T, strict=True)
+    )
+    sizes = np.array([sizes_of(column, 0) for column in columns])
     return trust * term.weight**0.5 / np.where(sizes > 0, sizes, nonzero(strengths))
 
 

@@ -1,8 +1,10 @@
 """Measurements: how users state them, and how they are read against a problem."""
 
+import copy
+import inspect
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -13,12 +15,36 @@ from acr_optax.pinn._tables import read_table
 SLACK = 1e-3  # of a span, by which a point may be outside: files round their coordinates
 
 
+class Table(NamedTuple):
+    """Measurements that have been read. A quantity is a field, or one of `measures`.
+
+    Attributes:
+        points: A row for each, with the problem's coordinates in its order.
+        values: By quantity, with NaN in the gaps.
+        noise: Each reading's standard deviation, for the quantities that state one.
+        measures: The expression of each quantity that is not just a field.
+    """
+
+    points: np.ndarray
+    values: dict[str, np.ndarray]
+    noise: dict[str, np.ndarray]
+    measures: dict[str, Callable[..., Any]]
+
+
 class Data:
-    """Measurements of one or more fields: `Data("sensors.csv")` or `Data(t=..., x=..., u=...)`.
+    """Measurements: `Data("sensors.csv", noise=0.02)` or `Data(t=..., x=..., u=...)`.
+
+    Where a problem has a field or a coordinate named `noise`, `measures` or `gaps`, that keyword
+    is its column.
 
     Args:
         source: A CSV, `.npz` or `.mat` file, or a mapping of arrays.
-        weight: The factor on the mean squared misfit in the loss.
+        noise: The standard deviation of a reading: a number, the name of a column, an array beside
+            other arrays, or a dict of these by field. `solve` estimates what is not given.
+        measures: For a column that is no field, what it measures, written like a residual:
+            `{"q": lambda T, x, k: -k * T.d("x")(x)}`.
+        gaps: Whether an empty or NaN reading is a gap in the log, and no error.
+        weight: For `train`, the factor on the mean squared misfit in the loss.
         batch_size: Rows a step. By default all, up to the run's `batch_size`.
         columns: The file's name for a coordinate or field, as in `{"u": "usol"}`.
         axes: The coordinates along the axes of a square grid.
@@ -30,6 +56,9 @@ class Data:
         self,
         source: str | os.PathLike[str] | Mapping[str, Any] | None = None,
         *,
+        noise: Any = None,
+        measures: Mapping[str, Callable[..., Any]] | None = None,
+        gaps: bool | None = None,
         weight: float = 1.0,
         batch_size: int | None = None,
         columns: Mapping[str, str] | None = None,
@@ -41,8 +70,17 @@ class Data:
             raise TypeError("Data takes either a file or arrays by name, as in Data(x=..., u=...)")
         check_weight_and_batch(weight, batch_size)
         self.weight, self.batch_size = weight, batch_size
-        self._source = arrays if source is None else source
+        self._source, self._is_by_keywords = arrays if source is None else source, source is None
         self._format: dict[str, Any] = {"columns": columns, "axes": axes, "decimal": decimal}
+        options = {"noise": noise, "measures": measures, "gaps": gaps}
+        self._options = {name: value for name, value in options.items() if value is not None}
+        self._table: Table | None = None
+
+    @property
+    def table(self) -> Table:
+        """Only a problem's own terms, and what `loaded` returns, have one."""
+        assert self._table
+        return self._table
 
 
 class Named(Protocol):
@@ -55,36 +93,138 @@ class Named(Protocol):
 
 def loaded(data: Data, problem: Named) -> Data:
     """The same measurements, checked and held in memory."""
-    return Data(read_measurements(data, problem), weight=data.weight, batch_size=data.batch_size)
+    result = copy.copy(data)
+    table = result._table = _read(data, problem)
+    # Another problem may take this term over, when its file is gone.
+    result._source = dict(zip(problem.domain.coordinates, table.points.T, strict=True))
+    result._source |= table.values
+    result._options = {"noise": table.noise, "measures": table.measures, "gaps": True}
+    result._format, result._is_by_keywords = {}, False
+    return result
 
 
 def read_measurements(data: Data, problem: Named) -> dict[str, np.ndarray]:
-    """A column for every coordinate of the problem, and for each field that `data` holds."""
-    coordinates = problem.domain.coordinates
-    shared = [c for c in coordinates if all(c in own for own in problem.fields.values())]
-    optional = [*(c for c in coordinates if c not in shared), *problem.fields]
-    table = read_table(data._source, shared, optional, **data._format)
-
-    measured = [name for name in problem.fields if name in table]
-    if not measured:
-        raise ValueError(
-            f"the data have no column for a field ({', '.join(problem.fields)}); "
-            f"name one with columns={{{next(iter(problem.fields))!r}: ...}}"
-        )
-    for name, (low, high) in problem.domain.bounds.items():
-        if name not in table:
-            if any(name in problem.fields[field] for field in measured):
-                raise ValueError(f"the data have no column for the coordinate {name!r}")
-            table[name] = np.full_like(table[measured[0]], low)
-        check_range(name, (table[name].min(), table[name].max()), (low, high))
-    return table
+    """All the numbers of a loaded `Data` as finite columns, by which a run's folder knows it."""
+    table = data.table
+    columns = dict(zip(problem.domain.coordinates, table.points.T, strict=True)) | table.values
+    columns |= {_noise_of(name): column for name, column in table.noise.items()}
+    gaps = {f"gaps in {n}": np.isnan(own) * 1.0 for n, own in table.values.items()}
+    columns |= {name: column for name, column in gaps.items() if column.any()}
+    return {name: np.nan_to_num(column) for name, column in columns.items()}
 
 
 def points_and_values(data: Data, problem: Named) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """The measured points as rows, and the measured fields."""
-    table = read_measurements(data, problem)
-    points = np.stack([table[name] for name in problem.domain.coordinates], axis=1)
-    return points, {name: table[name] for name in problem.fields if name in table}
+    """The points as rows, and the fields, of a loaded `Data` that stands for a true solution."""
+    if data.table.measures:
+        raise ValueError("a reference holds the fields themselves, and takes no measures")
+    return data.table.points, data.table.values
+
+
+def _read(data: Data, problem: Named) -> Table:
+    source, options = data._source, dict(data._options)
+    coordinates = problem.domain.coordinates
+    taken = {name.casefold() for name in (*coordinates, *problem.fields)}
+    if data._is_by_keywords and isinstance(source, Mapping):
+        source = {**source, **{name: options.pop(name) for name in taken & set(options)}}
+    if not isinstance(has_gaps := options.get("gaps", False), bool | np.bool_):
+        raise ValueError(f"gaps must be True or False, got {has_gaps!r}")
+    measures = _checked_measures(options.get("measures", {}), coordinates)
+    quantities = list(dict.fromkeys([*problem.fields, *measures]))
+    noise = options.get("noise", {})
+    noise = dict(noise) if isinstance(noise, Mapping) else {None: noise}
+
+    renames = dict(data._format.get("columns") or {})
+    listed = {_noise_of(name): own for name, own in noise.items() if np.ndim(own)}
+    if listed and isinstance(source, str | os.PathLike):
+        raise ValueError("for a file, noise is a number or the name of a column, not an array")
+    source = {**source, **listed} if listed else source  # pyright: ignore[reportGeneralTypeIssues]
+    renames |= {_noise_of(name): own for name, own in noise.items() if isinstance(own, str)}
+    shared = [c for c in coordinates if all(c in own for own in problem.fields.values())]
+    readings = [*quantities, *(n for n in map(_noise_of, noise) if n in renames | listed)]
+    columns = read_table(
+        source,
+        shared,
+        [*(c for c in coordinates if c not in shared), *readings],
+        **data._format | {"columns": renames},
+        gaps=readings if has_gaps else (),
+    )
+
+    values = _values(columns, quantities, measures)
+    for name, (low, high) in problem.domain.bounds.items():
+        if name not in columns:
+            if any(name in _coordinates_of(own, measures, problem) for own in values):
+                raise ValueError(f"the data have no column for the coordinate {name!r}")
+            columns[name] = np.full_like(next(iter(values.values())), low)
+        check_range(name, (columns[name].min(), columns[name].max()), (low, high))
+    points = np.stack([columns[name] for name in coordinates], axis=1)
+    noise = _noise(noise, columns, values)
+    rows = ~np.isnan(list(values.values())).all(0)
+    values, noise = ({name: own[name][rows] for name in own} for own in (values, noise))
+    return Table(points[rows], values, noise, measures)
+
+
+def _checked_measures(measures: Any, coordinates: Sequence[str]) -> dict[str, Callable[..., Any]]:
+    if not isinstance(measures, Mapping) or not all(
+        isinstance(name, str) and callable(function) for name, function in measures.items()
+    ):
+        raise ValueError(
+            "measures must map a column's name to a function, as in "
+            f"{{'slope': lambda u, x: u.d('x')(x)}}, got {measures!r}"
+        )
+    for name in set(measures) & set(coordinates):
+        raise ValueError(f"{name!r} is a coordinate, so it cannot be one of the measures")
+    return dict(measures)
+
+
+def _values(
+    columns: Mapping[str, np.ndarray], quantities: Sequence[str], measures: Mapping[str, Any]
+) -> dict[str, np.ndarray]:
+    for name in measures.keys() - columns.keys():
+        raise ValueError(
+            f"the data have no column for {name!r} of the measures; "
+            f"name one with columns={{{name!r}: ...}}"
+        )
+    if not (values := {name: columns[name] for name in quantities if name in columns}):
+        raise ValueError(
+            f"the data have no column for a field ({', '.join(quantities)}); "
+            f"name one with columns={{{quantities[0]!r}: ...}}"
+        )
+    for name, column in values.items():
+        if np.isnan(column).all():
+            raise ValueError(f"the column of {name!r} has nothing but gaps")
+    return values
+
+
+def _noise(
+    stated: Mapping[str | None, Any],
+    columns: Mapping[str, np.ndarray],
+    values: Mapping[str, np.ndarray],
+) -> dict[str, np.ndarray]:
+    """`stated` has the key `None` for what holds for all quantities."""
+    noise = {}
+    for key, given in stated.items():
+        if key is not None:
+            checks.one_of("measured column in noise:", key, values)
+        if _noise_of(key) not in columns:
+            checks.positive(_noise_of(key), np.asarray(given).item())
+        for name in values if key is None else [key]:
+            is_gap = np.isnan(values[name])
+            noise[name] = np.where(is_gap, np.nan, columns.get(_noise_of(key), given))
+            if len(bad := np.flatnonzero(~is_gap & ~(noise[name] > 0))):
+                raise ValueError(
+                    f"the noise of {name} must be above 0, and is {noise[name][bad[0]]:g} in "
+                    f"row {bad[0] + 1} of the readings"
+                )
+    return noise
+
+
+def _noise_of(quantity: str | None) -> str:
+    return f"the noise of {quantity}" if quantity else "the noise"
+
+
+def _coordinates_of(quantity: str, measures: Mapping[str, Any], problem: Named) -> set[str]:
+    names = inspect.signature(measures[quantity]).parameters if quantity in measures else [quantity]
+    return {own for name in names for own in problem.fields.get(name, [name])}
 
 
 def check_range(name: str, extent: tuple[float, float], bounds: tuple[float, float]) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from acr_optax.pinn._tables.limits import check_rows
-from acr_optax.pinn._tables.names import Request
+from acr_optax.pinn._tables.names import GAPS_ADVICE, Request
 
 
 def select(arrays: Mapping[str, Any], request: Request) -> dict[str, Any]:
@@ -17,10 +17,11 @@ def select(arrays: Mapping[str, Any], request: Request) -> dict[str, Any]:
 
 
 def flatten(
-    values: Mapping[str, Any], coordinates: Sequence[str] | None, axes: Sequence[str] | None
+    values: Mapping[str, Any], request: Request, axes: Sequence[str] | None
 ) -> dict[str, np.ndarray]:
     """Axes of length 1 mean nothing here, so `(N,)` and `(N, 1)` never broadcast to a square."""
-    arrays = {name: _numbers(name, value) for name, value in values.items()}
+    arrays = {name: _numbers(name, value, name in request.gaps) for name, value in values.items()}
+    coordinates = request.required or [*arrays]
     shape = max((array.shape for array in arrays.values()), key=len)
     if any(array.ndim == len(shape) and array.shape != shape for array in arrays.values()):
         raise ValueError(
@@ -28,7 +29,7 @@ def flatten(
             "Give one value per point, or a vector for each axis of a grid."
         )
     if len(shape) > 1:
-        for name, axis in _vector_axes(arrays, shape, coordinates or [*arrays], axes).items():
+        for name, axis in _vector_axes(arrays, shape, coordinates, axes).items():
             arrays[name] = arrays[name].reshape([-1 if a == axis else 1 for a in range(len(shape))])
     return {name: np.broadcast_to(array, shape).flatten() for name, array in arrays.items()}
 
@@ -75,7 +76,7 @@ def _vector_axes(
     return found
 
 
-def _numbers(name: str, value: Any) -> np.ndarray:
+def _numbers(name: str, value: Any, has_gaps: bool) -> np.ndarray:
     check_rows(math.prod(getattr(value, "shape", ())))
     try:
         array = np.ma.asarray(value) if np.ma.isMaskedArray(value) else np.asarray(value)
@@ -87,11 +88,11 @@ def _numbers(name: str, value: Any) -> np.ndarray:
     check_rows(array.size)
     if array.size == 0:
         raise ValueError(f"{name!r} is empty. Give at least one value.")
-    if not (finite := np.isfinite(array)).all():
+    if not (finite := np.isfinite(array) | (has_gaps & np.isnan(array))).all():
         index = np.unravel_index(finite.argmin(), array.shape)
         raise ValueError(
             f"{name!r} is {array[index]} at index {[int(i) for i in index]}. "
-            "Remove the points that have no finite value."
+            f"Remove the points that have no finite value. {GAPS_ADVICE}"
         )
     return array.squeeze()
 

@@ -7,6 +7,8 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+GAPS_ADVICE = "For readings that a log lacks, pass gaps=True to Data."
+
 _UNIT = re.compile(r"(?<=\S)\s?(\[[^][]*\]|\([^()]*\))$")
 _NOT_A_UNIT = re.compile(r"[(\[].*\b(err(or)?|std|stdev|sd|sigma|unc(ertainty)?)\b", re.IGNORECASE)
 _TIME = re.compile(r"time|zeit|temps|tempo|tiempo|[(\[](s|ms|min|h)[)\]]", re.IGNORECASE)
@@ -61,11 +63,16 @@ def _check_guess(name: str, header: str, spare: Sequence[str]) -> None:
 
 
 class Request(NamedTuple):
-    """The columns that a caller wants. `required=None` asks for all."""
+    """The columns that a caller wants. `required=None` asks for all.
+
+    Attributes:
+        gaps: The columns in which a value may be missing, and is then NaN.
+    """
 
     required: tuple[str, ...] | None
     optional: tuple[str, ...]
     renames: Mapping[str, str]
+    gaps: tuple[str, ...] = ()
 
     @property
     def headers(self) -> dict[str, str]:

@@ -26,6 +26,7 @@ def read_table(
     columns: Mapping[str, str] | None = None,
     axes: Iterable[str] | None = None,
     decimal: str | None = None,
+    gaps: Iterable[str] = (),
 ) -> dict[str, np.ndarray]:
     """Reads finite float64 columns of equal length.
 
@@ -36,13 +37,15 @@ def read_table(
         columns: The source's name for a column, where it differs: `{"u": "usol"}`.
         axes: The coordinate along each axis of a grid, where lengths do not tell.
         decimal: `"."` or `","`, where the values of a text file do not tell.
+        gaps: The columns in which a value may be missing, and is then NaN.
 
     Raises:
         FileNotFoundError: There is no such file.
         ValueError: The source is malformed, ambiguous or too large.
     """
     renames = {name: str(own) for name, own in (columns or {}).items()}
-    request = Request(None if required is None else _names(required), _names(optional), renames)
+    required = None if required is None else _names(required)
+    request = Request(required, _names(optional), renames, _names(gaps))
     known = (*(request.required or ()), *request.optional)
     for name, header in renames.items():
         if request.required is not None and name not in known:
@@ -59,7 +62,7 @@ def read_table(
             raise TypeError(
                 f"Expected a path or a mapping of names to arrays, got {type(source).__name__}."
             )
-        return flatten(select(source, request), request.required, order)
+        return flatten(select(source, request), request, order)
 
     path = Path(source).expanduser()
     if not path.is_file():
@@ -67,7 +70,7 @@ def read_table(
     try:
         check_bytes(path.stat().st_size)
         if read_archive := _ARCHIVES.get(path.suffix.lower()):
-            return flatten(read_archive(path, request), request.required, order)
+            return flatten(read_archive(path, request), request, order)
         return read_text(path, request, decimal)
     except ValueError as error:
         raise ValueError(f"{str(path)!r}: {error}") from None

@@ -3,7 +3,8 @@
 import array
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import TextIO
 
@@ -11,8 +12,10 @@ import numpy as np
 
 from acr_optax.pinn._tables.layout import HEAD_LINES, Layout, find_layout, is_units_row, rows
 from acr_optax.pinn._tables.limits import check_rows
-from acr_optax.pinn._tables.names import Request, quoted
+from acr_optax.pinn._tables.names import GAPS_ADVICE, Request, quoted
 from acr_optax.pinn._tables.numerals import OTHER_MARK, SWAP_MARKS, marks_that_fit, parse
+
+_GAP = re.compile(r"|-+|[+-]?nan|n/?a|null|none|#(N/A|N/D|NV)", re.IGNORECASE)
 
 
 def read_text(path: Path, request: Request, decimal: str | None) -> dict[str, np.ndarray]:
@@ -27,7 +30,8 @@ def read_text(path: Path, request: Request, decimal: str | None) -> dict[str, np
             decimal = decimal or _decimal_mark(file, layout, positions)
             table = _plain_values(file, layout, positions, decimal)
             if table is None:
-                table = _values(file, layout, positions, decimal)
+                may_lack = {own for name, own in positions.items() if name in request.gaps}
+                table = _values(file, layout, positions, decimal, may_lack)
     except UnicodeDecodeError:
         raise ValueError("It is not UTF-8 text. Save it as CSV in UTF-8.") from None
     return {name: column.copy() for name, column in zip(positions, table.T, strict=True)}
@@ -83,7 +87,9 @@ def _plain_values(
     return table[:, list(positions.values())]
 
 
-def _values(file: TextIO, layout: Layout, positions: Mapping[str, int], decimal: str) -> np.ndarray:
+def _values(
+    file: TextIO, layout: Layout, positions: Mapping[str, int], decimal: str, may_lack: set[int]
+) -> np.ndarray:
     values = array.array("d")
     wanted = list(positions.values())
     for line, cells in _body(file, layout):
@@ -92,12 +98,17 @@ def _values(file: TextIO, layout: Layout, positions: Mapping[str, int], decimal:
             if 0 in wanted and marks_that_fit(cells[0].lstrip("#")):
                 continue
             _row(line, cells, layout, [0], decimal)
-        values.extend(_row(line, cells, layout, wanted, decimal))
+        values.extend(_row(line, cells, layout, wanted, decimal, may_lack))
     return np.frombuffer(values).reshape(-1, len(wanted))
 
 
 def _row(
-    line: int, cells: list[str], layout: Layout, wanted: list[int], decimal: str
+    line: int,
+    cells: list[str],
+    layout: Layout,
+    wanted: list[int],
+    decimal: str,
+    may_lack: Collection[int] = (),
 ) -> list[float]:
     """Reads a row, or says what is wrong with it."""
     width = len(layout.headers)
@@ -111,8 +122,12 @@ def _row(
     for position in wanted:
         cell = cells[position].strip() if position < len(cells) else ""
         value = parse(cell, decimal)
-        if value is None or not math.isfinite(value):
+        if position in may_lack and _GAP.fullmatch(cell):
+            value = math.nan
+        elif value is None or not math.isfinite(value):
             advice = "Put a finite number there, or delete the row."
+            if _GAP.fullmatch(cell):
+                advice += f" {GAPS_ADVICE}"
             if value is None and parse(cell, OTHER_MARK[decimal]) is not None:
                 advice = f"The decimal mark was taken as {decimal!r}: use one mark throughout."
             raise ValueError(

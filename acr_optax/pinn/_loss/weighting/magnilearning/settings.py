@@ -10,7 +10,7 @@ import numpy as np
 
 from acr_optax.pinn._core import checks
 from acr_optax.pinn._core.checks import Choice
-from acr_optax.pinn._model.data import Data, read_measurements
+from acr_optax.pinn._model.data import Data, loaded, read_measurements
 from acr_optax.pinn._model.problem import Problem
 
 ESTIMATORS = ("gauss_newton", "influence", "replicas")
@@ -96,7 +96,7 @@ def judge_of(settings: Magni, problem: Problem) -> Data | tuple[str, ...] | None
             return tuple(judge)
         judge = Data(first)
     try:
-        return Data(read_measurements(judge, problem), batch_size=judge.batch_size)
+        return loaded(judge, problem)
     except ValueError as error:
         raise ValueError(f"weighting.judge: {error}") from error
 
