@@ -7,6 +7,9 @@ Four steps, each a pure function that works under ``jit``, ``vmap`` and ``scan``
 3. weigh the groups: the judged rules, or the paper's LORO, LOKO and LOTO;
 4. reduce the samples' losses to one number: `reweight`.
 
+Where the model is exact and has few parameters, `risks_by_leverage` and `leave_out_scores` make
+steps 2 and 3 a significance test, which needs no judge.
+
 The examples in the docstrings assume ``import jax, magni`` and ``import jax.numpy as jnp``, and
 are printed to two decimals.
 """
@@ -21,6 +24,7 @@ from magni._paper_rules import loko_weights, loro_weights, loto_weights, power_s
 from magni._reduce import ReweightInfo, loko_loss, reweight
 from magni._replicas import risks_by_replicas
 from magni._risks import Risks
+from magni._significance import leave_out_scores, risks_by_leverage
 
 __all__ = [
     "ReweightInfo",
@@ -33,6 +37,7 @@ __all__ = [
     "epsilon_net",
     "judged_group_weights",
     "judged_knowledge_weights",
+    "leave_out_scores",
     "loko_loss",
     "loko_weights",
     "loro_weights",
@@ -42,5 +47,6 @@ __all__ = [
     "reweight",
     "risks_by_gauss_newton",
     "risks_by_influence",
+    "risks_by_leverage",
     "risks_by_replicas",
 ]
