@@ -18,7 +18,9 @@ def membership(groups: Groups, num_groups: int, num_samples: int, name: str = "g
     return members
 
 
-def groupings(groups: Groups, num_groups: int, num_samples: int, name: str = "groups") -> list[Array]:
+def groupings(
+    groups: Groups, num_groups: int, num_samples: int, name: str = "groups"
+) -> list[Array]:
     """The checked group numbers of the samples, for each way of grouping them."""
     checked = []
     for grouping in groups if isinstance(groups, tuple) else (groups,):

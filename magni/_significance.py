@@ -81,7 +81,9 @@ def risks_by_leverage(
     ridge = jnp.finfo(basis.dtype).eps ** (2 / 3)
     if pattern is None:
         pulls = summed(basis * residuals[:, None])
-        rest = (1 + ridge) * jnp.eye(basis.shape[1])[None] - summed(basis[..., None] * basis[:, None])
+        rest = (1 + ridge) * jnp.eye(basis.shape[1])[None] - summed(
+            basis[..., None] * basis[:, None]
+        )
         moves = jnp.linalg.solve(rest, pulls[..., None])[..., 0]
         gains = summed(residuals**2) + jnp.sum(pulls * moves, axis=1)
     else:
