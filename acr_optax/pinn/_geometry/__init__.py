@@ -2,6 +2,7 @@
 
 from acr_optax.pinn._geometry.domain import Domain, Sample
 from acr_optax.pinn._geometry.host import host_sample, is_extruded
+from acr_optax.pinn._geometry.mesh import Mesh
 from acr_optax.pinn._geometry.primitives import Ball, Box, Disk, Points, Polygon
 from acr_optax.pinn._geometry.unit_map import UnitMap, unit_map
 
@@ -10,6 +11,7 @@ __all__ = [
     "Box",
     "Disk",
     "Domain",
+    "Mesh",
     "Points",
     "Polygon",
     "Sample",

@@ -122,8 +122,8 @@ def place_in_cells(cells: Sequence[Cell], unit: Sequence[Array]) -> Draw:
 
     table = np.array([[describe(cell, name) for name in names] for cell in cells])
     measures = np.array([cell.measure for cell in cells])
-    (chosen,), first = pick(measures, np.arange(len(cells)), unit[0])
-    low, high, column, normal = xp.asarray(table)[chosen.astype(int)].T
+    chosen, first = pick(measures, unit[0])
+    low, high, column, normal = xp.asarray(table)[chosen].T
     fraction = xp.take_along_axis(xp.stack([first, *unit[1:]]), column.astype(int), axis=0)
     points = xp.minimum(low + (high - low) * fraction, high)
     return Draw(dict(zip(names, points, strict=True)), dict(zip(names, normal, strict=True)))

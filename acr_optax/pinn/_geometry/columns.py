@@ -55,6 +55,16 @@ def any_of(conditions: Iterable[Array]) -> Array:
     return functools.reduce(lambda left, right: left | right, conditions)
 
 
+def and_then(found: Array, test: Callable[[Columns], Array], points: Columns) -> Array:
+    """`found & test(points)`. On the host, the test is spared the points that are out already."""
+    if namespace(found, *points.values()) is not np:
+        return found & test(points)
+    result = np.array(found)
+    if result.any():
+        result[found] = test({name: column[found] for name, column in points.items()})
+    return result
+
+
 def fold(step: Callable[[Array, Array], Array], start: Array, rows: np.ndarray) -> Array:
     """Reduces over the rows of a table, in the memory and the compile time of one row."""
     if namespace(start) is np:
@@ -62,17 +72,13 @@ def fold(step: Callable[[Array, Array], Array], start: Array, rows: np.ndarray) 
     return jax.lax.scan(lambda carry, row: (step(carry, row), None), start, jnp.asarray(rows))[0]
 
 
-def pick(weights: np.ndarray, table: np.ndarray, unit: Array) -> tuple[Array, Array]:
-    """Spends a uniform number on a weighted choice of rows, and returns what is left of it.
-
-    The rows come back transposed, ready to unpack; the remainder is uniform on [0, 1] again.
-    """
+def pick(weights: np.ndarray, unit: Array) -> tuple[Array, Array]:
+    """Spends a uniform number on a weighted choice. What is left of it is uniform again."""
     xp = namespace(unit)
     shares = weights / weights.sum()
-    starts = np.cumsum(shares) - shares
-    index = xp.searchsorted(xp.asarray(starts), unit, side="right") - 1
-    start, share, *row = xp.asarray(np.column_stack([starts, shares, table]))[index].T
-    return row, xp.clip((unit - start) / share, 0, 1)
+    starts = xp.asarray(np.cumsum(shares) - shares)
+    index = xp.searchsorted(starts, unit, side="right") - 1
+    return index, xp.clip((unit - starts[index]) / xp.asarray(shares)[index], 0, 1)
 
 
 def neighbours(points: Columns, steps: Mapping[str, float]) -> Columns:

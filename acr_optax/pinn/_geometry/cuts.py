@@ -11,6 +11,7 @@ from acr_optax.pinn._geometry.columns import (
     Columns,
     Draw,
     all_of,
+    and_then,
     any_of,
     namespace,
     neighbours,
@@ -57,7 +58,8 @@ class Filtered(Shape):
         return self._filter(self.envelope.place(unit))
 
     def holds(self, points: Columns, tolerance: float) -> Array:
-        return self.envelope.holds(points, tolerance) & self._passes(points, tolerance)
+        found = self.envelope.holds(points, tolerance)
+        return and_then(found, lambda rest: self._passes(rest, tolerance), points)
 
     def extruded(self) -> bool:
         start, stop = self.envelope.bounds.get(TIME, (0, 0))
@@ -156,14 +158,14 @@ class Rim(Filtered):
         fixed = [name for name, (low, high) in self.solid.bounds.items() if low == high]
         normals = normal_without(draw.normals, [*self.solid.parameters, *fixed])
         steps = self.steps(normals, tolerance)
-
-        def solid_at(side: int) -> Array:
-            moved = {n: draw.points[n] + side * steps[n] * normals[n] for n in steps}
-            return self.solid.holds({**draw.points, **moved}, tolerance)
-
-        behind, ahead = solid_at(-1), solid_at(1)
+        xp, moves = namespace(*draw.points.values()), {n: steps[n] * normals[n] for n in steps}
+        sides = {
+            name: xp.stack([column - moves.get(name, 0), column + moves.get(name, 0)])
+            for name, column in draw.points.items()
+        }
+        behind, ahead = self.solid.holds(sides, tolerance)
         # The wall of a hole faces into the solid, so its normal turns round.
-        outward = namespace(ahead).where(ahead, -1.0, 1.0)
+        outward = xp.where(ahead, -1.0, 1.0)
         normals = {name: outward * component for name, component in normals.items()}
         return draw._replace(normals=normals).where(behind != ahead)
 
@@ -180,8 +182,9 @@ def difference(whole: Shape, hole: Shape) -> Shape:
             "A hole may have fewer coordinates than the domain, but no others."
         )
     start, holes = (whole.envelope, whole.holes) if isinstance(whole, Difference) else (whole, ())
+    split = whole.split_by(hole)
     return usable(
-        Difference(start, [*holes, hole]).settled(),
+        split[1] if split else Difference(start, [*holes, hole]).settled(),
         f"{whole!r} - {hole!r} is empty",
         "Check the order of the operands, and the size of the hole.",
     )

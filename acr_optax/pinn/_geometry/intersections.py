@@ -46,6 +46,8 @@ def selection(shape: Shape, condition: Callable[..., Array]) -> Shape | None:
 def _within(shape: Shape, other: Shape) -> Shape | None:
     """Takes the shape apart, so that few candidates are wasted, and boxes stay boxes."""
     match shape, other:
+        case _ if split := shape.split_by(other):
+            found = split[0]
         case Union(), _ if _thinness(shape):
             found = join(_within(part, other) for part in shape.parts)
         case Cell(), Union() if _thinness(shape) and all(isinstance(p, Cell) for p in other.parts):

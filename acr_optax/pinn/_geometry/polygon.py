@@ -1,5 +1,6 @@
 """Simple polygons and their edges. An edge is a row `(x0, y0, x1, y1)`."""
 
+import functools
 import hashlib
 from collections.abc import Sequence
 
@@ -12,11 +13,11 @@ from acr_optax.pinn._geometry.columns import (
     Bounds,
     Columns,
     Draw,
-    fold,
     namespace,
     pick,
     spatial_normal,
 )
+from acr_optax.pinn._geometry.facets import Facets
 from acr_optax.pinn._geometry.shape import Shape
 
 
@@ -46,13 +47,12 @@ class Outlined(Shape):
         return dict(zip(self.coordinates, (x, y), strict=True))
 
     def _on_edges(self, points: Columns, tolerance: float) -> Array:
-        x, y = (points[name] for name in self.coordinates)
-        xp = namespace(x, y)
+        return self._facets.touch([points[name] for name in self.coordinates], tolerance)
 
-        def visit(found: Array, edge: Array) -> Array:
-            return found | (_distance(x, y, *edge) <= tolerance * self._scale)
-
-        return fold(visit, xp.zeros_like(x, bool), self._edges)
+    @functools.cached_property
+    def _facets(self) -> Facets:
+        ends = self._edges.reshape(-1, 2)
+        return Facets(ends, np.arange(len(ends)).reshape(-1, 2), self._scale)
 
 
 class Edges(Outlined):
@@ -63,7 +63,8 @@ class Edges(Outlined):
     def place(self, unit: Sequence[Array]) -> Draw:
         spans = self._edges[:, 2:] - self._edges[:, :2]
         table = np.column_stack([self._edges[:, :2], spans, spans / self._lengths[:, None]])
-        (x, y, dx, dy, cosine, sine), along = pick(self._lengths, table, unit[0])
+        edge, along = pick(self._lengths, unit[0])
+        x, y, dx, dy, cosine, sine = namespace(edge).asarray(table)[edge].T
         normal = spatial_normal(self._named(sine, -cosine))
         return Draw(self._named(x + along * dx, y + along * dy), normal)
 
@@ -77,7 +78,7 @@ class Edges(Outlined):
         )
         return Edges(self.coordinates, self._edges[close], self._scale) if close.any() else None
 
-    def on_line(self, window: Bounds) -> Shape | None:
+    def on_plane(self, window: Bounds) -> Shape | None:
         """The whole edges on a line. They keep their normals, which a section would lose."""
         (name, (low, high)), *others = window.items()
         ends = self._edges[:, self.coordinates.index(name) :: 2]
@@ -111,21 +112,14 @@ class Filled(Outlined):
         super().__init__(names, edges, float(abs(edges).max()), 2, self._areas.sum())
 
     def place(self, unit: Sequence[Array]) -> Draw:
-        (x, y, out_x, out_y, over_x, over_y), area = pick(self._areas, self._triangles, unit[0])
+        triangle, area = pick(self._areas, unit[0])
+        x, y, out_x, out_y, over_x, over_y = namespace(area).asarray(self._triangles)[triangle].T
         reach, over = namespace(area).sqrt(area), unit[1]
         points = x + reach * (out_x + over * over_x), y + reach * (out_y + over * over_y)
         return Draw(self._named(*points), {})
 
     def holds(self, points: Columns, tolerance: float) -> Array:
-        x, y = (points[name] for name in self.coordinates)
-        xp = namespace(x, y)
-
-        def cross(inside: Array, edge: Array) -> Array:
-            x0, y0, x1, y1 = edge
-            left_of_edge = ((x1 - x0) * (y - y0) - (y1 - y0) * (x - x0)) * xp.sign(y1 - y0) > 0
-            return inside ^ (((y0 > y) != (y1 > y)) & left_of_edge)
-
-        inside = fold(cross, xp.zeros_like(x, bool), self._edges)
+        inside = self._facets.enclose([points[name] for name in self.coordinates])
         return inside | self._on_edges(points, tolerance)
 
     def walls(self) -> Sequence[Shape]:
@@ -134,9 +128,3 @@ class Filled(Outlined):
             start, stop = edges[:, self.coordinates.index(TIME) :: 2].T
             edges = edges[start != stop]
         return [Edges(self.coordinates, edges, self._scale)]
-
-
-def _distance(x: Array, y: Array, x0: Array, y0: Array, x1: Array, y1: Array) -> Array:
-    xp, dx, dy = namespace(x, x0), x1 - x0, y1 - y0
-    along = xp.clip(((x - x0) * dx + (y - y0) * dy) / (dx**2 + dy**2), 0, 1)
-    return xp.sqrt((x - x0 - along * dx) ** 2 + (y - y0 - along * dy) ** 2)

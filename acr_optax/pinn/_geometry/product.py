@@ -6,7 +6,7 @@ import numpy as np
 
 from acr_optax.pinn._geometry.columns import Array, Columns, Draw
 from acr_optax.pinn._geometry.points import Table
-from acr_optax.pinn._geometry.shape import Shape
+from acr_optax.pinn._geometry.shape import Shape, Split
 from acr_optax.pinn._tables import MAX_ROWS
 
 
@@ -46,6 +46,19 @@ class Product(Shape):
 
     def holds(self, points: Columns, tolerance: float) -> Array:
         return self.left.holds(points, tolerance) & self.right.holds(points, tolerance)
+
+    def split_by(self, other: Shape) -> Split | None:
+        """As the factor that is a mesh splits, if the other shape spans the other factor."""
+        factors = [other.left, other.right] if isinstance(other, Product) else [other]
+        for own, along in [(self.left, self.right), (self.right, self.left)]:
+            rest = [factor for factor in factors if repr(factor) != repr(along)]
+            if len(rest) == 1 and (split := own.split_by(rest[0])):
+                inside, outside = (part and self._replacing(own, part) for part in split)
+                return inside, outside
+        return None
+
+    def _replacing(self, factor: Shape, part: Shape) -> Shape:
+        return Product(part, self.right) if factor is self.left else Product(self.left, part)
 
     def extruded(self) -> bool:
         return self.left.extruded() and self.right.extruded()

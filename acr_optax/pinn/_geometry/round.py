@@ -43,7 +43,9 @@ class Round(Shape):
         super().__init__(
             dimension=dimension,
             has_normals=not filled,
-            bounds={name: ends.get(name) or (self.fixed[name],) * 2 for name in centre},
+            bounds={
+                name: ends.get(name) or (self.fixed[name], self.fixed[name]) for name in centre
+            },
             rank=dimension + self._is_uneven,
             measure=volume if filled else volume * count / shortest,
             scales=dict.fromkeys(centre, self._scale),

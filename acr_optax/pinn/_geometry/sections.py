@@ -8,6 +8,7 @@ from acr_optax.pinn._geometry.polygon import Edges
 from acr_optax.pinn._geometry.product import Product, product
 from acr_optax.pinn._geometry.round import Round
 from acr_optax.pinn._geometry.shape import Shape
+from acr_optax.pinn._geometry.simplices import Simplices
 from acr_optax.pinn._geometry.union import Union, join
 
 
@@ -20,10 +21,8 @@ def clip(shape: Shape, window: Bounds) -> Shape | None:
             return shape
         case Cell() | Table():
             return shape.clip(window)
-        case Edges() if edges := shape.on_line(window):
-            return edges
-        case Round() if curve := shape.on_plane(window):
-            return curve
+        case Edges() | Round() | Simplices() if part := shape.on_plane(window):
+            return part
         case Product():
             left, right = clip(shape.left, window), clip(shape.right, window)
             return left and right and product(left, right)

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -71,6 +71,10 @@ class Shape(abc.ABC):
         """A part that covers all that it shares with another shape, and is as easy to sample."""
         return self
 
+    def split_by(self, other: "Shape") -> "Split | None":
+        """Its parts in and out of another shape, if they are whole cells of one mesh."""
+        return None
+
     def may_meet(self, lows: Columns, highs: Columns) -> np.ndarray:
         """Which of some boxes reach its bounds."""
         return all_of(
@@ -133,6 +137,9 @@ class Shape(abc.ABC):
         return _thin(draw, count, shift[0].astype(float) / 2.0**32, witness)
 
 
+Split: TypeAlias = tuple[Shape | None, Shape | None]
+
+
 def _thin(draw: Draw, count: int, offset: jax.Array, witness: Draw) -> Draw:
     """Takes `count` of the kept candidates, evenly along the lattice.
 
@@ -154,6 +161,10 @@ def _thin(draw: Draw, count: int, offset: jax.Array, witness: Draw) -> Draw:
 def usable(shape: Shape | None, problem: str, advice: str) -> Shape:
     if shape is None:
         raise ValueError(f"{problem}. {advice}")
+    return thick_enough(shape)
+
+
+def thick_enough(shape: Shape) -> Shape:
     if shape.survey and shape.survey.share < MIN_SHARE:
         raise ValueError(
             f"{shape!r} is too thin to sample: it is {shape.survey.share:.1e} of the shapes "

@@ -19,6 +19,7 @@ from acr_optax.pinn._geometry.columns import (
 from acr_optax.pinn._geometry.lattice import fixed_lattice
 from acr_optax.pinn._geometry.points import Table
 from acr_optax.pinn._geometry.shape import SURVEY_POINTS, Shape, distinct, widest_scales
+from acr_optax.pinn._geometry.simplices import Simplices
 
 _MANY_CELLS = 12  # the faces of a box in six dimensions
 
@@ -120,6 +121,9 @@ def _joined(pieces: Sequence[Shape]) -> Shape:
         return pieces[0]
     if tables := [piece for piece in pieces if isinstance(piece, Table)]:
         return _concatenated(tables)
+    meshes = [piece for piece in pieces if isinstance(piece, Simplices)]
+    if len(meshes) == len(pieces) and all(m.vertices is meshes[0].vertices for m in meshes):
+        return meshes[0].joined(meshes[1:])
     parts = [p for piece in pieces for p in (piece.parts if isinstance(piece, Union) else [piece])]
     return Union(parts, overlapping=_overlap(parts))
 

@@ -1,0 +1,85 @@
+"""Solids that are known by their closed surface alone, as in an STL file."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from acr_optax.pinn._geometry import topology
+from acr_optax.pinn._geometry.box import cell
+from acr_optax.pinn._geometry.columns import SINGLE, Array, Columns, Draw, pick
+from acr_optax.pinn._geometry.facets import Facets, unit_normals
+from acr_optax.pinn._geometry.shape import Shape
+from acr_optax.pinn._geometry.simplices import Simplices
+
+_PROBES = 4096
+
+
+class Enclosed(Shape):
+    """The inside of closed walls, whatever their winding. A shell within another is a cavity."""
+
+    def __init__(self, names: Sequence[str], vertices: np.ndarray, walls: np.ndarray) -> None:
+        walls, sheets, loose = topology.wound_alike(walls)
+        if len(loose) or not len(walls):
+            place = f", one of them near {middle_of(vertices[loose[0]])}" if len(loose) else ""
+            raise ValueError(
+                f"It has no solid cells, and its surface is open at {len(loose):,} edges{place}. "
+                "Close the surface. Gmsh saves the cells of a solid only if it is in a physical "
+                "group, or if there are no groups."
+            )
+        measures = topology.measures_of(vertices, walls)
+        walls, sheets, measures = (array[measures > 0] for array in (walls, sheets, measures))
+        self._facets = Facets(vertices, walls, float(abs(vertices).max()))
+
+        # The largest wall of each sheet says which way it faces, and others must agree.
+        by_size = np.argsort(-measures)
+        largest = by_size[np.unique(sheets[by_size], return_index=True)[1]]
+        is_inward, _ = _facing(self._facets, vertices, walls[largest])
+        walls = topology.turned(walls, np.isin(sheets, sheets[largest[is_inward]]))
+        self.surface = Simplices(names, vertices, walls, wound=True)
+        if place := hidden_wall(self.surface, self._facets):
+            raise ValueError(
+                f"Its surfaces cross or touch each other near {place}. Merge the bodies into one, "
+                "or save each in a file of its own and join them with |."
+            )
+        self._box = cell(self.surface.bounds, self.surface)
+        super().__init__(
+            dimension=len(names),
+            bounds=self.surface.bounds,
+            rank=len(names),
+            measure=self._box.measure,
+            scales=self.surface.scales,
+        )
+
+    def __repr__(self) -> str:
+        return f"(the inside of {self.surface!r})"
+
+    def place(self, unit: Sequence[Array]) -> Draw:
+        draw = self._box.place(unit)
+        return draw.where(self._facets.enclose(list(draw.points.values())))
+
+    def holds(self, points: Columns, tolerance: float) -> Array:
+        columns = [points[name] for name in self.coordinates]
+        return self._facets.enclose(columns) | self._facets.touch(columns, tolerance)
+
+    def walls(self) -> Sequence[Shape]:
+        return [self.surface]
+
+
+def hidden_wall(surface: Simplices, facets: Facets) -> str | None:
+    """A place where a rim does not have its solid behind it and nothing ahead, if one is found."""
+    spaced, _ = pick(surface.measures, np.linspace(0, 1, _PROBES, endpoint=False))
+    walls = surface.cells[np.unique(spaced)]
+    ahead, behind = _facing(facets, surface.vertices, walls)
+    wrong = walls[ahead | ~behind]
+    return middle_of(surface.vertices[wrong[0]]) if len(wrong) else None
+
+
+def _facing(facets: Facets, vertices: np.ndarray, walls: np.ndarray) -> np.ndarray:
+    """Whether the solid is just ahead of each wall, and whether it is just behind."""
+    corners = vertices[walls.T]
+    step = SINGLE * np.ptp(vertices, axis=0).max() * unit_normals(corners)
+    return facets.enclose(list((corners.mean(axis=0) + np.stack([step, -step])).transpose(2, 0, 1)))
+
+
+def middle_of(corners: np.ndarray) -> str:
+    return f"({', '.join(f'{value:.6g}' for value in corners.mean(axis=0))})"
