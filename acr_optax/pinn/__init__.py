@@ -7,7 +7,7 @@ if importlib.util.find_spec("flax") is None:
 
 from acr_optax.pinn._catalog import builtin_problem
 from acr_optax.pinn._config.loading import load
-from acr_optax.pinn._geometry import Ball, Box, Disk, Domain, Points, Polygon
+from acr_optax.pinn._geometry import Ball, Box, Disk, Domain, Mesh, Points, Polygon
 from acr_optax.pinn._loss.weighting import Magni
 from acr_optax.pinn._methods.gauss_newton import GaussNewton
 from acr_optax.pinn._model.data import Data
@@ -28,6 +28,7 @@ __all__ = [
     "Domain",
     "GaussNewton",
     "Magni",
+    "Mesh",
     "PartitionOfUnity",
     "PirateNet",
     "Points",

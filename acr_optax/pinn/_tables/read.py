@@ -68,6 +68,8 @@ def read_table(
     if not path.is_file():
         raise FileNotFoundError(f"There is no file at {str(path.absolute())!r}.")
     try:
+        if path.suffix.lower() in (".msh", ".stl", ".vtk", ".vtu"):
+            raise ValueError("It is a mesh, not a table. Open it with pinn.Mesh.")
         check_bytes(path.stat().st_size)
         if read_archive := _ARCHIVES.get(path.suffix.lower()):
             return flatten(read_archive(path, request), request, order)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import trimesh
 
-from acr_optax.pinn._geometry import Ball, Box, Mesh, host_sample, is_extruded
+from acr_optax.pinn._geometry import Ball, Box, Mesh, Points, host_sample, is_extruded
 
 FILES = Path(__file__).parent / "meshes"
 FORMS = ["2.2-ascii", "2.2-binary", "4.1-ascii", "4.1-binary", "saved-whole"]
@@ -182,6 +182,7 @@ def cut_short(folder, name):
         (lambda _: Mesh(FILES / "pair.vtk", scale=0), "scale must be above 0"),
         (lambda _: Mesh(FILES / "cup.msh"), "open at 4 edges.*physical group"),
         (lambda _: Mesh(FILES / "pair-unjoined.msh"), r"Near \(1, .*BooleanFragments"),
+        (lambda _: Points(FILES / "cube.stl"), "Open it with pinn.Mesh"),
         (lambda _: Mesh(FILES / "make.py"), r"reads \.msh"),
         (lambda at: Mesh(surface(at, cube(0, 1).submesh([range(11)])[0])), "open at 3 edges"),
         (lambda at: Mesh(surface(at, cube(0, 1), cube(0.4, 1.5))), "cross or touch"),
