@@ -9,12 +9,20 @@ nav:
       - solve.md
       - pinn.md
       - domains.md
+      - parts.md
       - data.md
       - precision.md
       - bad-data.md
       - runs.md
       - config.md
       - accelerators.md
+  - Gallery:
+      - gallery/composite-wall.md
+      - gallery/inclusion.md
+      - gallery/membrane.md
+      - gallery/creep.md
+      - gallery/table.md
+      - gallery/family.md
   - magni.md
   - Evidence:
       - speed.md

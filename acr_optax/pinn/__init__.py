@@ -12,7 +12,8 @@ from acr_optax.pinn._loss.weighting import Magni
 from acr_optax.pinn._methods.gauss_newton import GaussNewton
 from acr_optax.pinn._model.data import Data
 from acr_optax.pinn._model.models import MLP, PartitionOfUnity, PirateNet, ResNet
-from acr_optax.pinn._model.problem import Problem, Term
+from acr_optax.pinn._model.problem import Problem
+from acr_optax.pinn._model.terms import Integral, Term
 from acr_optax.pinn._results.run import Run
 from acr_optax.pinn._solve import solve
 from acr_optax.pinn._solve.verdict import AccuracyWarning
@@ -27,6 +28,7 @@ __all__ = [
     "Disk",
     "Domain",
     "GaussNewton",
+    "Integral",
     "Magni",
     "Mesh",
     "PartitionOfUnity",

@@ -9,7 +9,8 @@ from numpy.polynomial import Polynomial
 
 from acr_optax.pinn._core import checks
 from acr_optax.pinn._geometry import Box
-from acr_optax.pinn._model.problem import Problem, Term
+from acr_optax.pinn._model.problem import Problem
+from acr_optax.pinn._model.terms import Term
 
 LENGTH = 4.0  # m
 RIGIDITY = 210e9 * 8.356e-5  # E I in N m^2, for an IPE 300 section

@@ -5,7 +5,8 @@ import numpy as np
 from acr_optax.pinn._catalog import burgers, references
 from acr_optax.pinn._geometry import Box
 from acr_optax.pinn._model.data import Data
-from acr_optax.pinn._model.problem import Problem, Term
+from acr_optax.pinn._model.problem import Problem
+from acr_optax.pinn._model.terms import Term
 
 
 def problem(samples: int = 500, noise: float = 0.01, data_seed: int = 0) -> Problem:

@@ -8,7 +8,8 @@ from jax.numpy import pi
 
 from acr_optax.pinn._catalog import references
 from acr_optax.pinn._geometry import Box
-from acr_optax.pinn._model.problem import Problem, Term
+from acr_optax.pinn._model.problem import Problem
+from acr_optax.pinn._model.terms import Term
 
 REYNOLDS = 100
 

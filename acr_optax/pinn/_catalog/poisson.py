@@ -6,7 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from acr_optax.pinn._geometry import Box
-from acr_optax.pinn._model.problem import Problem, Term
+from acr_optax.pinn._model.problem import Problem
+from acr_optax.pinn._model.terms import Term
 
 
 def equation(u: Any, x: Any, y: Any) -> Any:

@@ -6,7 +6,8 @@ import jax.numpy as jnp
 
 from acr_optax.pinn._core import checks
 from acr_optax.pinn._geometry import Box
-from acr_optax.pinn._model.problem import Problem, Term
+from acr_optax.pinn._model.problem import Problem
+from acr_optax.pinn._model.terms import Term
 
 STIFFNESS = 210e9 * 1e-3  # E A in N, for a section of 10 cm^2; the length is 1 m
 

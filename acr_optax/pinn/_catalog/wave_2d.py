@@ -7,7 +7,8 @@ import numpy as np
 
 from acr_optax.pinn._catalog.poisson import zero_on_rim
 from acr_optax.pinn._geometry import Box
-from acr_optax.pinn._model.problem import Problem, Term
+from acr_optax.pinn._model.problem import Problem
+from acr_optax.pinn._model.terms import Term
 
 
 def equation(u: Any, t: Any, x: Any, y: Any) -> Any:

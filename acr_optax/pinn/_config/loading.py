@@ -1,5 +1,6 @@
 """`load`: a `Run` from its folder."""
 
+import dataclasses
 import os
 from typing import Any
 
@@ -17,9 +18,9 @@ from acr_optax.pinn._results.solution import Solution
 def load(out: str | os.PathLike[str], *, problem: Problem | None = None, model: Any = None) -> Run:
     """Reopens a run at its newest checkpoint.
 
-    A run with `transforms` or a model of your own predicts through the JAX program in its folder.
-    Given that code again, as `problem` or `model`, it needs no such program, and `Run.evaluate`
-    and `Run.function` work too.
+    A run with `transforms`, `pieces` or a model of your own predicts through the JAX program in
+    its folder. Given that code again, as `problem` or `model`, it needs no such program, and
+    `Run.evaluate` and `Run.function` work too.
 
     Raises:
         ValueError: If `problem` or `model` is not the one that the run was trained with.
@@ -50,9 +51,11 @@ def load(out: str | os.PathLike[str], *, problem: Problem | None = None, model: 
     if model is None and (settings := progress.notes.get("model", manifest["model"])):
         model = identity.model_from(settings)
 
-    if model is None or (transforms and problem is None):
+    needs_problem = transforms or identity.PIECES in manifest["identity"]
+    if model is None or (needs_problem and problem is None):
         solution = ExportedSolution(folder.path / storage.EXPORT, layout, pieces)
     else:
+        layout = dataclasses.replace(layout, materials=problem.pieces) if problem else layout
         network = Network(layout, model, problem.transforms if problem else {})
         require("the model is not the one", identity.of_model(network))
         solution = Solution(network, pieces)

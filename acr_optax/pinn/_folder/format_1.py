@@ -13,7 +13,8 @@ from acr_optax.pinn._folder import checkpoints
 from acr_optax.pinn._loss.conditions import Batch
 from acr_optax.pinn._model import derivatives
 from acr_optax.pinn._model.data import Data, read_measurements
-from acr_optax.pinn._model.problem import NORMAL, Problem, Term
+from acr_optax.pinn._model.problem import Problem
+from acr_optax.pinn._model.terms import NORMAL, Term
 
 
 def identity(problem: Problem) -> dict[str, Any]:
@@ -24,7 +25,7 @@ def identity(problem: Problem) -> dict[str, Any]:
     } | problem.unknowns
 
     def made_up(request: derivatives.Request, elsewhere: list[Any] | None) -> jax.Array:
-        return jnp.array(0.5 + zlib.crc32(repr(tuple(request)).encode()) / 2**32)
+        return jnp.array(0.5 + zlib.crc32(repr(request[:2]).encode()) / 2**32)
 
     def residual(term: Term) -> Any:
         spatial = sum(name != derivatives.TIME for name in problem.domain.coordinates)

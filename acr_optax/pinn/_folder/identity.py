@@ -19,9 +19,11 @@ from acr_optax.pinn._model.data import Data, read_measurements
 from acr_optax.pinn._model.models import MODELS
 from acr_optax.pinn._model.modules import PureModule
 from acr_optax.pinn._model.network import Network
-from acr_optax.pinn._model.problem import NORMAL, Problem, guess_at
+from acr_optax.pinn._model.problem import Problem, guess_at
 from acr_optax.pinn._model.spectral import Spectral
+from acr_optax.pinn._model.terms import NORMAL
 
+PIECES = "the pieces"
 _INPUTS, _MODEL_INPUTS = 4096, 16
 
 
@@ -38,6 +40,7 @@ def of_problem(problem: Problem) -> dict[str, Any]:
         functions[transform_of(name)] = _on_stand_ins(transform, problem.domain, problem, raw=True)
     return {
         "the domain": repr(problem.domain),
+        **({PIECES: repr(dict(problem.pieces))} if problem.pieces else {}),
         "fields": {name: list(own) for name, own in problem.fields.items()},
         "unknowns": problem.unknowns,
         "the list of terms": list(problem.terms),
@@ -144,7 +147,8 @@ def _on_stand_ins(
 
         def answer(request: derivatives.Request, at: list[Any] | None) -> jax.Array:
             place = sum(i * jnp.arcsinh(jnp.sum(x)) for i, x in enumerate(at or [], start=1))
-            own = zlib.crc32(repr(tuple(request)).encode()) / 2**29
+            named = request[:2] if request.piece is None else request[:]
+            own = zlib.crc32(repr(named).encode()) / 2**29
             return size * (1.2 + jnp.sin(own + phase * (1 + own) + place)) * jnp.sign(phase - 1)
 
         result = derivatives.call_with_answers(function, problem.fields, values, answer)

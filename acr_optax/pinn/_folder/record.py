@@ -1,7 +1,6 @@
 """What a run writes to its folder, and the checks before it continues an earlier run there."""
 
 import contextlib
-import dataclasses
 import json
 import os
 import signal
@@ -40,7 +39,7 @@ class Record:
     ) -> None:
         self.folder, self._problem = storage.RunFolder(out), problem
         manifest = {
-            "layout": dataclasses.asdict(Layout.of(problem)),
+            "layout": Layout.of(problem).plain(),
             "problem": config.get("problem"),
             "parameters": config.get("parameters", {}),
             **manifest,
@@ -106,7 +105,8 @@ class Record:
         if progress.step <= self._saved_step:
             return
         self._describe()
-        if self._problem.transforms or not identity.is_built_in(solution.network.model):
+        problem, model = self._problem, solution.network.model
+        if problem.transforms or problem.pieces or not identity.is_built_in(model):
             self.folder.write(storage.EXPORT, export.serialise(solution))
         params, frames = map(list, zip(*solution.pieces, strict=True))
         arrays = {name: leaf for name, leaf in state.items() if leaf.size}

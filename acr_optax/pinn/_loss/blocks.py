@@ -29,7 +29,8 @@ from acr_optax.pinn._model.data import Data
 from acr_optax.pinn._model.derivatives import TIME, Request
 from acr_optax.pinn._model.layout import Frame, Layout, Piece
 from acr_optax.pinn._model.network import Network
-from acr_optax.pinn._model.problem import Problem, Term
+from acr_optax.pinn._model.problem import Problem
+from acr_optax.pinn._model.terms import Term
 
 HANDOVER = "previous block"
 _POOL = 2**16  # points that stand for a set whose shape changes with time

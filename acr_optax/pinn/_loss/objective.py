@@ -156,7 +156,7 @@ class Objective:
     def _residual(self, function: Callable[..., Any], scales: Any) -> Residual:
         def residual(params: Params, point: jax.Array, extra: Mapping[str, Any]) -> jax.Array:
             piece, history = Piece(params, self.block.frame), self.block.history
-            result = self.network.evaluate(function, piece, point, extra, history)
+            result = self.network.evaluate(function, piece, point, extra, history, is_term=True)
             return scales * derivatives.components(result)
 
         return residual

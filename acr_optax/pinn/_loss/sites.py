@@ -17,7 +17,9 @@ from acr_optax.pinn._model.problem import Problem
 class Sites:
     def __init__(self, problem: Problem, seed: int = 0) -> None:
         self._problem, self._domain = problem, problem.domain
+        self._solids = list(problem.pieces.values()) or [problem.domain]
         self._more = seed % 61  # a lattice of another size has other points
+        self._at = functools.lru_cache(64)(lambda where, time: where.at(t=time))
         self._sample, self._ranges = (
             functools.lru_cache(64)(self._sample),
             functools.lru_cache(64)(self._ranges),
@@ -61,13 +63,15 @@ class Sites:
         assert probe
         return probe._replace(extra={})
 
-    def seam(self, time: float) -> Domain:
-        """The domain at a time, but for that time itself, which may be any."""
-        return self._middle if is_extruded(self._domain) else self._domain.at(t=time)
+    def seams(self, time: float) -> list[Domain]:
+        """Each piece at a time, but for that time itself, which may be any."""
+        middle = sum(self._domain.bounds[TIME]) / 2
+        return [self._at(own, middle if is_extruded(own) else time) for own in self._solids]
 
-    @functools.cached_property
-    def _middle(self) -> Domain:
-        return self._domain.at(t=sum(self._domain.bounds[TIME]) / 2)
+    def of_seam(self, time: float, count: int, crowded: bool) -> Batch:
+        """About `count` points in each of the `seams`."""
+        parts = [self.of_set(seam, count, None, crowded) for seam in self.seams(time)]
+        return _batch(np.concatenate([part.points for part in parts if part]), {})
 
     def count_for(self, where: Domain, modes: np.ndarray, density: float) -> int:
         """Points that pin down, on a set, a function with so many modes along each coordinate."""
@@ -78,7 +82,7 @@ class Sites:
         return math.ceil(count)
 
     def is_box(self) -> bool:
-        return len(self._ranges(self._domain)) == len(self._domain.coordinates)
+        return all(len(self._ranges(own)) == len(own.coordinates) for own in self._solids)
 
     def _sample(self, where: Domain, count: int, crowded: bool) -> tuple[np.ndarray, dict]:
         points, normals = host_sample(where, count + self._more)

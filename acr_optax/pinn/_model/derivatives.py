@@ -1,8 +1,9 @@
 """What a residual sees: fields that can be called and differentiated, as in `u.d("x")(t, x)`."""
 
+import collections
 import dataclasses
 import inspect
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -16,8 +17,11 @@ TIME = "t"
 Fields = Mapping[str, tuple[str, ...]]
 """The coordinates that each field depends on."""
 
-Group = Callable[[tuple[str, ...], jax.Array], jax.Array]
-"""Maps some coordinates, and a point in them, to all the fields of just those coordinates."""
+Series = Callable[[tuple[str, ...], str | None, list[Any] | None, list[taylor.Index]], Any]
+"""The wanted derivatives, by index, of all the fields that have just some coordinates.
+
+It takes those coordinates, a piece, the point or `None` for the residual's own, and the indices.
+"""
 
 
 class ComparisonError(TypeError):
@@ -25,10 +29,11 @@ class ComparisonError(TypeError):
 
 
 class Request(NamedTuple):
-    """One derivative of one field."""
+    """One derivative of one field, and the piece whose side of an interface is meant."""
 
     field: str
     axes: taylor.Index
+    piece: str | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,13 +47,17 @@ class Field:
 
     def d(self, *coordinates: str) -> "Field":
         """The partial derivative along the named coordinates: `u.d("x", "x", "t")`."""
-        name, index = self._request
+        name, index, _ = self._request
         for coordinate in coordinates:
             if not isinstance(coordinate, str):
                 raise TypeError(f'{name}.d takes names, as in {name}.d("{self._coordinates[0]}")')
             checks.one_of(f"coordinate of {name}:", coordinate, self._coordinates)
         index = tuple(sorted((*index, *map(self._coordinates.index, coordinates))))
-        return dataclasses.replace(self, _request=Request(name, index))
+        return dataclasses.replace(self, _request=self._request._replace(axes=index))
+
+    def within(self, piece: str) -> "Field":
+        """The field on one side of an interface: `T.within("steel").d("x")(x, y)`."""
+        return dataclasses.replace(self, _request=self._request._replace(piece=piece))
 
     def __call__(self, *positional: Any, **named: Any) -> jax.Array:
         names = self._coordinates
@@ -66,39 +75,44 @@ class Field:
 
 
 def evaluate(
-    function: Callable[..., Any],
-    fields: Fields,
-    group_at: Callable[[jax.Array | None], Group],
-    values: Mapping[str, Any],
+    function: Callable[..., Any], fields: Fields, series: Series, values: Mapping[str, Any]
 ) -> Any:
     """Calls a residual at one point, with one Taylor pass for all that it asks for there.
 
-    Args:
-        group_at: Gives the fields at another time, or for `None` at the point's own.
-        values: The coordinates, and whatever else the residual may name.
+    `values` has the coordinates, and whatever else the residual may name.
     """
 
-    def expand(wanted: Collection[Request], at: list[Any]) -> dict[Request, jax.Array]:
-        coordinates = fields[next(iter(wanted)).field]
+    def expand(wanted: Sequence[Request], at: list[Any] | None) -> dict[Request, jax.Array]:
+        coordinates = fields[wanted[0].field]
         siblings = [name for name in fields if fields[name] == coordinates]
-        group = group_at(other_time(coordinates, values, at))
-        series = taylor.derivatives(
-            lambda point: group(coordinates, point),
-            jnp.stack([_scalar(value) for value in at]),
-            [request.axes for request in wanted],
-        )
-        return {request: series[request.axes][siblings.index(request.field)] for request in wanted}
+        found = series(coordinates, wanted[0].piece, at, [request.axes for request in wanted])
+        return {request: found[request.axes][siblings.index(request.field)] for request in wanted}
 
-    here = _requests_here(function, fields, values)
-    known: dict[Request, jax.Array] = {}
-    for coordinates in dict.fromkeys(fields[request.field] for request in here):
-        wanted = [request for request in here if fields[request.field] == coordinates]
-        known |= expand(wanted, [values[name] for name in coordinates])
+    passes = collections.defaultdict(list)
+    for request in _requests_here(function, fields, values):
+        passes[fields[request.field], request.piece].append(request)
+    known = {r: value for wanted in passes.values() for r, value in expand(wanted, None).items()}
 
     def answer(request: Request, elsewhere: list[Any] | None) -> jax.Array:
         return (known if elsewhere is None else expand([request], elsewhere))[request]
 
     return programs.detached(lambda: call_with_answers(function, fields, values, answer))
+
+
+def series_of(
+    fields: Callable[[tuple[str, ...], jax.Array], jax.Array], values: Mapping[str, Any]
+) -> Series:
+    """For `fields` in closed form, a function of some coordinates and a point in them."""
+
+    def series(own: tuple[str, ...], piece: str | None, at: Any, indices: Any) -> Any:
+        return taylor.derivatives(lambda x: fields(own, x), point_of(own, values, at), indices)
+
+    return series
+
+
+def point_of(own: tuple[str, ...], values: Mapping[str, Any], at: list[Any] | None) -> jax.Array:
+    """Where a field with the coordinates `own` is read."""
+    return jnp.stack([_scalar(value) for value in at or [values[name] for name in own]])
 
 
 def other_time(own: tuple[str, ...], values: Mapping[str, Any], at: list[Any] | None) -> Any:
@@ -164,5 +178,5 @@ def read(wanted: Iterable[Request], fields: Fields, values: Mapping[str, Any]) -
     """Inside a residual that takes `**values`: the wanted derivatives at its own point."""
     return jnp.stack([
         values[field].d(*(fields[field][axis] for axis in index))(*map(values.get, fields[field]))
-        for field, index in wanted
+        for field, index, _ in wanted
     ])  # fmt: skip

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from acr_optax.pinn._model.derivatives import TIME, Fields
+from acr_optax.pinn._model.materials import Materials
 from acr_optax.pinn._model.problem import Problem
 
 Params = dict[str, Any]
@@ -42,12 +43,17 @@ class Layout:
     periodic: tuple[str, ...]
     fields: Fields
     guesses: Mapping[str, float]
+    materials: Materials = dataclasses.field(default_factory=Materials)
 
     @classmethod
     def of(cls, problem: Problem) -> "Layout":
         domain = problem.domain
         bounds = {name: domain.bounds[name] for name in domain.coordinates}
-        return cls(bounds, domain.periodic, problem.fields, problem.unknowns)
+        return cls(bounds, domain.periodic, problem.fields, problem.unknowns, problem.pieces)
+
+    def plain(self) -> dict[str, Any]:
+        """For a folder. The pieces are code, like the transforms, and are not stored."""
+        return {name: value for name, value in vars(self).items() if name != "materials"}
 
     @property
     def coordinates(self) -> tuple[str, ...]:

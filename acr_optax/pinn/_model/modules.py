@@ -19,8 +19,8 @@ def is_nnx(model: Any) -> bool:
 class PureModule:
     """Maps `inputs` features to one output for each of `fields`."""
 
-    def __init__(self, model: Any, inputs: int, fields: list[str]) -> None:
-        self.name, self.inputs, self.fields = ",".join(fields), inputs, fields
+    def __init__(self, model: Any, inputs: int, fields: list[str], suffix: str = "") -> None:
+        self.name, self.inputs, self.fields = ",".join(fields) + suffix, inputs, fields
         if is_nnx(model):
             from flax import nnx
 

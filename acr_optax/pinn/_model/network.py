@@ -2,28 +2,39 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acr_optax.pinn._core import programs
+from acr_optax import _taylor as taylor
+from acr_optax.pinn._core import checks, programs
 from acr_optax.pinn._model import derivatives
 from acr_optax.pinn._model.layout import Layout, Params, Piece
 from acr_optax.pinn._model.modules import PureModule
 from acr_optax.pinn._model.spectral import Spectral
 
 
+class Part(NamedTuple):
+    """What one copy of the model covers: the fields of some coordinates, in a piece or in all."""
+
+    coordinates: tuple[str, ...]
+    piece: str | None
+
+
 class Network:
-    """One copy of the model for each set of coordinates that some fields depend on."""
+    """One copy of the model for each `Part`."""
 
     def __init__(
         self, layout: Layout, model: Any, transforms: Mapping[str, Callable[..., Any]]
     ) -> None:
         self.layout, self.model, self.transforms = layout, model, transforms
         self._harmonics = getattr(model, "harmonics", 1)
-        self.modules = {own: self._module(own) for own in dict.fromkeys(layout.fields.values())}
+        parts = [
+            Part(own, p) for own in layout.fields.values() for p in layout.materials.of_field(own)
+        ]
+        self.modules = {part: self._module(part) for part in dict.fromkeys(parts)}
         # Flax and the transforms run once for each precision, however many terms there are.
         self._group = jax.jit(
             lambda *arguments: programs.detached(lambda: self._fields_of(*arguments)),
@@ -46,22 +57,40 @@ class Network:
         point: jax.Array,
         extra: Mapping[str, Any] | None = None,
         others: Piece | None = None,
+        is_term: bool = False,
     ) -> Any:
         """Calls a function that is written like a residual, at one point.
 
         `others` is a stack of blocks in the order of time. They answer for their own times.
+        A term is known to lie in the pieces that it names, which spares it the search.
         """
         layout = self.layout
         values = dict(zip(layout.coordinates, point, strict=True)) | layout.unknowns(piece)
 
-        def group_at(time: jax.Array | None) -> derivatives.Group:
-            chosen = piece if time is None or others is None else self._owner(time, piece, others)
-            return functools.partial(self._group, chosen)
+        def series(own: tuple[str, ...], side: str | None, at: Any, indices: Any) -> Any:
+            time, place = (
+                f(own, values, at) for f in (derivatives.other_time, derivatives.point_of)
+            )
+            block = piece if time is None or others is None else self._owner(time, piece, others)
+
+            def within(name: str | None) -> Any:
+                group = functools.partial(self._group, block, Part(own, name))
+                return taylor.derivatives(group, place, indices)
+
+            if side is not None:
+                checks.one_of("piece", side, layout.materials)
+            if (names := layout.materials.of_field(own)) == (None,):
+                return within(None)
+            if is_term and side is not None and at is None:
+                return within(side)
+            whole = point.at[np.array([layout.coordinates.index(name) for name in own])].set(place)
+            owner = layout.materials.owner(whole, side)
+            return jax.tree.map(lambda *each: jax.lax.select_n(owner, *each), *map(within, names))
 
         # Accelerators otherwise round products to 10 bits or fewer, which ruins derivatives.
         with jax.default_matmul_precision("highest"):
             return derivatives.evaluate(
-                function, layout.fields, group_at, {**values, **(extra or {})}
+                function, layout.fields, series, {**values, **(extra or {})}
             )
 
     def fields(self, piece: Piece, point: jax.Array) -> jax.Array:
@@ -70,13 +99,32 @@ class Network:
         wanted = [derivatives.Request(name, ()) for name in fields]
         return self.evaluate(lambda **named: derivatives.read(wanted, fields, named), piece, point)
 
-    def _module(self, own: tuple[str, ...]) -> PureModule:
-        layout, model = self.layout, self.model
-        periodic = [name in layout.periodic for name in own]
+    def periodic(self, part: Part) -> list[bool]:
+        """For each of its coordinates, whether the part closes on itself."""
+        inner = self._inner_bounds(part)
+        return [name in self.layout.periodic and name not in inner for name in part.coordinates]
+
+    def _inner_bounds(self, part: Part) -> dict[str, tuple[float, float]]:
+        """The ranges in which a piece is narrower than the domain."""
+        if part.piece is None:
+            return {}
+        bounds = self.layout.materials[part.piece].bounds
+        return {n: bounds[n] for n in part.coordinates if bounds[n] != self.layout.bounds[n]}
+
+    def _module(self, part: Part) -> PureModule:
+        layout, model, own, periodic = (
+            self.layout,
+            self.model,
+            part.coordinates,
+            self.periodic(part),
+        )
         if isinstance(model, Spectral):
             model = model.along([layout.coordinates.index(name) for name in own], periodic)
         inputs = len(own) + sum(periodic) * max(2 * self._harmonics - 1, 0)
-        return PureModule(model, inputs, [n for n in layout.fields if layout.fields[n] == own])
+        fields = [name for name in layout.fields if layout.fields[name] == own]
+        # By number, since a checkpoint makes a path of the name.
+        suffix = "" if part.piece is None else f" in {list(layout.materials).index(part.piece)}"
+        return PureModule(model, inputs, fields, suffix)
 
     def _owner(self, time: jax.Array, own: Piece, others: Piece) -> Piece:
         window = self.layout.window
@@ -86,12 +134,14 @@ class Network:
         is_others = ((time < start) & (its_start < start)) | ((time > stop) & (its_stop > stop))
         return jax.tree.map(functools.partial(jnp.where, is_others), other, own)
 
-    def _fields_of(self, piece: Piece, own: tuple[str, ...], point: jax.Array) -> jax.Array:
-        module, layout, frame = self.modules[own], self.layout, piece.frame
+    def _fields_of(self, piece: Piece, part: Part, point: jax.Array) -> jax.Array:
+        module, layout, frame, own = self.modules[part], self.layout, piece.frame, part.coordinates
         axes = np.array([layout.coordinates.index(name) for name in own])
         low, high = _take(frame.low, axes), _take(frame.high, axes)
+        for name, (start, stop) in self._inner_bounds(part).items():
+            low, high = low.at[own.index(name)].set(start), high.at[own.index(name)].set(stop)
         scaled = (point - (low + high) / 2) * (2 / jnp.where(high > low, high - low, 2))
-        outputs = module.apply(piece.params["networks"][module.name], self._features(own, scaled))
+        outputs = module.apply(piece.params["networks"][module.name], self._features(part, scaled))
         places = np.array([list(layout.fields).index(name) for name in module.fields])
         raw = _take(frame.offsets, places) + _take(frame.scales, places) * outputs
         if not any(name in self.transforms for name in module.fields):
@@ -102,11 +152,11 @@ class Network:
             for name, value in zip(module.fields, raw, strict=True)
         ])  # fmt: skip
 
-    def _features(self, own: tuple[str, ...], scaled: jax.Array) -> jax.Array:
-        periodic = np.isin(own, self.layout.periodic)
+    def _features(self, part: Part, scaled: jax.Array) -> jax.Array:
+        periodic = np.array(self.periodic(part))
         if not (periodic.any() and self._harmonics):
             return scaled
-        axes, harmonics = np.eye(len(own)), np.arange(self._harmonics) + 1
+        axes, harmonics = np.eye(len(periodic)), np.arange(self._harmonics) + 1
         phases = scaled @ np.kron(axes[:, periodic], np.pi * harmonics[None, :])
         return jnp.concatenate([scaled @ axes[:, ~periodic], jnp.cos(phases), jnp.sin(phases)])
 

@@ -9,35 +9,12 @@ import numpy as np
 
 from acr_optax.pinn._core import checks
 from acr_optax.pinn._geometry import Domain
-from acr_optax.pinn._model.data import Data, check_range, check_weight_and_batch, loaded
+from acr_optax.pinn._model.data import Data, check_range, loaded
 from acr_optax.pinn._model.derivatives import call_by_name
-
-NORMAL = "normal"
-
-
-@dataclasses.dataclass(frozen=True)
-class Term:
-    """An equation or a condition: a residual that should vanish on a set of points.
-
-    Args:
-        residual: A function for one point that returns a number or a tuple of numbers. Its
-            arguments are matched by name: fields, coordinates, unknowns and, on a boundary,
-            `normal`.
-        where: The set on which it should vanish.
-        weight: The factor on its mean square in the loss.
-        batch_size: Points a step. By default the run's `batch_size` inside the domain, and a
-            quarter of that on a boundary or at a fixed time.
-    """
-
-    residual: Callable[..., Any]
-    where: Domain
-    weight: float = 1.0
-    batch_size: int | None = None
-
-    def __post_init__(self) -> None:
-        if not callable(self.residual) or not isinstance(self.where, Domain):
-            raise TypeError("a Term takes a function and then a domain: Term(residual, box)")
-        check_weight_and_batch(self.weight, self.batch_size)
+from acr_optax.pinn._model.integrals import summed
+from acr_optax.pinn._model.materials import Materials, materials_of
+from acr_optax.pinn._model.sides import by_piece
+from acr_optax.pinn._model.terms import NORMAL, Integral, Term
 
 
 class Problem:
@@ -55,21 +32,24 @@ class Problem:
             coordinates by name that returns an array, or a dict of arrays by field.
         guess: For a field, a number or a function of its coordinates by name, from which `solve`
             starts. It picks among several solutions.
+        pieces: Parts of the domain by name, such as its materials. In each, every field has a
+            network of its own, and terms on the interfaces join them.
     """
 
     def __init__(
         self,
         domain: Domain,
-        terms: Mapping[str, Term | Data],
+        terms: Mapping[str, Term | Integral | Data],
         *,
         fields: str | Sequence[str] | Mapping[str, str | Sequence[str]] = ("u",),
         unknowns: Mapping[str, float] | None = None,
         transforms: Mapping[str, Callable[..., Any]] | None = None,
         reference: Callable[..., Any] | Data | None = None,
         guess: Mapping[str, Callable[..., Any] | float] | None = None,
+        pieces: Mapping[str, Domain] | None = None,
     ) -> None:
         if not isinstance(domain, Domain):
-            raise TypeError(f"domain must be a Box, Disk, Polygon or Points, got {domain!r}")
+            raise TypeError(f"domain must be a domain, such as a Box, got {domain!r}")
         if not isinstance(terms, Mapping) or not terms:
             raise ValueError("terms must map at least one name to a Term or a Data")
         self.domain = domain
@@ -86,7 +66,12 @@ class Problem:
             checks.one_of("field in guess:", name, self.fields)
             if not callable(first):
                 checks.between(f"the guess for {name}", first)
-        self.terms = {name: _fitted(name, term, self) for name, term in terms.items()}
+        self.pieces = Materials() if pieces is None else materials_of(pieces, domain)
+        self.terms: dict[str, Term | Data] = {}
+        for name, term in terms.items():
+            for own, part in _fitted(name, term, self).items():
+                if self.terms.setdefault(own, part) is not part:
+                    raise ValueError(f"two terms are named {own!r}; rename one")
         # A file is read now, while its path means what the user meant.
         is_table = isinstance(reference, Data)
         self.reference = loaded(reference, self) if is_table else reference
@@ -101,24 +86,28 @@ def guess_at(problem: Problem, field: str, points: np.ndarray) -> np.ndarray:
     return np.broadcast_to(values, len(points))
 
 
-def _fitted(name: str, term: Term | Data, problem: Problem) -> Term | Data:
-    """The term with its file read and its coordinates checked against the problem's."""
+def _fitted(name: str, term: Term | Integral | Data, problem: Problem) -> Mapping[str, Term | Data]:
+    """The term with its file read and its coordinates checked, as one term for each piece."""
     if not isinstance(name, str) or not name or not name.isprintable():
         raise ValueError(f"a term's name must be printable text, got {name!r}")
-    if not isinstance(term, Term | Data):
+    if not isinstance(term, Term | Integral | Data):
         raise TypeError(f"term {name!r} must be a Term(residual, where) or a Data, got {term!r}")
     domain = problem.domain
     try:
         if isinstance(term, Data):
-            return loaded(term, problem)
+            return {name: loaded(term, problem)}
         where = term.where.matched(domain.coordinates)
-        if set(where.coordinates) != set(domain.coordinates):
+        own, all_of_them = set(where.coordinates), set(domain.coordinates)
+        if own - all_of_them or (isinstance(term, Term) and own != all_of_them):
             raise ValueError(
                 f"its set has the coordinates {where.coordinates}, the problem {domain.coordinates}"
             )
         for coordinate, extent in where.bounds.items():
             check_range(coordinate, extent, domain.bounds[coordinate])
-        return dataclasses.replace(term, where=where)
+        term = dataclasses.replace(term, where=where)
+        if isinstance(term, Integral):
+            return {name: summed(term, domain, problem.pieces)}
+        return by_piece(name, term, problem.pieces)
     except ValueError as error:
         raise ValueError(f"term {name!r}: {error}") from error
 

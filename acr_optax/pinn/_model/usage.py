@@ -8,17 +8,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acr_optax.pinn._core import checks
+from acr_optax.pinn._core import checks, programs
 from acr_optax.pinn._model import derivatives
 from acr_optax.pinn._model.derivatives import Request
 from acr_optax.pinn._model.layout import Layout
-from acr_optax.pinn._model.problem import NORMAL
+from acr_optax.pinn._model.terms import NORMAL
 
 _NOT_JAX = (
     "it must be written in JAX, and gives a traced value to NumPy, SciPy, math or an `if`; use "
     "jnp.interp(x, xs, values) for a table, jnp.where(condition, a, b) for a branch, and "
     "jax.numpy or jax.scipy for functions"
 )
+_JUMPS = {"lt", "le", "gt", "ge", "sign", "floor", "ceil", "round", "rem", "abs", "gather"}
 
 
 class Usage(NamedTuple):
@@ -29,6 +30,7 @@ class Usage(NamedTuple):
         elsewhere: Those that it reads at other points.
         reads_other_times: Whether any of those points is at another time.
         unknowns: Those that its result depends on.
+        branches: Whether it has an operation that can jump, such as `where` or `sign`.
     """
 
     here: frozenset[Request]
@@ -36,6 +38,7 @@ class Usage(NamedTuple):
     reads_other_times: bool
     unknowns: frozenset[str]
     components: int
+    branches: bool
 
 
 def usage_of(
@@ -48,6 +51,10 @@ def usage_of(
         values = {**others, **unknowns}
 
         def answer(request: Request, at: list[Any] | None) -> jax.Array:
+            if request.piece is not None and not layout.materials:
+                raise ValueError("within() names a piece, and the problem has no pieces=")
+            if request.piece is not None:
+                checks.one_of("piece", request.piece, layout.materials)
             (here if at is None else elsewhere).add(request)
             own = layout.fields[request.field]
             other_times.append(derivatives.other_time(own, values, at) is not None)
@@ -67,7 +74,10 @@ def usage_of(
         name for name, variable in zip(unknowns, jaxpr.invars, strict=False) if variable in needed
     ]
     size = jaxpr.outvars[0].aval.size  # pyright: ignore[reportAttributeAccessIssue]
-    return Usage(frozenset(here), frozenset(elsewhere), any(other_times), frozenset(used), size)
+    branches = any(isinstance(part, str) and part in _JUMPS for part in programs.parts(jaxpr))
+    return Usage(
+        frozenset(here), frozenset(elsewhere), any(other_times), frozenset(used), size, branches
+    )
 
 
 @contextlib.contextmanager

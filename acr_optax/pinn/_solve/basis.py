@@ -70,7 +70,8 @@ class Basis:
             axes = [self.layout.coordinates.index(name) for name in own]
             curved = sum(axis != self.apart for axis in axes)
             ball = (math.pi / 4) ** (curved / 2) / math.gamma(curved / 2 + 1)
-            return ball * math.prod(self.degrees[axis] + 1 for axis in axes)
+            pieces = len(self.layout.materials.of_field(own))
+            return pieces * ball * math.prod(self.degrees[axis] + 1 for axis in axes)
 
         return sum(map(of_field, self.layout.fields.values()))
 
@@ -84,14 +85,13 @@ class Basis:
     def _modes(self, network: Network) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The place, the field and the degrees of each mode in use."""
         layout, owners, degrees = self.layout, [], []
-        for own, module in sorted(network.modules.items(), key=lambda item: item[1].name):
+        for part, module in sorted(network.modules.items(), key=lambda item: item[1].name):
+            own = part.coordinates
             *indices, outputs = np.indices(module.shapes["modes"].shape).reshape(len(own) + 1, -1)
             rows = np.zeros((len(outputs), len(self.degrees)), int)
-            for name, index in zip(own, indices, strict=True):
+            for name, index, periodic in zip(own, indices, network.periodic(part), strict=True):
                 # A sine and its cosine count alike.
-                rows[:, layout.coordinates.index(name)] = index + index % 2 * (
-                    name in layout.periodic
-                )
+                rows[:, layout.coordinates.index(name)] = index + index % 2 * periodic
             owners.append(np.array([list(layout.fields).index(n) for n in module.fields])[outputs])
             degrees.append(rows)
         owners, degrees = np.concatenate(owners), np.concatenate(degrees)
@@ -113,7 +113,7 @@ def resized(params: Params, network: Network) -> Params:
 def held(params: Params, network: Network) -> Params:
     """Fields that stay for all time as these are at their end."""
     networks = {}
-    for own, module in network.modules.items():
+    for (own, _), module in network.modules.items():
         modes = np.moveaxis(params["networks"][module.name]["modes"], own.index("t"), 0)
         still = np.concatenate([modes.sum(0, keepdims=True), np.zeros_like(modes[1:])])
         networks[module.name] = {"modes": np.moveaxis(still, 0, own.index("t"))}

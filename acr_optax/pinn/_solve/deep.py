@@ -26,7 +26,8 @@ from acr_optax.pinn._methods.least_squares import norm
 from acr_optax.pinn._methods.outcome import Ending
 from acr_optax.pinn._model.layout import Params, Piece
 from acr_optax.pinn._model.models import MLP
-from acr_optax.pinn._model.problem import Problem, Term
+from acr_optax.pinn._model.problem import Problem
+from acr_optax.pinn._model.terms import Term
 from acr_optax.pinn._results import scoring
 from acr_optax.pinn._results.solution import Solution
 from acr_optax.pinn._solve import verdict

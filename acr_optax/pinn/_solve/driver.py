@@ -14,7 +14,8 @@ from acr_optax.pinn._core import checks, precision, progress
 from acr_optax.pinn._folder import identity
 from acr_optax.pinn._folder.checkpoints import Progress
 from acr_optax.pinn._folder.record import Record
-from acr_optax.pinn._loss import blocks, review
+from acr_optax.pinn._loss import blocks, interfaces, review
+from acr_optax.pinn._loss.jumps import find_jump
 from acr_optax.pinn._model.layout import Layout, Piece
 from acr_optax.pinn._model.models import MLP
 from acr_optax.pinn._model.network import Network
@@ -23,9 +24,8 @@ from acr_optax.pinn._results import scoring, summary
 from acr_optax.pinn._results.run import Run
 from acr_optax.pinn._results.solution import Solution
 from acr_optax.pinn._solve.deep import DeepRung
-from acr_optax.pinn._solve.jumps import find_jump
 from acr_optax.pinn._solve.spectral import SpectralRung
-from acr_optax.pinn._solve.verdict import AccuracyWarning, Answer, Finding
+from acr_optax.pinn._solve.verdict import AccuracyWarning, Answer, Finding, with_error_of_rules
 
 _MOST_ROWS, _MOST_SPECTRAL_COORDINATES = 20_000, 4
 _SECONDS_BETWEEN_CHECKPOINTS = 30
@@ -194,6 +194,7 @@ class Solving:
                 "a term became NaN or infinite in the first steps; check for a root, a logarithm "
                 "or a division by 0, or give the problem a guess"
             )
+        answer = with_error_of_rules(answer, self._problem)
         tolerance, estimates = self._settings.tolerance, answer.estimates
         found = summary.of_solution(answer.solution, self._scorer, np.zeros(1)) | {
             "success": bool(answer.error <= tolerance),
@@ -255,6 +256,7 @@ def _reviewed(problem: Problem) -> dict[str, str] | None:
     with precision.on_host():
         network = Network(Layout.of(problem), MLP(1, 1), problem.transforms)
         objective = blocks.whole(problem, network, 1)
+        interfaces.review(problem, objective.conditions)
         review.warn_of_mistakes(objective, np.dtype(float))
         for name, term in objective.conditions.items():
             if (term.size or 0) > _MOST_ROWS:

@@ -16,6 +16,7 @@ from acr_optax.pinn._methods.kernels import Kernels
 from acr_optax.pinn._methods.least_squares import LeastSquares
 from acr_optax.pinn._model.data import Data
 from acr_optax.pinn._model.derivatives import TIME
+from acr_optax.pinn._model.integrals import Summed
 from acr_optax.pinn._model.layout import Layout, Params, Piece
 from acr_optax.pinn._model.network import Network
 from acr_optax.pinn._model.problem import Problem
@@ -26,7 +27,7 @@ from acr_optax.pinn._solve.basis import Basis, resized
 _FIRST_ROOM, _ROOM_GROWTH = (97, 51, 19, 11), (3.0, 1.5, 1.3, 1.2)  # by the number of coordinates
 _MOST_BLOCKS, _MOST_REMEMBERED = 4096, 128
 _POINTS_A_MODE = {True: 2.2, False: 3.0}  # in a box, and in any other shape
-_CHECKED_POINTS = 2**16
+_CHECKED_POINTS, _CHECKED_SUMS = 2**16, 128
 _QUICK_QR = 600  # columns
 
 
@@ -67,13 +68,15 @@ class Systems:
     def system(self, basis: Basis, window: Window | None, earlier: Sequence[Piece]) -> LeastSquares:
         self.make_room(basis.degrees)
         space, density = basis.space(self.kernels.objective.network), _POINTS_A_MODE[self._is_box]
-        inside = math.ceil(density * np.bincount(space.owners[space.owners >= 0]).max()) + 32
+        pieces = [len(self.layout.materials.of_field(own)) for own in self.layout.fields.values()]
+        modes = np.bincount(space.owners[space.owners >= 0]) / pieces
+        inside = math.ceil(density * modes.max()) + 32
 
         def count(name: str) -> int:
             term = self.problem.terms.get(name)
             if isinstance(term, Data) or self.kernels.objective.conditions[name].interior:
                 return inside
-            where = term.where if term else self.sites.seam(window[0] if window else 0)
+            where = term.where if term else self.sites.seams(window[0] if window else 0)[0]
             return min(self.sites.count_for(where, np.add(basis.degrees, 1), density) + 16, inside)
 
         batches = self._batches(count, window, earlier, crowded=True)
@@ -87,9 +90,12 @@ class Systems:
         """Far more than a fit has, to find what lies between those."""
         count = max(2 ** math.ceil(math.log2(_CHECKED_POINTS * self.share(window))), 2048)
         terms = self.kernels.objective.conditions
-        return self._batches(
-            lambda n: count // (1 if terms[n].interior else 8), window, earlier, False
-        )
+
+        def of_term(name: str) -> int:
+            is_summed = isinstance(self.problem.terms.get(name), Summed)
+            return _CHECKED_SUMS if is_summed else count // (1 if terms[name].interior else 8)
+
+        return self._batches(of_term, window, earlier, False)
 
     def share(self, window: Window | None) -> float:
         return float(np.ptp(window) / np.ptp(self.layout.bounds[TIME])) if window else 1.0
@@ -118,11 +124,8 @@ class Systems:
         terms, sites = self.kernels.objective.conditions, self.sites
         names = [name for name in self.problem.terms if terms[name].weight]
         batches = {name: sites.of_term(name, count(name), window, crowded) for name in names}
-        if (
-            earlier
-            and window
-            and (seam := sites.of_set(sites.seam(window[0]), count(HANDOVER), None, crowded))
-        ):
+        if earlier and window:
+            seam = sites.of_seam(window[0], count(HANDOVER), crowded)
             is_time = np.arange(len(self.layout.bounds)) == self.time
             zeros = np.zeros((len(seam.points), terms[HANDOVER].usage.components))
             seam = Batch(np.where(is_time, window[0], seam.points), seam.weights, {TARGET: zeros})

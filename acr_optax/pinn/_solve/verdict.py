@@ -7,7 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from acr_optax.pinn._geometry import host_sample
+from acr_optax.pinn._loss import jumps
+from acr_optax.pinn._model.integrals import Summed
 from acr_optax.pinn._model.layout import Layout
+from acr_optax.pinn._model.materials import place_in_words
+from acr_optax.pinn._model.problem import Problem
 from acr_optax.pinn._results.solution import Solution
 
 
@@ -45,11 +50,8 @@ class Finding(enum.Enum):
         "This is the zero solution of a homogeneous problem. For another, add a term that fixes "
         "its size, and give a guess."
     )
-    JUMP = (
-        "In term {term!r} the coefficient of a derivative jumps near {place}, and no derivative "
-        "sees a jump. Give each material a field of its own, with terms for equal value and flux "
-        "at the interface."
-    )
+    JUMP = jumps.JUMP
+    COARSE_RULE = "The integral in term {term!r} is no more exact than that; give it more points=."
     ENDS_EARLY = (
         "The solution could not be followed past t = {time:g}, where term {term!r} cannot be met; "
         "it may blow up there."
@@ -63,7 +65,7 @@ class Finding(enum.Enum):
     @property
     def voids(self) -> bool:
         """Whether no estimate of the error means anything."""
-        return self not in (Finding.UNRESOLVED, Finding.OUT_OF_TIME, Finding.SENSITIVE)
+        return self.name not in ("UNRESOLVED", "OUT_OF_TIME", "SENSITIVE", "COARSE_RULE")
 
 
 class Comparison(NamedTuple):
@@ -168,10 +170,18 @@ class Answer:
         return f"The estimated error of {name} is {self.error:.1e}, above {tolerance:g}. {cause}"
 
 
-def place_in_words(coordinates: Sequence[str], point: np.ndarray) -> str:
-    return ", ".join(
-        f"{name} = {value:.4g}" for name, value in zip(coordinates, point, strict=True)
-    )
+def with_error_of_rules(answer: Answer, problem: Problem) -> Answer:
+    """Twins share the rule of each integral, so their distance cannot show its error."""
+    for name, term in problem.terms.items():
+        if isinstance(term, Summed) and term.weight and not answer.finding.voids:
+            places = host_sample(term.where, term.where.size or 4)[0]
+            doubt = min(float(answer.solution.evaluate(term.doubt, places).max()), 1)
+            errors = {own: max(error, doubt) for own, error in answer.errors.items()}
+            if doubt > answer.error:
+                details = {**answer.details, "term": name}
+                answer = dataclasses.replace(answer, finding=Finding.COARSE_RULE, details=details)
+            answer = dataclasses.replace(answer, errors=errors)
+    return answer
 
 
 def worst_place(

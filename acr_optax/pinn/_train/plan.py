@@ -11,7 +11,7 @@ import optax
 from acr_optax.pinn._core import checks, memory, precision
 from acr_optax.pinn._core.programs import Compiled
 from acr_optax.pinn._folder import identity
-from acr_optax.pinn._loss import blocks, review, weighting
+from acr_optax.pinn._loss import blocks, interfaces, jumps, review, weighting
 from acr_optax.pinn._loss.conditions import Block
 from acr_optax.pinn._loss.objective import Objective
 from acr_optax.pinn._methods.descent import Descent
@@ -61,6 +61,7 @@ class Plan:
         self.network = Network(Layout.of(problem), model, problem.transforms)
         self.frames = blocks.equal_frames(self.network.layout, options.march)
         whole = blocks.whole(problem, self.network, options.batch_size)
+        interfaces.review(problem, whole.conditions)
         self.objective = self._in_blocks(whole, options.batch_size)
         self.units = units or (find_units(problem) if options.units else None)
         if self.units:
@@ -80,6 +81,9 @@ class Plan:
         self._first_params, self._shapes = Compiled(init), jax.eval_shape(init, self.seeds, 0)
         self.state_shapes = {leg.stage: self._checked_shapes(leg.stage) for leg in legs}
         review.warn_of_mistakes(whole, precision.ambient())
+        with precision.on_host():
+            if jump := jumps.find_jump(problem, whole):
+                checks.warn(jumps.JUMP.format(**jump))
         if options.march > 1:
             self._review_blocks(whole)
         if options.seeds > 1 and is_nnx(model):
@@ -141,7 +145,7 @@ class Plan:
                 blocks.state_of_system(self.objective),
             )
             scales[blocks.HANDOVER] = np.array(
-                [length ** len(axes) / sizes[name] for name, axes in state]
+                [length ** len(request.axes) / sizes[request.field] for request in state]
             )
         self.objective = self.objective.at(Block(units.frame, scales=scales))
 

@@ -115,7 +115,9 @@ def evaluate(residual, passes=None):
         return jnp.stack([point[0] ** 2 * point[1] ** 3, point[0] * point[1]])
 
     values = {"t": jnp.array(2.0), "x": jnp.array(3.0)}
-    return derivatives.evaluate(residual, LAYOUT.fields, lambda time: group, values)
+    return derivatives.evaluate(
+        residual, LAYOUT.fields, derivatives.series_of(group, values), values
+    )
 
 
 def test_all_derivatives_of_all_fields_come_from_one_pass():

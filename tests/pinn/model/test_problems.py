@@ -165,6 +165,7 @@ def test_a_built_in_closed_form_meets_every_term(name, monkeypatch):
 
         def residual(point, term=term):
             values = dict(zip(coordinates, point, strict=True))
-            return derivatives.evaluate(term.residual, problem.fields, lambda time: exact, values)
+            series = derivatives.series_of(exact, values)
+            return derivatives.evaluate(term.residual, problem.fields, series, values)
 
         np.testing.assert_allclose(jax.jit(jax.vmap(residual))(points), 0, atol=1e-10)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from acr_optax import pinn
-from acr_optax.pinn._solve import jumps
+from acr_optax.pinn._loss import jumps
 from tests.benchmarks.textbook import CASES
 from tests.pinn.helpers import LINE, STRIP, fit, heat, objective_of, solve, train
 

@@ -18,9 +18,14 @@ from acr_optax.pinn._loss.objective import Objective
 from acr_optax.pinn._model import derivatives
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.layout import Layout
-from acr_optax.pinn._model.problem import Problem, Term
-from acr_optax.pinn._solve.verdict import place_in_words
+from acr_optax.pinn._model.materials import holds, place_in_words
+from acr_optax.pinn._model.problem import Problem
+from acr_optax.pinn._model.terms import Term
 
+JUMP = (
+    "In term {term!r} the coefficient of a derivative jumps near {place}, and no derivative sees "
+    "a jump. Name the materials in pieces=, with terms for equal value and flux at the interface."
+)
 _SEGMENTS, _PARTS, _ZOOMS = 128, 32, 6
 
 
@@ -30,18 +35,16 @@ def find_jump(problem: Problem, objective: Objective) -> dict[str, str] | None:
     is_space = np.array(layout.coordinates) != TIME
     for name, term in problem.terms.items():
         condition = objective.conditions[name]
-        if not (
-            isinstance(term, Term)
-            and term.weight
-            and condition.interior
-            and _orders(condition, layout)
-        ):
+        may_jump = condition.interior and condition.usage.branches and _orders(condition, layout)
+        if not (isinstance(term, Term) and term.weight and may_jump):
             continue
         points = in_order(term.where, layout.coordinates, *host_sample(term.where, _SEGMENTS))[0]
         ends = np.where(is_space, np.random.default_rng(0).permutation(points), points)
         found = _zoom(Compiled(jax.vmap(_coefficients(condition, layout))), points, ends)
-        order = [layout.coordinates.index(own) for own in term.where.coordinates]
-        if len(found := found[np.asarray(term.where.contains(found[:, order]))]):
+        found = found[holds(term.where, layout.coordinates, found)]
+        if problem.pieces:  # on an interface it is in order
+            found = found[problem.pieces.holding(found).sum(axis=0) == 1]
+        if len(found):
             return {"term": name, "place": place_in_words(layout.coordinates, found[0])}
     return None
 
@@ -69,8 +72,9 @@ def _coefficients(term: Condition, layout: Layout) -> Callable[[jax.Array], jax.
             return 1 + bump * jnp.sqrt(2.0 + jnp.arange(list(layout.fields.values()).count(own)))
 
         values |= {name: guess or 1.0 for name, guess in layout.guesses.items()}
+        series = derivatives.series_of(group, values)
         return derivatives.components(
-            derivatives.evaluate(term.residual, layout.fields, lambda _: group, values)
+            derivatives.evaluate(term.residual, layout.fields, series, values)
         )
 
     return lambda point: jax.jacfwd(residual, 1)(point, jnp.zeros(len(powers))).ravel()

@@ -1,0 +1,160 @@
+"""The pieces of a domain that have networks of their own, and which of them owns a point."""
+
+import dataclasses
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from acr_optax.pinn._geometry import Domain, host_sample
+from acr_optax.pinn._model.data import SLACK
+from acr_optax.pinn._model.derivatives import TIME
+
+MAX_PIECES = 32  # every piece adds a network to each compiled step
+_SURVEY = 2**14
+_NEAR = 1e-5  # of a span; points this close to a rim may count as on either side
+
+
+@dataclasses.dataclass(frozen=True)
+class Materials(Mapping[str, Domain]):
+    """The pieces by name, over all of `coordinates`.
+
+    Attributes:
+        dividing: The coordinates along which one piece gives way to another.
+    """
+
+    pieces: Mapping[str, Domain] = dataclasses.field(default_factory=dict)
+    coordinates: tuple[str, ...] = ()
+    dividing: tuple[str, ...] = ()
+
+    def __getitem__(self, name: str) -> Domain:
+        return self.pieces[name]
+
+    def __iter__(self) -> Any:
+        return iter(self.pieces)
+
+    def __len__(self) -> int:
+        return len(self.pieces)
+
+    def of_field(self, own: Sequence[str]) -> tuple[str | None, ...]:
+        """The pieces of a field with these coordinates, or `None` if it cannot tell them apart."""
+        return tuple(self) if self and set(self.dividing) <= set(own) else (None,)
+
+    def holding(self, points: Any) -> Any:
+        """Whether each piece holds each point, rim included, with the axes (piece, point)."""
+        stack = np.stack if isinstance(points, np.ndarray) else jnp.stack
+        return stack([holds(piece, self.coordinates, points) for piece in self.values()])
+
+    def owner(self, point: jax.Array, preferred: str | None) -> jax.Array:
+        """The number of the piece that holds a point, or else of one that nearly does."""
+        spans = [max(np.ptp(piece.bounds[n]) for piece in self.values()) for n in self.coordinates]
+        steps = SLACK * np.diag(spans)[np.isin(self.coordinates, self.dividing)]
+        around = jax.lax.stop_gradient(point)[None] + np.vstack([0 * steps[:1], steps, -steps])
+        held = self.holding(around)
+        is_preferred = np.array([name == preferred for name in self])
+        return jnp.argmax(4 * held[:, 0] + 2 * held.any(axis=1) + is_preferred)
+
+
+def materials_of(pieces: Mapping[str, Domain], domain: Domain) -> Materials:
+    """Raises unless the pieces fill the domain, each point once."""
+    if not isinstance(pieces, Mapping) or not 2 <= len(pieces) <= MAX_PIECES:
+        raise ValueError(f"pieces must map 2 to {MAX_PIECES} names to parts of the domain")
+    coordinates = domain.coordinates
+    materials = Materials({n: _checked(n, pieces[n], domain) for n in pieces}, coordinates)
+    # Each piece's own points find what is too thin for the domain's.
+    for name, piece in materials.items():
+        points = _well_inside(piece, coordinates)
+        if (outside := ~domain.contains(points)).any():
+            raise ValueError(
+                f"piece {name!r} leaves the domain at {_first(points, outside, domain)}"
+            )
+        for other, held in zip(materials, materials.holding(points), strict=True):
+            if other != name and held.any():
+                raise ValueError(
+                    f"pieces {name!r} and {other!r} overlap at {_first(points, held, domain)}; "
+                    "cut one out of the other, as in a - b"
+                )
+    points = np.vstack([survey(domain, coordinates), *_just_beyond(materials, domain)])
+    if (gap := ~materials.holding(points).any(axis=0)).any():
+        raise ValueError(f"the pieces leave a gap at {_first(points, gap, domain)}")
+    return dataclasses.replace(materials, dividing=_dividing(materials, domain))
+
+
+def holds(where: Domain, coordinates: Sequence[str], points: Any) -> Any:
+    """`contains`, for points whose columns are `coordinates`."""
+    return where.contains(points[:, np.array([coordinates.index(n) for n in where.coordinates])])
+
+
+def survey(where: Domain, coordinates: Sequence[str]) -> np.ndarray:
+    """Many points of a set, or all, with their columns in the order of `coordinates`."""
+    points = host_sample(where, where.size or _SURVEY)[0]
+    return points[:, [where.coordinates.index(name) for name in coordinates]]
+
+
+def place_in_words(coordinates: Sequence[str], point: np.ndarray) -> str:
+    return ", ".join(
+        f"{name} = {value:.4g}" for name, value in zip(coordinates, point, strict=True)
+    )
+
+
+def _checked(name: str, piece: Domain, domain: Domain) -> Domain:
+    if not isinstance(name, str) or not name or not name.isprintable():
+        raise ValueError(f"a piece's name must be printable text, got {name!r}")
+    if not isinstance(piece, Domain):
+        raise TypeError(f"piece {name!r} must be a domain, such as a Box, got {piece!r}")
+    if set(piece.coordinates) != set(domain.coordinates) or piece.dimension != domain.dimension:
+        raise ValueError(
+            f"piece {name!r} has {piece.dimension} dimension(s) in {piece.coordinates}, and the "
+            f"domain {domain.dimension} in {domain.coordinates}; multiply it by what it lacks"
+        )
+    if piece.bounds.get(TIME) != domain.bounds.get(TIME):
+        raise ValueError(
+            f"piece {name!r} must last as long as the domain; for a switch in time, state a term "
+            "on each range of time"
+        )
+    return piece
+
+
+def _neighbours(points: np.ndarray, where: Domain, coordinates: Sequence[str]) -> list[np.ndarray]:
+    sizes = [max(np.ptp(ends), *np.abs(ends)) for ends in map(where.bounds.get, coordinates)]
+    return [points + sign * step for step in _NEAR * np.diag(sizes) for sign in (-1, 1)]
+
+
+def _well_inside(piece: Domain, coordinates: Sequence[str]) -> np.ndarray:
+    points = survey(piece, coordinates)
+    around = _neighbours(points, piece, coordinates)
+    return points[np.all([holds(piece, coordinates, near) for near in around], axis=0)]
+
+
+def _just_beyond(materials: Materials, domain: Domain) -> list[np.ndarray]:
+    """Points of the domain beside each piece's rim, where a thin gap would be."""
+    coordinates, found = domain.coordinates, []
+    for piece in materials.values():
+        for near in _neighbours(survey(piece.boundary, coordinates)[::8], domain, coordinates):
+            found.append(near[domain.contains(near)])
+    return found
+
+
+def _dividing(materials: Materials, domain: Domain) -> tuple[str, ...]:
+    points = np.vstack([_well_inside(piece, domain.coordinates) for piece in materials.values()])
+    owners, others = materials.holding(points), np.random.default_rng(0).permutation(points)
+
+    def divides(axis: int) -> bool:
+        moved = materials.holding(np.where(np.arange(points.shape[1]) == axis, others, points))
+        return bool((moved.any(axis=0) & ~(moved & owners).any(axis=0)).any())
+
+    found = tuple(name for axis, name in enumerate(domain.coordinates) if divides(axis))
+    for name, (piece, where) in itertools.product(domain.periodic, materials.items()):
+        if len(set(where.bounds[name]) & set(domain.bounds[name])) == 1:
+            raise ValueError(
+                f"piece {piece!r} meets another across the ends of the periodic {name}; shift the "
+                f"range of {name} so that both its ends lie in one piece"
+            )
+    return found or domain.coordinates  # pieces that are apart
+
+
+def _first(points: np.ndarray, chosen: np.ndarray, domain: Domain) -> str:
+    return place_in_words(domain.coordinates, points[chosen.argmax()])

@@ -1,0 +1,69 @@
+"""What must hold of a problem's fields: a residual at points, or the value of an integral."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from acr_optax.pinn._core import checks
+from acr_optax.pinn._geometry import Domain
+
+NORMAL = "normal"
+MAX_NODES = 100_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Term:
+    """An equation or a condition: a residual that should vanish on a set of points.
+
+    Args:
+        residual: A function for one point that returns a number or a tuple of numbers. Its
+            arguments are matched by name: fields, coordinates, unknowns and, on a boundary,
+            `normal`.
+        where: The set on which it should vanish.
+        weight: The factor on its mean square in the loss.
+        batch_size: Points a step. By default the run's `batch_size` inside the domain, and a
+            quarter of that on a boundary or at a fixed time.
+    """
+
+    residual: Callable[..., Any]
+    where: Domain
+    weight: float = 1.0
+    batch_size: int | None = None
+
+    def __post_init__(self) -> None:
+        if not callable(self.residual) or not isinstance(self.where, Domain):
+            raise TypeError("a Term takes a function and then a domain: Term(residual, box)")
+        checks.between("weight", self.weight, 0)
+        if self.batch_size is not None:
+            checks.whole("batch_size", self.batch_size)
+
+
+@dataclasses.dataclass(frozen=True)
+class Integral:
+    """A term that states an integral: a normalisation, a total, or a mean pressure of zero.
+
+    Args:
+        integrand: A function for one point, written like a residual.
+        where: The domain or rim to integrate over. If it lacks some of the problem's coordinates,
+            such as `t`, the integral holds at each of their values.
+        equals: A number, or a function of those coordinates and of the unknowns by name.
+        weight: The factor on the squared miss in the loss.
+        points: The most points of the rule. By default 128 on a line, 1,024 on a surface and
+            8,000 beyond.
+    """
+
+    integrand: Callable[..., Any]
+    where: Domain
+    _: dataclasses.KW_ONLY
+    equals: float | Callable[..., Any] = 0.0
+    weight: float = 1.0
+    points: int | None = None
+
+    def __post_init__(self) -> None:
+        if not callable(self.integrand) or not isinstance(self.where, Domain):
+            raise TypeError("an Integral takes a function and then a domain: Integral(f, box)")
+        if not callable(self.equals):
+            checks.between("equals", self.equals)
+        checks.between("weight", self.weight, 0)
+        if self.points is not None:
+            checks.whole("points", self.points, most=MAX_NODES)
