@@ -1,6 +1,8 @@
 """Work that differs only in its numbers is done under one `vmap`, and so compiled once."""
 
 import collections
+import dataclasses
+import functools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -19,7 +21,7 @@ def each(function: Callable[[str], Any], names: Collection[str]) -> dict[str, An
     if len(names) < LEAST:
         return {name: function(name) for name in names}
     kinds, results = collections.defaultdict(dict), {}
-    for name in names:
+    for name in sorted(names):  # as in a pytree, so that XLA can undo an unstack and its stack
         program, shapes = jax.make_jaxpr(lambda name=name: function(name), return_shape=True)()
         kinds[jax.tree.structure(shapes), programs.outline(program)][name] = program
     for (structure, _), kind in kinds.items():
@@ -31,6 +33,49 @@ def each(function: Callable[[str], Any], names: Collection[str]) -> dict[str, An
         arrays = (map(jnp.asarray, row) for row in rows)  # a constant comes back as it went in
         results |= zip(kind, map(structure.unflatten, arrays), strict=False)
     return {name: results[name] for name in names}
+
+
+def total(arrays: Sequence[Any]) -> Any:
+    return sum(arrays) if len(arrays) < LEAST else jnp.stack(arrays).sum(axis=0)
+
+
+@functools.partial(
+    jax.tree_util.register_dataclass,
+    data_fields=["stacks", "rest"],
+    meta_fields=["structure", "places"],
+)
+@dataclasses.dataclass(frozen=True)
+class Packed:
+    """A tree with its like leaves stacked, since XLA compiles a kernel for each that it hands over.
+
+    Attributes:
+        places: For each stack, those of its leaves in the tree.
+    """
+
+    stacks: list[Any]
+    rest: dict[int, Any]
+    structure: Any
+    places: tuple[tuple[int, ...], ...]
+
+    @classmethod
+    def of(cls, tree: Any, terms: int, on_host: bool = False) -> "Packed":
+        """With few `terms` it stacks nothing. On the host, leaves have an axis of members first."""
+        found, structure = jax.tree.flatten_with_path(tree)
+        kinds, rest = collections.defaultdict(list), {}
+        for place, (path, leaf) in enumerate(found):
+            role = tuple(key for key in path if not isinstance(key, jax.tree_util.DictKey))
+            kinds[role, leaf.shape, leaf.dtype].append(place)
+            rest[place] = leaf
+        places = tuple(tuple(own) for own in kinds.values() if min(len(own), terms) >= 2 * LEAST)
+        stack = functools.partial(np.stack, axis=1) if on_host else jnp.stack
+        stacks = [stack([rest.pop(place) for place in own]) for own in places]
+        return cls(stacks, rest, structure, places)
+
+    def tree(self, on_host: bool = False) -> Any:
+        leaves = dict(self.rest)
+        for own, stack in zip(self.places, self.stacks, strict=True):
+            leaves |= zip(own, np.asarray(stack).swapaxes(0, 1) if on_host else stack, strict=True)
+        return self.structure.unflatten([leaves[place] for place in sorted(leaves)])
 
 
 def _together(traced: Sequence[Any]) -> list[jax.Array]:

@@ -104,7 +104,7 @@ class Objective:
             usage, shapes = self.conditions[name].usage, jax.tree.map(lambda a: a.shape[1:], batch)
             length = max(len(batch.points) - 1, _SHORT - 1).bit_length()  # padding at most doubles
             kinds[usage.here, usage.components, repr(shapes), length].append(name)
-        families = [names for names in kinds.values() if len(names) >= alike.LEAST]
+        families = [sorted(names) for names in kinds.values() if len(names) >= alike.LEAST]
         alone = {n: batches[n] for n in batches if not any(n in names for names in families)}
         swept = parallel.sweep(self._by_name(function), alone, chunk) if alone else {}
         for names in families:
@@ -149,7 +149,11 @@ class Objective:
         lengths = np.array([len(batch.points) for batch in batches.values()])[:, None]
         places = np.arange(lengths.max())
         rows = np.cumsum(lengths)[:, None] - lengths + np.minimum(places, lengths - 1)
-        stacked = jax.tree.map(lambda *arrays: jnp.concatenate(arrays)[rows], *batches.values())
+
+        def stack(*arrays: jax.Array) -> jax.Array:
+            return jnp.concatenate(arrays)[rows] if np.ptp(lengths) else jnp.stack(arrays)
+
+        stacked = jax.tree.map(stack, *batches.values())
         stacked = stacked._replace(weights=stacked.weights * (places < lengths))
         return jax.lax.map(lambda row: on_member(*row), (jnp.arange(len(members)), stacked))
 

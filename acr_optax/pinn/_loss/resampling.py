@@ -72,9 +72,13 @@ def adapt(
     every: int,
 ) -> Grids:
     """Takes in the residuals of step `number`, and renews the bins on every `every`-th."""
-    grids = alike.each(lambda n: observe(grids[n], bins[n], means[n], squares[n]), grids)
     due = (number + 1) % every == 0
-    return jax.lax.cond(due, lambda: alike.each(lambda n: renew(grids[n]), grids), lambda: grids)
+
+    def adapted(name: str) -> Grid:
+        grid = observe(grids[name], bins[name], means[name], squares[name])
+        return jax.lax.cond(due, renew, lambda grid: grid, grid)
+
+    return alike.each(adapted, grids)
 
 
 def even_grid(rank: int) -> Grid:

@@ -51,7 +51,9 @@ class Descent(Stage):
         plain, batches = objective.weighted(means), self.weighted(objective, means, weights)
 
         squares, gradients = objective.gradients(params, batches)
-        gradient = jax.tree.map(lambda *parts: sum(parts), *gradients.values())
+        gradient = jax.tree.map(
+            lambda *parts: alike.total(parts), *map(gradients.get, sorted(gradients))
+        )
         seen = Step(objective, number, key, params, optimizer_state, plain, squares, gradients)
         weights = {name: rule.update(weights[name], seen) for name, rule in self.rules.items()}
         grids = resampling.adapt(grids, bins, means, squares, number, _RENEW_EVERY)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from acr_optax.pinn._core import memory, parallel, precision
+from acr_optax.pinn._core.alike import Packed
 from acr_optax.pinn._core.programs import Compiled
 from acr_optax.pinn._loss import resampling
 from acr_optax.pinn._loss.conditions import Batches, Block
@@ -76,7 +77,9 @@ class Stage(abc.ABC):
         length = None if jax.default_backend() == "cpu" else until - done
         with precision.using(self.dtype):
             block = precision.cast(block, self.dtype)  # the first block's history may differ
-            return self._loop(length)(state, block, np.int32(done), np.int32(until))
+            packed = Packed.of(state, len(state.losses), on_host=True)
+            packed = self._loop(length)(packed, block, np.int32(done), np.int32(until))
+            return packed.tree(on_host=True)
 
     def start(
         self, seeds: np.ndarray, number: int, block: Block, params: Params, before: Any = None
@@ -122,13 +125,16 @@ class Stage(abc.ABC):
         return parallel.over_members(start)(seeds, block.history, *given)
 
     def _loop(self, length: int | None) -> Compiled:
-        def advance(state: State, block: Block, done: jax.Array, until: jax.Array) -> State:
-            def steps(state: State, history: Any) -> State:
+        def advance(state: Packed, block: Block, done: jax.Array, until: jax.Array) -> Packed:
+            def steps(state: Packed, history: Any) -> Packed:
                 objective = self.objective.at(block._replace(history=history))
+
+                def step(number: jax.Array, own: Packed) -> Packed:
+                    after = self.step(objective, own.tree(), done + number)
+                    return Packed.of(after, len(after.losses))
+
                 count = until - done if length is None else length
-                return jax.lax.fori_loop(
-                    np.int32(0), count, lambda n, own: self.step(objective, own, done + n), state
-                )
+                return jax.lax.fori_loop(np.int32(0), count, step, state)
 
             with jax.default_matmul_precision("highest"):
                 return parallel.over_members(steps)(state, block.history)

@@ -9,6 +9,7 @@ import numpy as np
 import scipy
 
 from acr_optax.pinn._core import checks, parallel, precision
+from acr_optax.pinn._core.alike import Packed
 from acr_optax.pinn._core.programs import Compiled
 from acr_optax.pinn._geometry import Domain, host_sample
 from acr_optax.pinn._loss.conditions import Block
@@ -112,7 +113,8 @@ class FreshPoints:
 
         def of_members(params: Params, block: Block) -> Any:
             def of_member(params: Params, history: Any) -> Any:
-                return self.traced(params, block._replace(history=history))
+                found = self.traced(params, block._replace(history=history))
+                return Packed.of(found, len(found))
 
             return parallel.over_members(of_member)(params, block.history)
 
@@ -127,7 +129,8 @@ class FreshPoints:
     def __call__(self, params: Params, block: Block) -> dict[str, Squares]:
         """Of the terms that are present, in the precision of `params`."""
         with precision.using(jax.tree.leaves(params)[0].dtype):
-            found = precision.cast(jax.device_get(self._compiled(params, block)), float)
+            packed = jax.device_get(self._compiled(params, block))
+        found = precision.cast(packed.tree(on_host=True), float)
         return {n: found[n] for n in self._objective.conditions if block.present.get(n, True)}
 
 
