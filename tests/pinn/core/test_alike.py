@@ -7,7 +7,7 @@ from acr_optax import pinn
 from acr_optax.pinn._core import alike
 from acr_optax.pinn._loss import resampling
 from tests.helpers import primitives
-from tests.pinn.helpers import STRIP, objective_of
+from tests.pinn.helpers import STRIP, objective_of, train
 
 
 def sampling(count):
@@ -52,3 +52,15 @@ def test_like_terms_of_unequal_length_get_the_gradients_that_they_would_alone(mo
     together = gradients()
     monkeypatch.setattr(alike, "LEAST", 99)
     chex.assert_trees_all_close(together, gradients(), rtol=1e-4, atol=1e-5)
+
+
+def test_many_terms_train_as_they_would_unstacked(monkeypatch):
+    logs = {f"log {k}": pinn.Data(t=[0.1, 0.9], x=1 / k, u=k) for k in range(3, 11)}
+
+    def outcome():
+        run = train(pinn.Problem(STRIP, logs), steps=4, log_every=2, seeds=2)
+        return run.metrics, run.summary["residuals"]
+
+    together = outcome()
+    monkeypatch.setattr(alike, "LEAST", 99)
+    chex.assert_trees_all_close(together, outcome(), rtol=1e-4)
