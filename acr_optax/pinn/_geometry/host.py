@@ -16,6 +16,11 @@ def is_extruded(domain: Domain) -> bool:
     return TIME in domain.coordinates and domain._shape.extruded()
 
 
+def spatial(domain: Domain) -> list[str]:
+    """The coordinates other than time and parameters."""
+    return [name for name in domain.coordinates if name not in (TIME, *domain._shape.parameters)]
+
+
 def host_sample(domain: Domain, count: int) -> tuple[np.ndarray, np.ndarray | None]:
     """From 1 to `count` uniform points and their normals, in float64, the same on each call."""
     shape, survey = domain._shape, domain._shape.survey

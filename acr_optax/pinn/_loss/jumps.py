@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from acr_optax.pinn._core.programs import Compiled
-from acr_optax.pinn._geometry import host_sample
+from acr_optax.pinn._geometry import host_sample, spatial
 from acr_optax.pinn._loss.conditions import Condition, in_order
 from acr_optax.pinn._loss.objective import Objective
 from acr_optax.pinn._model import derivatives
@@ -32,7 +32,7 @@ _SEGMENTS, _PARTS, _ZOOMS = 128, 32, 6
 def find_jump(problem: Problem, objective: Objective) -> dict[str, str] | None:
     """The first such term, and the place."""
     layout = objective.network.layout
-    is_space = np.array(layout.coordinates) != TIME
+    is_space = np.isin(layout.coordinates, spatial(problem.domain))
     for name, term in problem.terms.items():
         condition = objective.conditions[name]
         may_jump = condition.interior and condition.usage.branches and _orders(condition, layout)

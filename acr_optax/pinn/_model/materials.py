@@ -9,9 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acr_optax.pinn._geometry import Domain, host_sample
+from acr_optax.pinn._geometry import Domain, host_sample, spatial
 from acr_optax.pinn._model.data import SLACK
-from acr_optax.pinn._model.derivatives import TIME
 
 MAX_PIECES = 32  # every piece adds a network to each compiled step
 _SURVEY = 2**14
@@ -63,6 +62,8 @@ def materials_of(pieces: Mapping[str, Domain], domain: Domain) -> Materials:
     if not isinstance(pieces, Mapping) or not 2 <= len(pieces) <= MAX_PIECES:
         raise ValueError(f"pieces must map 2 to {MAX_PIECES} names to parts of the domain")
     coordinates = domain.coordinates
+    if domain.dimension < len(coordinates):
+        raise ValueError(f"pieces need a solid domain, and {domain!r} is a surface or points")
     materials = Materials({n: _checked(n, pieces[n], domain) for n in pieces}, coordinates)
     # Each piece's own points find what is too thin for the domain's.
     for name, piece in materials.items():
@@ -77,7 +78,8 @@ def materials_of(pieces: Mapping[str, Domain], domain: Domain) -> Materials:
                     f"pieces {name!r} and {other!r} overlap at {_first(points, held, domain)}; "
                     "cut one out of the other, as in a - b"
                 )
-    points = np.vstack([survey(domain, coordinates), *_just_beyond(materials, domain)])
+    points = np.vstack([survey(domain, coordinates), *_beside_rims(materials, domain)])
+    points = _well_inside(domain, coordinates, points)
     if (gap := ~materials.holding(points).any(axis=0)).any():
         raise ValueError(f"the pieces leave a gap at {_first(points, gap, domain)}")
     return dataclasses.replace(materials, dividing=_dividing(materials, domain))
@@ -110,11 +112,12 @@ def _checked(name: str, piece: Domain, domain: Domain) -> Domain:
             f"piece {name!r} has {piece.dimension} dimension(s) in {piece.coordinates}, and the "
             f"domain {domain.dimension} in {domain.coordinates}; multiply it by what it lacks"
         )
-    if piece.bounds.get(TIME) != domain.bounds.get(TIME):
-        raise ValueError(
-            f"piece {name!r} must last as long as the domain; for a switch in time, state a term "
-            "on each range of time"
-        )
+    for along in set(domain.coordinates).difference(spatial(domain)):
+        if piece.bounds[along] != domain.bounds[along]:
+            raise ValueError(
+                f"piece {name!r} must span all of {along}; for a switch along it, state a term on "
+                "each of its ranges"
+            )
     return piece
 
 
@@ -123,19 +126,17 @@ def _neighbours(points: np.ndarray, where: Domain, coordinates: Sequence[str]) -
     return [points + sign * step for step in _NEAR * np.diag(sizes) for sign in (-1, 1)]
 
 
-def _well_inside(piece: Domain, coordinates: Sequence[str]) -> np.ndarray:
-    points = survey(piece, coordinates)
-    around = _neighbours(points, piece, coordinates)
-    return points[np.all([holds(piece, coordinates, near) for near in around], axis=0)]
+def _well_inside(where: Domain, coordinates: Sequence[str], points: Any = None) -> np.ndarray:
+    """Those of `points`, or of its own, that rounding cannot take out of a set."""
+    points = survey(where, coordinates) if points is None else points
+    around = _neighbours(points, where, coordinates)
+    return points[np.all([holds(where, coordinates, near) for near in around], axis=0)]
 
 
-def _just_beyond(materials: Materials, domain: Domain) -> list[np.ndarray]:
-    """Points of the domain beside each piece's rim, where a thin gap would be."""
-    coordinates, found = domain.coordinates, []
-    for piece in materials.values():
-        for near in _neighbours(survey(piece.boundary, coordinates)[::8], domain, coordinates):
-            found.append(near[domain.contains(near)])
-    return found
+def _beside_rims(materials: Materials, domain: Domain) -> list[np.ndarray]:
+    """Points on both sides of each piece's rim, where a thin gap would be."""
+    rims = [survey(piece.boundary, domain.coordinates)[::8] for piece in materials.values()]
+    return _neighbours(np.vstack(rims), domain, domain.coordinates)
 
 
 def _dividing(materials: Materials, domain: Domain) -> tuple[str, ...]:

@@ -19,6 +19,7 @@ _NOT_JAX = (
     "jnp.interp(x, xs, values) for a table, jnp.where(condition, a, b) for a branch, and "
     "jax.numpy or jax.scipy for functions"
 )
+_NO_NORMAL = ". Only a rim has a normal; that of an interface is on a.boundary & b.boundary"
 _JUMPS = {"lt", "le", "gt", "ge", "sign", "floor", "ceil", "round", "rem", "abs", "gather"}
 
 
@@ -89,7 +90,8 @@ def _named(what: str) -> Iterator[None]:
     except derivatives.ComparisonError as error:
         raise TypeError(f"{what}: {error}") from error
     except (ValueError, TypeError) as error:
-        raise ValueError(f"{what}: {error}") from error
+        hint = _NO_NORMAL if f"argument {NORMAL!r}" in str(error) else ""
+        raise ValueError(f"{what}: {error}{hint}") from error
 
 
 def _check_normal(what: str, call: Callable[..., Any], *arguments: Any) -> None:

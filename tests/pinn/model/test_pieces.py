@@ -96,6 +96,13 @@ def test_a_mistake_in_the_pieces_is_named(changes, message):
         train(wall(**changes))
 
 
+def test_rings_fill_a_ring():
+    bore, pipe, coat = (pinn.Disk(x=0, y=0, radius=radius) for radius in (0.05, 0.055, 0.1))
+    law = pinn.Term(lambda u, x, y: u(x, y), coat - bore)
+    problem = pinn.Problem(coat - bore, {"law": law}, pieces={"a": pipe - bore, "b": coat - pipe})
+    assert list(problem.terms) == ["law in a", "law in b"]
+
+
 def test_a_joint_without_its_flux_is_warned_of():
     with pytest.raises(UserWarning, match="is the flux missing"):
         train(wall(joint=at_joint(lambda u, x: joint(u, x)[0])))

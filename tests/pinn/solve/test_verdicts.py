@@ -94,6 +94,13 @@ def test_only_a_jump_in_front_of_a_high_derivative_is_one(residual, jumps_there)
     assert bool(jumps.find_jump(problem, objective_of(problem))) == jumps_there
 
 
+def test_a_jump_along_a_parameter_is_none():
+    family = pinn.Box(x=(0, 1), k=(0, 1), parameters="k")
+    law = pinn.Term(lambda u, x, k: jnp.where(k < 0.3, 1, 9) * u.d("x", "x")(x, k), family)
+    problem = pinn.Problem(family, {"law": law})
+    assert jumps.find_jump(problem, objective_of(problem)) is None
+
+
 def test_train_gives_no_verdict():
     run = train(fit(), steps=1)
     assert (run.success, run.error_estimate, run.message) == (None, None, None)
