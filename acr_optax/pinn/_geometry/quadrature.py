@@ -9,20 +9,36 @@ import jax
 import numpy as np
 
 from acr_optax.pinn._geometry.box import Cell
-from acr_optax.pinn._geometry.columns import DOUBLE, TIME, Bounds, Draw, any_of, spatial_normal
+from acr_optax.pinn._geometry.columns import (
+    DOUBLE,
+    TIME,
+    Bounds,
+    Columns,
+    Draw,
+    any_of,
+    spatial_normal,
+)
 from acr_optax.pinn._geometry.cuts import Filtered
 from acr_optax.pinn._geometry.domain import Domain
 from acr_optax.pinn._geometry.lattice import fixed_lattice
 from acr_optax.pinn._geometry.points import Table
 from acr_optax.pinn._geometry.polygon import Edges, Filled
 from acr_optax.pinn._geometry.product import Product
-from acr_optax.pinn._geometry.quadrature_sweep import Nodes, Patch, Step, check_size, sweep
+from acr_optax.pinn._geometry.quadrature_sweep import (
+    ORDER_STEP,
+    Nodes,
+    Patch,
+    Step,
+    check_size,
+    sweep,
+)
 from acr_optax.pinn._geometry.round import Round
 from acr_optax.pinn._geometry.seams import Planes, Seam, Segments
 from acr_optax.pinn._geometry.seams_of import ellipsoid_of, seams_of
 from acr_optax.pinn._geometry.shape import Shape
 from acr_optax.pinn._geometry.union import Union
 
+ORDERS = tuple(ORDER_STEP * n for n in (1, 2, 3, 4, 6, 9, 14, 21, 32, 48, 72, 108))
 _MOST_GAUSS_DIMENSIONS = 6
 
 
@@ -32,6 +48,13 @@ class Rule(NamedTuple):
     points: np.ndarray
     weights: np.ndarray
     normals: np.ndarray | None
+
+    def ordered(self, own: Sequence[str], wanted: Sequence[str]) -> "Rule":
+        """With its columns, which are by `own`, in the order of `wanted`."""
+        space = [name for name in own if name != TIME]
+        across = [space.index(name) for name in wanted if name != TIME]
+        normals = None if self.normals is None else self.normals[:, across]
+        return Rule(self.points[:, [own.index(name) for name in wanted]], self.weights, normals)
 
 
 def quadrature(where: Domain, order: int, split_by: Sequence[Domain] = ()) -> Rule:
@@ -63,6 +86,13 @@ def quadrature(where: Domain, order: int, split_by: Sequence[Domain] = ()) -> Ru
         return Rule(points, weights, None)
     space = [name for name in shape.coordinates if name != TIME]
     return Rule(points, weights, stacked(lambda p, n: p.normals.get(n, 0 * p.weights), space))
+
+
+def holds_behind(domain: Domain, points: Columns, normals: Columns) -> np.ndarray:
+    """`contains` to the last digits, for points that step back from their normals."""
+    steps = domain._shape.steps(normals, DOUBLE)
+    behind = {name: points[name] - step * normals[name] for name, step in steps.items()}
+    return domain._shape.closure_holds({**points, **behind}, DOUBLE)
 
 
 def _patches(shape: Shape, order: int) -> Iterator[Patch]:

@@ -14,7 +14,7 @@ import numpy as np
 import scipy
 
 from acr_optax.pinn._geometry.columns import Bounds, Columns, Draw
-from acr_optax.pinn._geometry.seams import Seam, bisect, projected, ranges, sliced
+from acr_optax.pinn._geometry.seams import Planes, Seam, bisect, projected, ranges, sliced
 
 MAX_POINTS = 2**24
 ORDER_STEP = 6  # a rise of the order by this much adds points to even the smallest part
@@ -82,9 +82,10 @@ class _Stretches(NamedTuple):
 
 def sweep(patch: Patch, order: int, bounds: Bounds) -> Nodes:
     """`order` points span the `bounds`, and a shorter stretch gets somewhat fewer."""
-    nodes, steps = patch.start, patch.steps
+    nodes, steps = patch.start, _straightest_last(patch)
     free = [step for step in steps if not step.lift]
-    for position, (step, seams) in enumerate(zip(steps, _seams_by_step(patch), strict=True)):
+    seams_by_step = _seams_by_step(patch, steps)
+    for position, (step, seams) in enumerate(zip(steps, seams_by_step, strict=True)):
         if step.lift:
             nodes = step.lift(nodes)
             continue
@@ -105,12 +106,20 @@ def check_size(count: float, order: int) -> None:
         )
 
 
-def _seams_by_step(patch: Patch) -> list[list[Seam]]:
+def _straightest_last(patch: Patch) -> list[Step]:
+    """Last lines that run along a drilled hole meet fewer curved seams."""
+    curved = [seam for seam in patch.seams if not isinstance(seam, Planes)]
+    lifted = max((number + 1 for number, step in enumerate(patch.steps) if step.lift), default=0)
+    free = sorted(patch.steps[lifted:], key=lambda step: -sum(step.name in s.names for s in curved))
+    return [*patch.steps[:lifted], *free]
+
+
+def _seams_by_step(patch: Patch, steps: Sequence[Step]) -> list[list[Seam]]:
     seams, by_step = list(dict.fromkeys(patch.seams)), []
     for name, column in patch.start.points.items():
         if np.ptp(column) == 0:
             seams = sliced(seams, name, column[0])
-    for name, _ in reversed(patch.steps):
+    for name, _ in reversed(steps):
         by_step.append([seam for seam in seams if name in seam.names])
         seams = projected(seams, name)
     return by_step[::-1]

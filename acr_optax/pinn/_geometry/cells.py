@@ -1,0 +1,246 @@
+"""Cells that fill a domain, for viewers: a grid of simplices, split along the domain's seams."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from acr_optax.pinn._geometry.cells_split import Grid, split, times
+from acr_optax.pinn._geometry.columns import DOUBLE, SINGLE, Bounds
+from acr_optax.pinn._geometry.domain import Domain
+from acr_optax.pinn._geometry.points import Table
+from acr_optax.pinn._geometry.product import Product
+from acr_optax.pinn._geometry.quadrature import quadrature
+from acr_optax.pinn._geometry.seams import Ellipsoid, Planes, Seam, Segments, bisect, sliced
+from acr_optax.pinn._geometry.seams_of import seams_of
+from acr_optax.pinn._geometry.shape import Shape, widest_scales
+
+MAX_CELLS = 20_000_000
+_USUAL_RESOLUTION = {0: 1, 1: 512, 2: 128, 3: 24}
+_MOST_EDGES = 256  # of a polygon whose corners are kept sharp; each costs a pass over the grid
+
+
+class Cells(NamedTuple):
+    """Vertices, segments, triangles or tetrahedra. No point is shared between two pieces.
+
+    Attributes:
+        points: A row for each.
+        corners: For each cell, the numbers of its points.
+        pieces: For each cell, the number of its piece.
+        inner: The `points`, with those on an interface moved just into their own piece.
+    """
+
+    points: np.ndarray
+    corners: np.ndarray
+    pieces: np.ndarray
+    inner: np.ndarray
+
+
+def cells(pieces: Sequence[Domain], names: Sequence[str], resolution: int | None = None) -> Cells:
+    """For domains that do not overlap, with up to three free coordinates. A rim gets only points.
+
+    Args:
+        names: The coordinates, in the order wanted.
+        resolution: About how many cells span each axis. A mesh keeps its own.
+    """
+    shapes = [piece._shape for piece in pieces]
+    parts, points, corners = _grids(shapes, names, resolution), [], []
+    for part in parts:
+        used, numbers = np.unique(part.cells, return_inverse=True)
+        corners.append(sum(map(len, points)) + numbers.reshape(part.cells.shape))
+        points.append(part.points[used])
+    owners = np.repeat(range(len(parts)), list(map(len, corners)))
+    whole = Grid.of(np.vstack(points), np.vstack(corners))
+    inner = _inner(whole, owners, shapes, names) if shapes[1:] else whole.points
+    return Cells(whole.points, whole.cells, owners, inner)
+
+
+def _grids(shapes: Sequence[Shape], names: Sequence[str], resolution: int | None) -> list[Grid]:
+    bounds = {
+        n: (min(s.bounds[n][0] for s in shapes), max(s.bounds[n][1] for s in shapes)) for n in names
+    }
+    free = [name for name, (low, high) in bounds.items() if low < high]
+    resolution = resolution or _USUAL_RESOLUTION[min(len(free), 3)]
+    if all(map(_has_cells, shapes)) or shapes[0].dimension < len(free):
+        return [_own_cells(shape, names, resolution) for shape in shapes]
+
+    found = dict.fromkeys(seam for shape in shapes for seam in seams_of(shape))
+    seams = [seam for seam in found if seam and not _is_intricate(seam)]
+    is_charted = len(seams) == len(found)
+    for name in set(names) - set(free):
+        seams = sliced(seams, name, bounds[name][0])
+    grid = _box(bounds, seams, resolution)
+    ellipsoids = [seam for seam in seams if isinstance(seam, Ellipsoid) and seam.names[1:]]
+    for seam in ellipsoids:
+        grid = _refined(grid, names, seam, 8 / resolution)
+    for seam in seams:
+        grid = _split_by_edges(grid, names, seam) if isinstance(seam, Segments) else grid
+    for seam in ellipsoids:
+        grid = _split_by_ellipsoid(grid, names, seam)
+    for shape in () if is_charted else shapes:
+        grid = _split_by_test(grid, names, shape)
+    probes = grid.probes()
+    return [grid._replace(cells=grid.cells[_holds(shape, names, probes)]) for shape in shapes]
+
+
+def _has_cells(shape: Shape) -> bool:
+    if isinstance(shape, Product):
+        return _has_cells(shape.left) or _has_cells(shape.right)
+    return isinstance(shape, Table) and shape.length > 1
+
+
+def _own_cells(shape: Shape, names: Sequence[str], resolution: int) -> Grid:
+    if isinstance(shape, Product):
+        factors = (_grids([own], own.coordinates, resolution) for own in (shape.left, shape.right))
+        grid = times(*itertools.chain(*factors))
+    else:
+        points = quadrature(Domain(shape), resolution).points
+        grid = Grid.of(points, np.arange(len(points))[:, None])
+    return grid._replace(points=grid.points[:, [shape.coordinates.index(name) for name in names]])
+
+
+def _is_intricate(seam: Seam) -> bool:
+    return isinstance(seam, Segments) and len(seam.edges) > _MOST_EDGES
+
+
+def _box(bounds: Bounds, seams: Sequence[Seam], resolution: int) -> Grid:
+    axes = [_ticks(name, ends, seams, resolution) for name, ends in bounds.items()]
+    steps = [len(ticks) - 1 for ticks in axes if len(ticks) > 1]
+    if (count := math.prod(steps) * math.factorial(len(steps))) > MAX_CELLS:
+        raise MemoryError(
+            f"a resolution of {resolution} gives {count:,} cells, and the limit is {MAX_CELLS:,}"
+        )
+
+    def line(ticks: np.ndarray) -> Grid:
+        numbers = np.arange(len(ticks))
+        pairs = np.column_stack([numbers[:-1], numbers[1:]])
+        return Grid.of(ticks[:, None], pairs if len(pairs) else numbers[:, None])
+
+    return functools.reduce(times, map(line, axes))
+
+
+def _ticks(
+    name: str, ends: tuple[float, float], seams: Iterable[Seam], resolution: int
+) -> np.ndarray:
+    """Evenly spaced between the flat seams."""
+    low, high = ends
+    across = (s for s in seams if isinstance(s, Planes | Ellipsoid) and s.names == (name,))
+    found = [seam.crossings(name, {}, np.array([low]), np.array([high]))[1] for seam in across]
+    levels = np.unique(np.concatenate([ends, *found]).clip(low, high))
+    levels = levels[np.diff(levels, prepend=-np.inf) > DOUBLE * abs(levels).max()]
+    least = 4 if 4 * len(levels) <= resolution else 1  # so that a thin layer shows its profile
+    stretches = [
+        np.linspace(start, stop, max(round(resolution * (stop - start) / (high - low)), least) + 1)
+        for start, stop in itertools.pairwise(levels)
+    ]
+    return np.unique(np.concatenate([levels, *stretches]))
+
+
+def _in_radii(points: np.ndarray, names: Sequence[str], seam: Ellipsoid) -> np.ndarray:
+    return np.stack([seam.scaled(name, points[:, names.index(name)]) for name in seam.names])
+
+
+def _refined(grid: Grid, names: Sequence[str], seam: Ellipsoid, longest: float) -> Grid:
+    """Halves the edges near an ellipsoid down to `longest` radii, so that a small hole is round."""
+
+    def places(start: np.ndarray, stop: np.ndarray) -> np.ndarray:
+        start, stop = _in_radii(start, names, seam), _in_radii(stop, names, seam)
+        length = np.linalg.norm(stop - start, axis=0)
+        distance = abs(np.linalg.norm(start + stop, axis=0) / 2 - 1)
+        is_near = ((np.minimum(start, stop) < 2) & (np.maximum(start, stop) > -2)).all(axis=0)
+        return np.where(is_near & (length > np.maximum(longest, 1.5 * distance)), 0.5, np.nan)
+
+    while True:
+        axes = _in_radii(grid.points, names, seam)
+        near = np.all([grid.any_corner(a < 2) & grid.any_corner(a > -2) for a in axes], axis=0)
+        grid, before = split(grid, near, places), len(grid.points)
+        if len(grid.points) == before:
+            return grid
+
+
+def _split_by_ellipsoid(grid: Grid, names: Sequence[str], seam: Ellipsoid) -> Grid:
+    def is_inside(points: np.ndarray) -> np.ndarray:
+        return np.linalg.norm(_in_radii(points, names, seam), axis=0) < 1
+
+    return _split_where_changed(grid, is_inside)
+
+
+def _split_by_test(grid: Grid, names: Sequence[str], shape: Shape) -> Grid:
+    return _split_where_changed(grid, functools.partial(_holds, shape, names))
+
+
+def _split_where_changed(grid: Grid, test: Callable[[np.ndarray], np.ndarray]) -> Grid:
+    def places(start: np.ndarray, stop: np.ndarray) -> np.ndarray:
+        answers = test(start)
+        rows = np.flatnonzero(answers != test(stop))
+        start, span = start[rows], (stop - start)[rows]
+
+        def is_unchanged(fractions: np.ndarray) -> np.ndarray:
+            return test(start + fractions[:, None] * span) == answers[rows]
+
+        fractions = np.full(len(stop), np.nan)
+        fractions[rows] = bisect(is_unchanged, np.zeros(len(rows)), np.ones(len(rows)))
+        return fractions
+
+    passes = test(grid.points)
+    return split(grid, grid.any_corner(passes) & grid.any_corner(~passes), places, curved=True)
+
+
+def _split_by_edges(grid: Grid, names: Sequence[str], seam: Segments) -> Grid:
+    """Each cut runs on past its edge's ends, so two cuts cross at every corner."""
+    axes = [names.index(name) for name in seam.names]
+    spans = abs(np.diff(grid.points[:, axes][grid.cells], axis=1))
+    margin = 2 * spans.max(axis=(0, 1))
+    for edge in seam.edges.reshape(-1, 2, 2):
+        grid = _split_by_edge(grid, axes, edge, margin)
+    return grid
+
+
+def _split_by_edge(grid: Grid, axes: list[int], edge: np.ndarray, margin: np.ndarray) -> Grid:
+    normal = (edge[1] - edge[0])[::-1] * [1, -1]
+    rounding = DOUBLE * abs(normal) @ abs(edge).max(axis=0)
+
+    def height(points: np.ndarray) -> np.ndarray:
+        heights = (points[:, axes] - edge[0]) @ normal
+        return np.where(abs(heights) > rounding, heights, 0)
+
+    def places(start: np.ndarray, stop: np.ndarray) -> np.ndarray:
+        first, second = height(start), height(stop)
+        fractions = first / np.where(first * second < 0, first - second, np.nan)
+        crossings = (start + fractions[:, None] * (stop - start))[:, axes]
+        is_beside = (crossings > edge.min(0) - margin) & (crossings < edge.max(0) + margin)
+        return np.where(is_beside.all(axis=1), fractions, np.nan)
+
+    heights = height(grid.points)
+    return split(grid, grid.any_corner(heights < 0) & grid.any_corner(heights > 0), places)
+
+
+def _holds(shape: Shape, names: Sequence[str], points: np.ndarray) -> np.ndarray:
+    return shape.holds(dict(zip(names, points.T, strict=True)), DOUBLE)
+
+
+def _inner(
+    grid: Grid, owners: np.ndarray, shapes: Sequence[Shape], names: Sequence[str]
+) -> np.ndarray:
+    """Moves the points that another piece holds too towards the middle of their own cells."""
+    scales = np.array([widest_scales(shapes)[name] for name in names])
+    corners = grid.points[grid.cells]
+    inward = np.zeros_like(grid.points)
+    np.add.at(inward, grid.cells, (corners.mean(axis=1, keepdims=True) - corners) / scales)
+    length = np.linalg.norm(inward, axis=1, keepdims=True)
+    owner = np.zeros(len(inward), int)
+    owner[grid.cells] = owners[:, None]
+
+    def is_shared(rows: np.ndarray) -> np.ndarray:
+        columns = dict(zip(names, inner[rows].T, strict=True))
+        held = (s.closure_holds(columns, SINGLE) & (owner[rows] != n) for n, s in enumerate(shapes))
+        return functools.reduce(np.logical_or, held)
+
+    inner, rows = grid.points.copy(), np.flatnonzero(length)
+    for step in (1e-5, 1e-4, 1e-3):
+        rows = rows[is_shared(rows)]
+        inner[rows] = grid.points[rows] + step * scales * inward[rows] / length[rows]
+    return inner

@@ -1,0 +1,129 @@
+"""Integrals of a solution, by rules of rising order."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from acr_optax.pinn._core import checks, precision
+from acr_optax.pinn._geometry import Box, Domain
+from acr_optax.pinn._geometry.quadrature import ORDERS, Rule, holds_behind, quadrature
+from acr_optax.pinn._model import derivatives
+from acr_optax.pinn._model.derivatives import TIME
+from acr_optax.pinn._model.layout import Layout
+from acr_optax.pinn._results.solution import Solution
+
+TOLERANCE = 1e-8  # of the integral of the integrand's absolute value
+_FEWEST_POINTS = 1024  # two coarser rules may both miss a narrow peak, and so agree
+_ENOUGH_POINTS = 2**19
+_JUMP = (
+    1e-3  # between the two sides of an interface, beyond which a solver's error is not the cause
+)
+
+
+class _Sums(NamedTuple):
+    """The integrand's components, and their absolute values. `tree` puts them back in shape."""
+
+    signed: np.ndarray
+    absolute: np.ndarray
+    tree: Callable[[np.ndarray], Any]
+
+    def change_from(self, other: "_Sums") -> float:
+        scale = np.maximum(self.absolute, other.absolute)
+        return float(np.max(abs(self.signed - other.signed) / np.where(scale, scale, 1)))
+
+
+def integrate(solution: Solution, function: Callable[..., Any], where: Domain) -> Any:
+    """`where` has the solution's coordinates, in any order."""
+    solution = solution.with_pieces(precision.cast(solution.pieces, np.float64))
+    sums: list[_Sums] = []
+    for rule in _rules(where, solution):
+        sides = _sides(rule, solution.layout)
+        sums.append(_summed(solution, function, rule, sides[0]))
+        if len(sums) == 1 and (sides[0] != sides[1]).any():
+            _check_jump(sums[0], _summed(solution, function, rule, sides[1]))
+        if not np.isfinite(sums[-1].absolute).all():
+            checks.warn("the integrand is not finite all over the domain")
+            break
+        changes = [new.change_from(old) for old, new in itertools.pairwise(sums)]
+        if where.size or (changes and changes[-1] <= TOLERANCE / 10):
+            break
+    else:
+        # Where convergence is slow it is uneven too, so the last change alone may be luck.
+        if (error := max(changes[-2:])) > TOLERANCE:
+            checks.warn(
+                f"the integral is good to only about {error:.0e} of its size, on "
+                f"{len(rule.weights):,} points; where the integrand has a jump, a kink or a "
+                "peak, integrate each side apart"
+            )
+    return sums[-1].tree(sums[-1].signed)
+
+
+def _rules(where: Domain, solution: Solution) -> Iterator[Rule]:
+    """At least two, in the order of the solution's coordinates."""
+    layout = solution.layout
+    split_by = list(layout.materials.values())
+    if len(solution.pieces) > 1:
+        split_by += [Box(**{TIME: layout.window(piece.frame)}) for piece in solution.pieces]
+    given = 0
+    for order in ORDERS:
+        rule = quadrature(where, order, split_by).ordered(where.coordinates, layout.coordinates)
+        if given or where.size or len(rule.weights) >= _FEWEST_POINTS or order >= ORDERS[-4]:
+            yield rule
+            given += 1
+        if given > 1 and len(rule.weights) >= _ENOUGH_POINTS:
+            return
+
+
+def _sides(rule: Rule, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
+    """The first and the last piece that holds each point, or -1. A rim is seen from inside."""
+    columns = dict(zip(layout.coordinates, rule.points.T, strict=True))
+    space = [name for name in layout.coordinates if name != TIME]
+    normals = {} if rule.normals is None else dict(zip(space, rule.normals.T, strict=True))
+    first = last = np.full(len(rule.weights), -1)
+    for number, piece in enumerate(layout.materials.values()):
+        holds = holds_behind(piece, columns, normals)
+        first, last = np.where(holds & (first < 0), number, first), np.where(holds, number, last)
+    return first, last
+
+
+def _summed(
+    solution: Solution, function: Callable[..., Any], rule: Rule, sides: np.ndarray
+) -> _Sums:
+    names, signed, absolute = [*solution.layout.materials, None], 0, 0
+    for side in np.unique(sides).tolist():
+        points, weights, normals = jax.tree.map(lambda a, side=side: a[sides == side], rule)
+        own = _within(function, names[side], list(solution.layout.fields))
+        leaves, structure = jax.tree.flatten(solution.evaluate(own, points, normals))
+        if not leaves:
+            raise ValueError("the function must return a number or a tuple, and returned nothing")
+        shapes = [leaf.shape[2:] for leaf in leaves]
+        values = np.hstack([leaf.mean(0).reshape(len(points), -1) for leaf in leaves])
+        signed, absolute = signed + weights @ values, absolute + weights @ abs(values)
+
+    def tree(vector: np.ndarray) -> Any:
+        parts = np.split(vector, np.cumsum([np.prod(shape, dtype=int) for shape in shapes])[:-1])
+        pairs = zip(parts, shapes, strict=True)
+        return structure.unflatten(p.reshape(shape) if shape else p.item() for p, shape in pairs)
+
+    return _Sums(signed, absolute, tree)
+
+
+def _within(
+    function: Callable[..., Any], piece: str | None, fields: Sequence[str]
+) -> Callable[..., Any]:
+    def inside(**values: Any) -> Any:
+        own = {name: values[name].within(piece) for name in fields if piece}
+        return derivatives.call_by_name(function, values | own)
+
+    return inside
+
+
+def _check_jump(first: _Sums, second: _Sums) -> None:
+    if first.change_from(second) > _JUMP:
+        checks.warn(
+            "the integrand differs between the two sides of an interface, and the first piece's "
+            'is taken; name a side, as in u.within("steel")'
+        )

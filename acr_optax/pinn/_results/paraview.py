@@ -1,0 +1,222 @@
+"""A solution as VTK files, and the cells that a run folder keeps so that it can be exported."""
+
+import contextlib
+import html
+import io
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from acr_optax.pinn._core import checks
+from acr_optax.pinn._geometry import Domain, is_extruded
+from acr_optax.pinn._geometry.cells import Cells, cells
+from acr_optax.pinn._model.derivatives import TIME
+from acr_optax.pinn._model.layout import Layout
+
+PIECE = "piece"
+MAX_TIMES = 10_000
+_USUAL_TIMES = 11
+_CELL_TYPES = ("vertex", "line", "triangle", "tetra")
+_XYZ = ("x", "y", "z")
+
+Values = Callable[[Mapping[str, np.ndarray]], Mapping[str, np.ndarray]]
+"""From columns of coordinates, the arrays to write."""
+
+
+def is_plain_box(description: str) -> bool:
+    """Whether the `repr` of a domain is that of a box, which its bounds describe in full."""
+    return description.startswith("Box(") and "normal=" not in description
+
+
+def stored_cells(domain: Domain, layout: Layout) -> bytes | None:
+    """What `export` needs in a loaded run, unless the bounds say it all or one set cannot."""
+    space = [name for name in _free(layout) if name != TIME]
+    is_box = is_plain_box(repr(domain)) and not layout.materials
+    if is_box or _moves(domain, layout) or len(space) > 3:
+        return None
+    start = {TIME: layout.bounds[TIME][0]} if space and TIME in layout.bounds else {}
+    content = io.BytesIO()
+    np.savez_compressed(content, **_cells(domain, layout, start, None)._asdict())
+    return content.getvalue()
+
+
+def export(
+    file: str | os.PathLike[str],
+    source: Domain | Path,
+    layout: Layout,
+    values: Values,
+    at: Mapping[str, ArrayLike],
+    resolution: int | None,
+) -> Path:
+    """`source` is the domain, or the file of `stored_cells`."""
+    file = Path(file).expanduser()
+    if file.suffix.lower() not in (".vtu", ".pvd"):
+        raise ValueError(
+            f"export writes VTK, so the file must end in .vtu or .pvd, got {file.name!r}"
+        )
+    if resolution is not None:
+        checks.whole("resolution", resolution)
+    fixed, times = _fixed_and_times(layout, at)
+    axes = [name for name in _free(layout) if name not in {*fixed, *([TIME] if times else [])}]
+    if len(axes) > 3:
+        low, high = layout.bounds[axes[-1]]
+        raise ValueError(
+            f"VTK holds three coordinates and time, and the run has {', '.join(axes)}; fix the "
+            f"others, as in {axes[-1]}={(low + high) / 2:g}"
+        )
+    is_series = len(times) > 1 or file.suffix.lower() == ".pvd"
+    names = [f"{file.stem}_{number:04}.vtu" for number in range(len(times) or 1)]
+    grid = None
+    for name, moment in zip(names, [{TIME: time} for time in times] or [{}], strict=True):
+        if grid is None or (isinstance(source, Domain) and _moves(source, layout)):
+            grid = _cells_from(source, layout, fixed, moment, resolution)
+        columns = dict(zip(layout.coordinates, grid.inner.T, strict=True)) | moment
+        path = file.with_name(name) if is_series else file
+        _write(path, _positions(grid.points, layout.coordinates, axes), grid, values(columns))
+    return _write_index(file.with_suffix(".pvd"), names, times or [0.0]) if is_series else file
+
+
+def _free(layout: Layout) -> list[str]:
+    return [name for name, (low, high) in layout.bounds.items() if low < high]
+
+
+def _parts(domain: Domain, layout: Layout) -> list[Domain]:
+    return list(layout.materials.values()) or [domain]
+
+
+def _moves(domain: Domain, layout: Layout) -> bool:
+    return TIME in layout.bounds and not all(map(is_extruded, _parts(domain, layout)))
+
+
+def _fixed_and_times(
+    layout: Layout, at: Mapping[str, ArrayLike]
+) -> tuple[dict[str, float], list[float]]:
+    """Time gives a series, unless it is the only axis left."""
+    fixed = {}
+    for name, value in at.items():
+        checks.one_of("coordinate", name, layout.coordinates)
+        if name != TIME:
+            if np.size(value) != 1:
+                raise ValueError(f"only {TIME} may have several values; give one for {name}")
+            fixed[name] = float(np.ravel(value)[0])
+    if TIME in at:
+        times = np.unique(np.asarray(at[TIME], float))
+        if not 0 < len(times) <= MAX_TIMES:
+            raise ValueError(f"{TIME} needs 1 to {MAX_TIMES:,} values, got {len(times):,}")
+        low, high = layout.bounds[TIME]
+        slack = 1e-6 * max(abs(low), abs(high))
+        if (outside := times[~((times >= low - slack) & (times <= high + slack))]).size:
+            raise ValueError(f"{TIME} = {outside[0]:g} is outside the run's {low:g} to {high:g}")
+        return fixed, times.clip(low, high).tolist()
+    free = set(_free(layout)) - set(fixed)
+    is_series = TIME in free and len(free) > 1
+    return fixed, np.linspace(*layout.bounds[TIME], _USUAL_TIMES).tolist() if is_series else []
+
+
+def _cells_from(
+    source: Domain | Path,
+    layout: Layout,
+    fixed: Mapping[str, float],
+    moment: Mapping[str, float],
+    resolution: int | None,
+) -> Cells:
+    if isinstance(source, Domain):
+        return _cells(source, layout, {**fixed, **moment}, resolution)
+    if fixed or resolution or not source.is_file():
+        raise ValueError(
+            "this export needs the domain's shape, which the folder lacks; give the problem, as "
+            "in pinn.load(out, problem=...) or --problem FILE.py:NAME"
+        )
+    with np.load(source) as arrays:
+        return Cells(**arrays)
+
+
+def _cells(
+    domain: Domain, layout: Layout, fixed: Mapping[str, float], resolution: int | None
+) -> Cells:
+    sections = {}
+    for number, part in enumerate(_parts(domain, layout)):
+        with contextlib.suppress(ValueError):  # a section may miss a piece
+            sections[number] = part.at(**fixed) if fixed else part
+    if not sections:
+        if TIME not in fixed or not _moves(domain, layout):
+            domain.at(**fixed)  # raises, and says why
+        nothing = np.zeros((0, len(layout.coordinates)))
+        return Cells(nothing, np.zeros((0, 1), int), np.zeros(0, int), nothing)
+    found = cells(list(sections.values()), layout.coordinates, resolution)
+    return found._replace(pieces=np.array(list(sections))[found.pieces])
+
+
+def _positions(points: np.ndarray, names: Sequence[str], axes: Sequence[str]) -> np.ndarray:
+    """`x`, `y` and `z` keep their directions, and other axes take those that are left."""
+    others = iter(name for name in axes if name not in _XYZ)
+    shown = [name if name in axes else next(others, name) for name in _XYZ]
+    columns = dict(zip(names, points.T, strict=True))
+    return np.column_stack([columns.get(name, np.zeros(len(points))) for name in shown])
+
+
+def _write(
+    file: Path, positions: np.ndarray, grid: Cells, arrays: Mapping[str, np.ndarray]
+) -> None:
+    try:
+        import meshio
+    except ImportError as error:
+        raise ImportError("export needs meshio: pip install 'acr-optax[mesh]'") from error
+
+    corners = _right_handed(positions, grid.corners)
+    mesh = meshio.Mesh(
+        positions,
+        [(_CELL_TYPES[corners.shape[1] - 1], corners)],
+        point_data={_as_xml(name): _as_vtk(array) for name, array in arrays.items()},
+        cell_data={PIECE: [grid.pieces]} if grid.pieces.any() else {},
+    )
+    file.parent.mkdir(parents=True, exist_ok=True)
+    mesh.write(file, "vtu")
+
+
+def _right_handed(positions: np.ndarray, corners: np.ndarray) -> np.ndarray:
+    """VTK gives a tetrahedron a signed volume, and lights a triangle by its winding."""
+    edges = positions[corners[:, 1:]] - positions[corners[:, :1]]
+    if edges.shape[1] < 2:
+        return corners
+    normals = np.cross(edges[:, 0], edges[:, 1])
+    is_mirrored = (normals * edges[:, 2] if edges.shape[1] == 3 else normals).sum(axis=1) < 0
+    return np.where(is_mirrored[:, None], corners[:, [1, 0, *range(2, corners.shape[1])]], corners)
+
+
+def _as_vtk(array: np.ndarray) -> np.ndarray:
+    """ParaView knows vectors and tensors of space only, so those of the plane get zeros."""
+    if array.shape[1:] in ((2,), (2, 2)):
+        array = np.pad(array, [(0, 0), *[(0, 1)] * (array.ndim - 1)])
+    return (
+        array.reshape(len(array), np.prod(array.shape[1:], dtype=int)) if array.ndim > 1 else array
+    )
+
+
+def _as_xml(name: str) -> str:
+    """meshio writes names as they are."""
+    return html.escape(name).encode("ascii", "xmlcharrefreplace").decode()
+
+
+def _write_index(file: Path, names: Sequence[str], times: Sequence[float]) -> Path:
+    root = ElementTree.Element("VTKFile", type="Collection", version="0.1")
+    collection = ElementTree.SubElement(root, "Collection")
+    for name, time in zip(names, times, strict=True):
+        ElementTree.SubElement(collection, "DataSet", timestep=repr(time), file=name)
+    ElementTree.indent(root)
+    ElementTree.ElementTree(root).write(file, "utf-8", xml_declaration=True)
+    return file
+
+
+def as_array(result: Any) -> np.ndarray:
+    """What `Run.evaluate` gave: a tuple is a vector, and a tuple of tuples a tensor."""
+    if isinstance(result, tuple | list) and result:
+        return np.stack([as_array(part) for part in result], axis=1)
+    if not isinstance(result, np.ndarray) or np.iscomplexobj(result):
+        raise ValueError("a quantity must return a real number, or a tuple of them")
+    return result
