@@ -18,9 +18,7 @@ from acr_optax.pinn._results.solution import Solution
 TOLERANCE = 1e-8  # of the integral of the integrand's absolute value
 _FEWEST_POINTS = 1024  # two coarser rules may both miss a narrow peak, and so agree
 _ENOUGH_POINTS = 2**19
-_JUMP = (
-    1e-3  # between the two sides of an interface, beyond which a solver's error is not the cause
-)
+_JUMP = 1e-3  # two sides of an interface may differ by this much through a solver's error
 
 
 class _Sums(NamedTuple):

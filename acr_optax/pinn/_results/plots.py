@@ -1,15 +1,18 @@
-"""Pictures of a run: curves in one dimension, maps in two, and snapshots beyond."""
+"""Pictures of a run: curves in one dimension, maps in two, and sections in three."""
 
 import io
+import itertools
 import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Literal
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
+from acr_optax.pinn._geometry import Domain, host_sample
 from acr_optax.pinn._loss.weighting import Report
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.problem import Problem
@@ -19,56 +22,92 @@ from acr_optax.pinn._results.run import Run
 _SNAPSHOTS = 3
 
 
-class View:
-    """A grid over the first one or two coordinates. With two of space, time gives snapshots."""
+class _Slice:
+    """A grid over one or two coordinates, with the others fixed at `cut`."""
 
-    def __init__(self, problem: Problem) -> None:
-        bounds = problem.domain.bounds
-        space = [name for name in bounds if name != TIME]
-        self.axes = space[:2] if len(space) > 1 else sorted(bounds, key=lambda name: name != TIME)
-        middle = {n: (low + high) / 2 for n, (low, high) in bounds.items() if n not in self.axes}
-        times = np.linspace(*bounds[TIME], _SNAPSHOTS) if TIME in middle else []
-        self.cuts = [middle | {TIME: time} for time in times] or [middle]
-        count = 101 if TIME in middle else 257
-        self.ticks = [np.linspace(*bounds[name], count) for name in self.axes]
-
-        # Shapes keep their form, unless the axes are so unlike that they cannot both be lengths.
-        spans = [np.ptp(ticks) for ticks in self.ticks]
-        is_shape = TIME not in self.axes and max(spans) <= 10 * min(spans)
-        self._aspect: Literal["equal", "auto"] = "equal" if is_shape else "auto"
-
-        grid = dict(zip(self.axes, np.meshgrid(*self.ticks, indexing="ij"), strict=True))
-        cuts = [np.broadcast_arrays(*((cut | grid)[name] for name in bounds)) for cut in self.cuts]
-        points = np.stack([np.stack(columns, axis=-1) for columns in cuts])
+    def __init__(self, domain: Domain, cut: Mapping[str, float], count: int) -> None:
+        self.cut, self.axes = cut, [name for name in domain.coordinates if name not in cut]
+        self.axes.sort(key=lambda name: name != TIME)
+        self.ticks = [np.linspace(*domain.bounds[name], count) for name in self.axes]
+        grid = dict(zip(self.axes, np.meshgrid(*self.ticks, indexing="ij"), strict=True)) | dict(
+            cut
+        )
+        points = np.stack(np.broadcast_arrays(*(grid[name] for name in domain.bounds)), axis=-1)
         # A set of points has no inside, so its bounding box is shown.
-        solid = problem.domain.dimension == len(bounds)
-        self._inside = np.asarray(problem.domain.contains(points)) | (not solid)
-        self.points = points[self._inside]
+        solid = domain.dimension == len(domain.bounds)
+        self.inside = np.asarray(domain.contains(points)) | (not solid)
+        self.points = points[self.inside]
 
-    def figure(self, fields: Mapping[str, np.ndarray], colours: str) -> Figure:
-        """A row of panels for each field, which is given at `points`."""
-        figure = Figure((5 * len(self.cuts), 3.6 * len(fields)), layout="constrained")
-        rows = figure.subplots(len(fields), len(self.cuts), squeeze=False)
-        for row, (name, values) in zip(rows, fields.items(), strict=True):
-            images = np.full(self._inside.shape, np.nan)
-            images[self._inside] = values
-            for panel, cut, image in zip(row, self.cuts, images, strict=True):
-                panel.set_title(", ".join([as_text(name), *(f"{c} = {cut[c]:.3g}" for c in cut)]))
-                self._draw(panel, image, colours)
-        return figure
-
-    def _draw(self, panel: Axes, image: np.ndarray, colours: str) -> None:
+    def draw(self, panel: Axes, values: np.ndarray, colours: ScalarMappable) -> None:
+        image = np.full(self.inside.shape, np.nan)
+        image[self.inside] = values
         panel.set_xlabel(self.axes[0])
         if len(self.axes) == 1:
             panel.plot(self.ticks[0], image)
             return
         panel.set_ylabel(self.axes[1])
+        # Shapes keep their form, unless the axes are so unlike that they cannot both be lengths.
+        spans = [np.ptp(ticks) for ticks in self.ticks]
+        aspect = "equal" if TIME not in self.axes and max(spans) <= 10 * min(spans) else "auto"
         extent = (*self.ticks[0][[0, -1]], *self.ticks[1][[0, -1]])
-        shown = panel.imshow(image.T, colours, origin="lower", extent=extent, aspect=self._aspect)
-        low, high = np.nanpercentile(image, [0.1, 99.9]) if np.isfinite(image).any() else (0, 0)
-        if 0 < 20 * (high - low) < np.ptp(shown.get_clim()):  # a singular corner
-            shown.set_clim(low, high)
-        panel.figure.colorbar(shown, ax=panel)
+        panel.imshow(
+            image.T, colours.cmap, colours.norm, origin="lower", extent=extent, aspect=aspect
+        )
+
+
+class View:
+    """With two coordinates of space, time gives snapshots. With three, each has three sections."""
+
+    def __init__(self, problem: Problem) -> None:
+        domain = problem.domain
+        space = [name for name in domain.coordinates if name != TIME]
+        space.sort(key=lambda name: name in domain._shape.parameters)
+        planes = list(itertools.combinations(space[:3], 2)) or [domain.coordinates]
+        has_snapshots = TIME in domain.bounds and len(space) > 1
+        times = np.linspace(*domain.bounds[TIME], _SNAPSHOTS) if has_snapshots else []
+        middle = {name: _middle(domain, name) for name in space} if len(space) > 2 else {}
+        cuts = [{name: middle[name] for name in middle if name not in plane} for plane in planes]
+        count = 101 if has_snapshots else 161 if middle else 257
+        self._moments = [
+            [_Slice(domain, moment | cut, count) for cut in cuts]
+            for moment in [{TIME: time} for time in times] or [{}]
+        ]
+        self.points = np.concatenate([own.points for row in self._moments for own in row])
+
+    def figure(self, fields: Mapping[str, np.ndarray], colours: str) -> Figure:
+        """Rows of panels for each field, which is given at `points`."""
+        count = sum(map(len, self._moments))
+        width = min(count, 3)
+        height = len(fields) * count // width
+        figure = Figure((5 * width, 3.6 * height), layout="constrained")
+        panels = iter(figure.subplots(height, width, squeeze=False).ravel())
+        for name, values in fields.items():
+            for sections in self._moments:
+                *parts, values = np.split(values, np.cumsum([len(own.points) for own in sections]))
+                scale = ScalarMappable(Normalize(*_limits(np.concatenate(parts))), colours)
+                row = [next(panels) for _ in sections]
+                for panel, section, part in zip(row, sections, parts, strict=True):
+                    place = (f"{c} = {value:.3g}" for c, value in section.cut.items())
+                    panel.set_title(", ".join([as_text(name), *place]))
+                    section.draw(panel, part, scale)
+                if len(sections[0].axes) > 1:
+                    figure.colorbar(scale, ax=row)
+        return figure
+
+
+def _middle(domain: Domain, name: str) -> float:
+    """Where to cut: halfway, unless there is little of the domain there."""
+    column = host_sample(domain, 4096)[0][:, domain.coordinates.index(name)]
+    counts, edges = np.histogram(column, 15, domain.bounds[name])
+    fullest = counts.argmax() if 3 * counts[7] < counts.max() else None
+    return float(np.mean(domain.bounds[name] if fullest is None else edges[fullest : fullest + 2]))
+
+
+def _limits(values: np.ndarray) -> tuple[float, float]:
+    finite = values[np.isfinite(values)]
+    least, low, high, most = np.percentile(finite, [0, 0.1, 99.9, 100]) if finite.size else [0] * 4
+    is_singular = 0 < 20 * (high - low) < most - least  # at a corner
+    return (low, high) if is_singular else (least, most)
 
 
 def as_text(label: str) -> str:

@@ -42,3 +42,28 @@ def test_a_disk_is_drawn_round():
     rows, columns = np.nonzero(np.ptp(pixels, axis=-1) > 0.1)
     assert np.ptp(rows) > 200
     assert abs(np.ptp(rows) - np.ptp(columns)) <= 2
+
+
+def sections_of(domain):
+    view = plots.View(pinn.Problem(domain, {"a": pinn.Term(lambda u: 0, domain)}))
+    return view.figure({"u": view.points @ 10 ** np.arange(len(domain.coordinates))}, "viridis")
+
+
+def test_a_solid_is_shown_by_three_sections_on_one_scale():
+    figure = sections_of(pinn.Box(x=(0, 2), y=(0, 4), z=(0, 6)) - pinn.Disk(x=1, y=1, radius=0.5))
+    top, front, side = figure.axes[:3]
+    assert [p.get_title() for p in (top, front, side)] == ["u, z = 3", "u, y = 2", "u, x = 1"]
+    assert (side.get_xlabel(), side.get_ylabel()) == ("y", "z")
+    shown = side.images[0].get_array()
+    y, z = np.meshgrid(np.linspace(0, 4, len(shown)), np.linspace(0, 6, len(shown)))
+    np.testing.assert_allclose(
+        shown.filled(-1), np.where(abs(y - 1) < 0.5, -1, 1 + 10 * y + 100 * z)
+    )
+    assert top.images[0].get_clim() == side.images[0].get_clim() == (1, 641)
+
+
+def test_sections_go_where_the_solid_is_at_each_time():
+    plates = pinn.Box(x=(0, 1), y=(0, 1), z=(0, 15)) - pinn.Box(z=(1, 14.5))
+    panels = sections_of(pinn.Box(t=(0, 2)) * plates).axes[:9]
+    assert [p.get_title() for p in panels[::3]] == [f"u, t = {t}, z = 0.5" for t in range(3)]
+    assert all(panel.images[0].get_array().count() for panel in panels)
