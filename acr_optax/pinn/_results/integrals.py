@@ -1,5 +1,6 @@
 """Integrals of a solution, by rules of rising order."""
 
+import inspect
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -8,11 +9,13 @@ import jax
 import numpy as np
 
 from acr_optax.pinn._core import checks, precision
-from acr_optax.pinn._geometry import Box, Domain
+from acr_optax.pinn._geometry import Box, Domain, host_sample
 from acr_optax.pinn._geometry.quadrature import ORDERS, Rule, holds_behind, quadrature
 from acr_optax.pinn._model import derivatives
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.layout import Layout
+from acr_optax.pinn._model.materials import holds
+from acr_optax.pinn._model.problem import NORMAL
 from acr_optax.pinn._results.solution import Solution
 
 TOLERANCE = 1e-8  # of the integral of the integrand's absolute value
@@ -33,8 +36,39 @@ class _Sums(NamedTuple):
         return float(np.max(abs(self.signed - other.signed) / np.where(scale, scale, 1)))
 
 
+def checked(function: Callable[..., Any], where: Domain, coordinates: Sequence[str]) -> Domain:
+    if not callable(function) or not isinstance(where, Domain):
+        raise TypeError("integrate takes a function and then a domain: integrate(function, box)")
+    where = where.matched(coordinates)
+    if set(where.coordinates) != set(coordinates):
+        raise ValueError(
+            f"the domain has the coordinates {where.coordinates}, and the run {coordinates}; take "
+            "it from the problem's, and fix those not to integrate over, as in rim.at(t=1)"
+        )
+    if not where.has_normals:
+        refuse_normal(function, "this domain has none; take it from a boundary")
+    return where
+
+
+def refuse_normal(function: Callable[..., Any], advice: str) -> None:
+    parameter = inspect.signature(function).parameters.get(NORMAL)
+    if parameter and parameter.default is parameter.empty:
+        raise ValueError(f"the function takes {NORMAL}: {advice}")
+
+
+def warn_of_holes(where: Domain, domain: Domain) -> None:
+    low, high = np.array([domain.bounds[name] for name in where.coordinates]).T
+    points = host_sample(where, 1024)[0].clip(low, high)
+    outside = 1 - holds(domain, where.coordinates, points).mean()
+    if outside > 0.01 and domain.dimension == len(domain.coordinates):
+        checks.warn(
+            f"{outside:.0%} of this integral lies outside the problem's domain, where the solution "
+            "means nothing"
+        )
+
+
 def integrate(solution: Solution, function: Callable[..., Any], where: Domain) -> Any:
-    """`where` has the solution's coordinates, in any order."""
+    """In float64, whatever the run's precision."""
     solution = solution.with_pieces(precision.cast(solution.pieces, np.float64))
     sums: list[_Sums] = []
     for rule in _rules(where, solution):
@@ -82,8 +116,8 @@ def _sides(rule: Rule, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
     normals = {} if rule.normals is None else dict(zip(space, rule.normals.T, strict=True))
     first = last = np.full(len(rule.weights), -1)
     for number, piece in enumerate(layout.materials.values()):
-        holds = holds_behind(piece, columns, normals)
-        first, last = np.where(holds & (first < 0), number, first), np.where(holds, number, last)
+        held = holds_behind(piece, columns, normals)
+        first, last = np.where(held & (first < 0), number, first), np.where(held, number, last)
     return first, last
 
 

@@ -13,10 +13,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from acr_optax.pinn._core import checks
-from acr_optax.pinn._geometry import Domain, is_extruded
+from acr_optax.pinn._geometry import Box, Domain, is_extruded
 from acr_optax.pinn._geometry.cells import Cells, cells
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.layout import Layout
+from acr_optax.pinn._results.integrals import refuse_normal
 
 PIECE = "piece"
 MAX_TIMES = 10_000
@@ -24,25 +25,38 @@ _USUAL_TIMES = 11
 _CELL_TYPES = ("vertex", "line", "triangle", "tetra")
 _XYZ = ("x", "y", "z")
 
-Values = Callable[[Mapping[str, np.ndarray]], Mapping[str, np.ndarray]]
+Values = Callable[[Mapping[str, Any]], Mapping[str, Any]]
 """From columns of coordinates, the arrays to write."""
 
 
-def is_plain_box(description: str) -> bool:
-    """Whether the `repr` of a domain is that of a box, which its bounds describe in full."""
-    return description.startswith("Box(") and "normal=" not in description
+def plain_box(description: str, layout: Layout) -> Box | None:
+    """The domain whose `repr` this is, if the bounds describe it in full."""
+    is_box = description.startswith("Box(") and len(_free(layout)) == len(layout.bounds)
+    return Box(**layout.bounds) if is_box else None  # pyright: ignore[reportArgumentType]
 
 
 def stored_cells(domain: Domain, layout: Layout) -> bytes | None:
     """What `export` needs in a loaded run, unless the bounds say it all or one set cannot."""
     space = [name for name in _free(layout) if name != TIME]
-    is_box = is_plain_box(repr(domain)) and not layout.materials
+    is_box = plain_box(repr(domain), layout) and not layout.materials
     if is_box or _moves(domain, layout) or len(space) > 3:
         return None
     start = {TIME: layout.bounds[TIME][0]} if space and TIME in layout.bounds else {}
     content = io.BytesIO()
     np.savez_compressed(content, **_cells(domain, layout, start, None)._asdict())
     return content.getvalue()
+
+
+def checked(quantities: Mapping[str, Any], layout: Layout) -> Mapping[str, Callable[..., Any]]:
+    if not isinstance(quantities, Mapping) or not all(map(callable, quantities.values())):
+        raise TypeError('quantities must map names to functions, as in {"flux": lambda u, x: ...}')
+    for name, function in quantities.items():
+        if not isinstance(name, str) or not name or not name.isprintable():
+            raise ValueError(f"a quantity's name must be printable text, got {name!r}")
+        if name in layout.fields:
+            raise ValueError(f"{name!r} is a field, and is written anyway; name the quantity apart")
+        refuse_normal(function, f"{name!r} is written inside the domain too, where there is none")
+    return quantities
 
 
 def export(
@@ -161,7 +175,7 @@ def _positions(points: np.ndarray, names: Sequence[str], axes: Sequence[str]) ->
 
 
 def _write(
-    file: Path, positions: np.ndarray, grid: Cells, arrays: Mapping[str, np.ndarray]
+    file: Path, positions: np.ndarray, grid: Cells, arrays: Mapping[str, Any]
 ) -> None:
     try:
         import meshio
@@ -172,7 +186,7 @@ def _write(
     mesh = meshio.Mesh(
         positions,
         [(_CELL_TYPES[corners.shape[1] - 1], corners)],
-        point_data={_as_xml(name): _as_vtk(array) for name, array in arrays.items()},
+        point_data={_as_xml(name): _as_vtk(_stacked(own)) for name, own in arrays.items()},
         cell_data={PIECE: [grid.pieces]} if grid.pieces.any() else {},
     )
     file.parent.mkdir(parents=True, exist_ok=True)
@@ -213,10 +227,10 @@ def _write_index(file: Path, names: Sequence[str], times: Sequence[float]) -> Pa
     return file
 
 
-def as_array(result: Any) -> np.ndarray:
+def _stacked(result: Any) -> np.ndarray:
     """What `Run.evaluate` gave: a tuple is a vector, and a tuple of tuples a tensor."""
     if isinstance(result, tuple | list) and result:
-        return np.stack([as_array(part) for part in result], axis=1)
+        return np.stack([_stacked(part) for part in result], axis=1)
     if not isinstance(result, np.ndarray) or np.iscomplexobj(result):
         raise ValueError("a quantity must return a real number, or a tuple of them")
     return result
