@@ -1,0 +1,55 @@
+"""Cells fill their shape, and meet face to face: the faces that only one cell has are its rim."""
+
+import math
+
+import numpy as np
+import pytest
+
+from acr_optax.pinn import Box, Disk, Points, Polygon
+from acr_optax.pinn._geometry.cells import cells
+from tests.pinn.geometry.test_quadrature import DISK, SOLIDS, SQUARE
+
+
+def measure(corners):
+    edges = corners[:, 1:] - corners[:, :1]
+    sizes = np.sqrt(abs(np.linalg.det(edges @ edges.transpose(0, 2, 1))))
+    return sizes.sum() / math.factorial(edges.shape[1])
+
+
+def measures(domain, resolution):
+    points, corners, *_ = cells([domain], domain.coordinates, resolution)
+    faces = np.vstack([np.delete(np.sort(corners), i, axis=1) for i in range(corners.shape[1])])
+    keys = faces @ len(points) ** np.arange(faces.shape[1])
+    _, first, counts = np.unique(keys, return_index=True, return_counts=True)
+    return measure(points[corners]), measure(points[faces[first[counts == 1]]])
+
+
+@pytest.mark.parametrize("name", SOLIDS)
+def test_a_solid_and_its_rim(name):
+    make, *known = SOLIDS[name]
+    solid = make()
+    is_curved = "radius" in repr(solid)
+    tolerance = (2e-2 if solid.dimension == 3 else 1e-3) if is_curved else 1e-10
+    assert measures(solid, 9 if solid.dimension == 3 else 37) == pytest.approx(known, rel=tolerance)
+
+
+def test_a_hole_far_smaller_than_a_cell_is_round():
+    _, rim = measures(SQUARE - Disk(x=0.3, y=0.3, radius=1e-3), 37)
+    assert rim - 8 == pytest.approx(2e-3 * math.pi, rel=1e-2)
+
+
+def test_conditions_and_long_outlines_are_followed():
+    area, _ = measures(SQUARE.where(lambda x, y: y > x**2), 37)
+    assert area == pytest.approx(4 / 3, rel=2e-3)
+    angles = np.linspace(0, 2 * np.pi, 300)
+    outline = Polygon(x=np.cos(angles), y=np.sin(angles))
+    assert measures(outline, 37) == pytest.approx([np.pi, 2 * np.pi], rel=2e-3)
+
+
+def test_probes_give_lines_and_a_rim_gives_points():
+    probes = cells([Points(x=[0, 1]) * Box(z=(0, 3))], ("z", "x"), 5)
+    assert measure(probes.points[probes.corners]) == pytest.approx(6)
+    assert set(probes.points[:, 1]) == {0, 1}
+    circle = cells([DISK.boundary], ("x", "y"))
+    assert circle.corners.shape == (len(circle.points), 1)
+    np.testing.assert_allclose(np.hypot(*circle.points.T), 1)
