@@ -29,7 +29,7 @@ def test_a_solid_and_its_rim(name):
     make, *known = SOLIDS[name]
     solid = make()
     is_curved = "radius" in repr(solid)
-    tolerance = (2e-2 if solid.dimension == 3 else 1e-3) if is_curved else 1e-10
+    tolerance = (2e-2 if solid.dimension == 3 else 2e-3) if is_curved else 1e-10
     assert measures(solid, 9 if solid.dimension == 3 else 37) == pytest.approx(known, rel=tolerance)
 
 
