@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from acr_optax.pinn._geometry.cells_split import Grid, split, times
+from acr_optax.pinn._geometry.cells_split import Grid, split, split_by_plane, times
 from acr_optax.pinn._geometry.columns import DOUBLE, SINGLE, Bounds
 from acr_optax.pinn._geometry.domain import Domain
 from acr_optax.pinn._geometry.points import Table
@@ -17,6 +17,7 @@ from acr_optax.pinn._geometry.quadrature import quadrature
 from acr_optax.pinn._geometry.seams import Ellipsoid, Planes, Seam, Segments, bisect, sliced
 from acr_optax.pinn._geometry.seams_of import seams_of
 from acr_optax.pinn._geometry.shape import Shape, widest_scales
+from acr_optax.pinn._geometry.simplices import Simplices
 
 MAX_CELLS = 20_000_000
 _USUAL_RESOLUTION = {0: 1, 1: 512, 2: 128, 3: 24}
@@ -89,13 +90,15 @@ def _grids(shapes: Sequence[Shape], names: Sequence[str], resolution: int | None
 def _has_cells(shape: Shape) -> bool:
     if isinstance(shape, Product):
         return _has_cells(shape.left) or _has_cells(shape.right)
-    return isinstance(shape, Table) and shape.length > 1
+    return isinstance(shape, Simplices) or (isinstance(shape, Table) and shape.length > 1)
 
 
 def _own_cells(shape: Shape, names: Sequence[str], resolution: int) -> Grid:
     if isinstance(shape, Product):
         factors = (_grids([own], own.coordinates, resolution) for own in (shape.left, shape.right))
         grid = times(*itertools.chain(*factors))
+    elif isinstance(shape, Simplices):
+        grid = Grid.of(shape.vertices, shape.cells.astype(np.int64))
     else:
         points = quadrature(Domain(shape), resolution).points
         grid = Grid.of(points, np.arange(len(points))[:, None])
@@ -191,31 +194,15 @@ def _split_where_changed(grid: Grid, test: Callable[[np.ndarray], np.ndarray]) -
 
 def _split_by_edges(grid: Grid, names: Sequence[str], seam: Segments) -> Grid:
     """Each cut runs on past its edge's ends, so two cuts cross at every corner."""
-    axes = [names.index(name) for name in seam.names]
-    spans = abs(np.diff(grid.points[:, axes][grid.cells], axis=1))
-    margin = 2 * spans.max(axis=(0, 1))
-    for edge in seam.edges.reshape(-1, 2, 2):
-        grid = _split_by_edge(grid, axes, edge, margin)
+    plane = np.eye(len(names))[[names.index(name) for name in seam.names]]
+    spans = abs(np.diff(grid.points[grid.cells], axis=1)).max(axis=(0, 1))
+    margin = np.where(plane.any(axis=0), 2 * spans, np.inf)
+    for start, stop in seam.edges.reshape(-1, 2, 2):
+        normal, ends = (stop - start)[::-1] * [1, -1], np.stack([start, stop]) @ plane
+        rounding = DOUBLE * abs(normal) @ np.maximum(abs(start), abs(stop))
+        within = ends.min(axis=0) - margin, ends.max(axis=0) + margin
+        grid = split_by_plane(grid, normal @ plane, normal @ start, rounding, within)
     return grid
-
-
-def _split_by_edge(grid: Grid, axes: list[int], edge: np.ndarray, margin: np.ndarray) -> Grid:
-    normal = (edge[1] - edge[0])[::-1] * [1, -1]
-    rounding = DOUBLE * abs(normal) @ abs(edge).max(axis=0)
-
-    def height(points: np.ndarray) -> np.ndarray:
-        heights = (points[:, axes] - edge[0]) @ normal
-        return np.where(abs(heights) > rounding, heights, 0)
-
-    def places(start: np.ndarray, stop: np.ndarray) -> np.ndarray:
-        first, second = height(start), height(stop)
-        fractions = first / np.where(first * second < 0, first - second, np.nan)
-        crossings = (start + fractions[:, None] * (stop - start))[:, axes]
-        is_beside = (crossings > edge.min(0) - margin) & (crossings < edge.max(0) + margin)
-        return np.where(is_beside.all(axis=1), fractions, np.nan)
-
-    heights = height(grid.points)
-    return split(grid, grid.any_corner(heights < 0) & grid.any_corner(heights > 0), places)
 
 
 def _holds(shape: Shape, names: Sequence[str], points: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -90,3 +90,27 @@ def split(grid: Grid, near: np.ndarray, places: Places, curved: bool = False) ->
     points = np.vstack([grid.points, grid.points[start] + fractions[:, None] * spans])
     added = curved | (on_curve[start] & on_curve[stop])
     return Grid(points, np.vstack(done), np.concatenate([on_curve, added]))
+
+
+def split_by_plane(
+    grid: Grid,
+    normal: np.ndarray,
+    level: float,
+    rounding: float,
+    within: tuple[Any, Any] = (-np.inf, np.inf),
+) -> Grid:
+    """Splits along the plane `points @ normal == level`, as far as it lies `within` a box."""
+
+    def height(points: np.ndarray) -> np.ndarray:
+        heights = points @ normal - level
+        return np.where(abs(heights) > rounding, heights, 0)
+
+    def places(start: np.ndarray, stop: np.ndarray) -> np.ndarray:
+        first, second = height(start), height(stop)
+        fractions = first / np.where(first * second < 0, first - second, np.nan)
+        crossings = start + fractions[:, None] * (stop - start)
+        is_within = ((crossings >= within[0]) & (crossings <= within[1])).all(axis=1)
+        return np.where(is_within, fractions, np.nan)
+
+    heights = height(grid.points)
+    return split(grid, grid.any_corner(heights < 0) & grid.any_corner(heights > 0), places)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ from acr_optax.pinn._geometry.lattice import fixed_lattice
 from acr_optax.pinn._geometry.points import Table
 from acr_optax.pinn._geometry.polygon import Edges, Filled
 from acr_optax.pinn._geometry.product import Product
+from acr_optax.pinn._geometry.quadrature_mesh import in_cells, volume
 from acr_optax.pinn._geometry.quadrature_sweep import (
     ORDER_STEP,
     Nodes,
@@ -36,6 +38,8 @@ from acr_optax.pinn._geometry.round import Round
 from acr_optax.pinn._geometry.seams import Planes, Seam, Segments
 from acr_optax.pinn._geometry.seams_of import ellipsoid_of, seams_of
 from acr_optax.pinn._geometry.shape import Shape
+from acr_optax.pinn._geometry.simplices import Simplices
+from acr_optax.pinn._geometry.surfaces import Enclosed
 from acr_optax.pinn._geometry.union import Union
 
 ORDERS = tuple(ORDER_STEP * n for n in (1, 2, 3, 4, 6, 9, 14, 21, 32, 48, 72, 108))
@@ -72,10 +76,8 @@ def quadrature(where: Domain, order: int, split_by: Sequence[Domain] = ()) -> Ru
     shape = where._shape
     splits = [seam for domain in split_by for seam in seams_of(domain._shape) if seam]
     is_low = shape.dimension <= _MOST_GAUSS_DIMENSIONS
-    parts = [
-        sweep(_cut(patch, splits), order, shape.bounds)
-        for patch in (_patches(shape, order) if is_low else [_lattice(shape, order)])
-    ]
+    patches = _patches(shape, order, splits) if is_low else [_lattice(shape, order)]
+    parts = [sweep(_cut(patch, splits), order, shape.bounds) for patch in patches]
 
     def stacked(columns: Callable[[Nodes, str], np.ndarray], names: Sequence[str]) -> np.ndarray:
         return np.stack([np.concatenate([columns(p, n) for p in parts]) for n in names], axis=1)
@@ -95,7 +97,8 @@ def holds_behind(domain: Domain, points: Columns, normals: Columns) -> np.ndarra
     return domain._shape.closure_holds({**points, **behind}, DOUBLE)
 
 
-def _patches(shape: Shape, order: int) -> Iterator[Patch]:
+def _patches(shape: Shape, order: int, cuts: Sequence[Seam | None]) -> Iterator[Patch]:
+    """`cuts` are seams that the caller will add. A mesh needs them now, since it is not swept."""
     match shape:
         case Table():
             yield Patch(Nodes(np.ones(shape.length), shape.rows.points, shape.rows.normals, {}, {}))
@@ -109,19 +112,22 @@ def _patches(shape: Shape, order: int) -> Iterator[Patch]:
             yield _sphere(shape)
         case Edges():
             yield from _edges(Segments(shape.coordinates, shape._edges))
+        case Simplices():
+            yield Patch(in_cells(shape, order, cuts))
         case Product():
-            for left in _patches(shape.left, order):
-                yield from (_product(left, right, order) for right in _patches(shape.right, order))
+            factors = (_patches(factor, order, cuts) for factor in (shape.left, shape.right))
+            yield from (_product(*pair, order) for pair in itertools.product(*factors))
         case Union():
             for number, part in enumerate(shape.parts):
                 # An overlap too small for sampling to notice still counts in an integral.
                 earlier = [other for other in shape.parts[:number] if _may_overlap(part, other)]
-                seams = [seam for own in (part, *earlier) for seam in seams_of(own)]
-                for patch in _patches(part, order):
+                seams = [seam for own in (part, *earlier) if earlier for seam in seams_of(own)]
+                for patch in _patches(part, order, [*cuts, *seams]):
                     yield _cut(patch, seams, _outside(earlier)) if earlier else patch
         case Filtered():
             seams = list(seams_of(shape))
-            yield from (_cut(p, seams, shape._filter) for p in _patches(shape.envelope, order))
+            for patch in _patches(shape.envelope, order, [*cuts, *seams]):
+                yield _cut(patch, seams, shape._filter)
         case _:
             yield _lattice(shape, order)
 
@@ -238,4 +244,7 @@ def _lattice(shape: Shape, order: int) -> Patch:
     points, normals, kept = shape.place(fixed_lattice(count, shape.rank))
     columns = jax.tree.map(lambda column: np.broadcast_to(column, count), (points, normals))
     nodes = Nodes(np.full(count, shape.measure / count), *columns, {}, {})
-    return Patch(nodes if kept is None else nodes.take(kept))
+    nodes = nodes if kept is None else nodes.take(kept)
+    if isinstance(shape, Enclosed):
+        nodes = nodes._replace(weights=nodes.weights * volume(shape) / nodes.weights.sum())
+    return Patch(nodes)

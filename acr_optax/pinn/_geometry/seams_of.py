@@ -15,6 +15,7 @@ from acr_optax.pinn._geometry.product import Product
 from acr_optax.pinn._geometry.round import Round
 from acr_optax.pinn._geometry.seams import Ellipsoid, Planes, Seam, Segments, bisect, planes
 from acr_optax.pinn._geometry.shape import Shape
+from acr_optax.pinn._geometry.simplices import Simplices
 from acr_optax.pinn._geometry.union import Union
 
 _LINES, _STOPS = 128, 257
@@ -32,6 +33,9 @@ def seams_of(shape: Shape) -> Iterator[Seam | None]:
             yield ellipsoid_of(shape)
         case Outlined():
             yield Segments(shape.coordinates, shape._edges)
+        case Simplices() if len(shape.bounds) == 2:
+            edges = shape.vertices[(shape.skin or shape).cells].reshape(-1, 4)
+            yield Segments(shape.coordinates, edges)
         case Product():
             yield from (*seams_of(shape.left), *seams_of(shape.right))
         case Union():

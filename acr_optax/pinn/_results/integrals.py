@@ -70,9 +70,9 @@ def warn_of_holes(where: Domain, domain: Domain) -> None:
 def integrate(solution: Solution, function: Callable[..., Any], where: Domain) -> Any:
     """In float64, whatever the run's precision."""
     solution = solution.with_pieces(precision.cast(solution.pieces, np.float64))
-    sums: list[_Sums] = []
+    sums, changes, count = list[_Sums](), list[float](), 0
     for rule in _rules(where, solution):
-        sides = _sides(rule, solution.layout)
+        sides, count = _sides(rule, solution.layout), len(rule.weights)
         sums.append(_summed(solution, function, rule, sides[0]))
         if len(sums) == 1 and (sides[0] != sides[1]).any():
             _check_jump(sums[0], _summed(solution, function, rule, sides[1]))
@@ -83,14 +83,19 @@ def integrate(solution: Solution, function: Callable[..., Any], where: Domain) -
         if where.size or (changes and changes[-1] <= TOLERANCE / 10):
             break
     else:
-        # Where convergence is slow it is uneven too, so the last change alone may be luck.
-        if (error := max(changes[-2:])) > TOLERANCE:
+        if (error := _error(changes)) > TOLERANCE:
             checks.warn(
                 f"the integral is good to only about {error:.0e} of its size, on "
-                f"{len(rule.weights):,} points; where the integrand has a jump, a kink or a "
+                f"{count:,} points; where the integrand has a jump, a kink or a "
                 "peak, integrate each side apart"
             )
     return sums[-1].tree(sums[-1].signed)
+
+
+def _error(changes: Sequence[float]) -> float:
+    """Where convergence is slow it is uneven too, so the last change alone may be luck."""
+    is_fast = all(later < earlier / 10 for earlier, later in itertools.pairwise(changes[-3:]))
+    return changes[-1] if is_fast else max(changes[-2:])
 
 
 def _rules(where: Domain, solution: Solution) -> Iterator[Rule]:

@@ -174,9 +174,7 @@ def _positions(points: np.ndarray, names: Sequence[str], axes: Sequence[str]) ->
     return np.column_stack([columns.get(name, np.zeros(len(points))) for name in shown])
 
 
-def _write(
-    file: Path, positions: np.ndarray, grid: Cells, arrays: Mapping[str, Any]
-) -> None:
+def _write(file: Path, positions: np.ndarray, grid: Cells, arrays: Mapping[str, Any]) -> None:
     try:
         import meshio
     except ImportError as error:

@@ -5,9 +5,9 @@ import math
 import numpy as np
 import pytest
 
-from acr_optax.pinn import Box, Disk, Points, Polygon
+from acr_optax.pinn import Box, Disk, Mesh, Points, Polygon
 from acr_optax.pinn._geometry.cells import cells
-from tests.pinn.geometry.test_quadrature import DISK, SOLIDS, SQUARE
+from tests.pinn.geometry.test_quadrature import DISK, MESHES, SOLIDS, SQUARE, TIME
 
 
 def measure(corners):
@@ -53,3 +53,13 @@ def test_probes_give_lines_and_a_rim_gives_points():
     circle = cells([DISK.boundary], ("x", "y"))
     assert circle.corners.shape == (len(circle.points), 1)
     np.testing.assert_allclose(np.hypot(*circle.points.T), 1)
+
+
+def test_the_parts_of_a_mesh_keep_their_cells_and_share_no_point():
+    mesh = Mesh(MESHES / "pair-4.1-binary.msh")
+    parts = [(TIME * mesh.part(name)).at(t=1) for name in ("steel", "foam")]
+    points, corners, pieces, inner = cells(parts, ("t", "x", "y", "z"))
+    assert f"({len(corners)} tetrahedra" in repr(mesh)
+    assert measure(points[corners[pieces == 1]]) == pytest.approx(1)
+    assert inner[corners[pieces == 0], 1].max() < 1 < inner[corners[pieces == 1], 1].min()
+    np.testing.assert_allclose(inner, points, atol=3e-4)

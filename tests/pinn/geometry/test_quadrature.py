@@ -1,14 +1,16 @@
 """Rules against closed forms, and against the divergence theorem, which ties a solid to its rim."""
 
 from math import acos, pi, sqrt
+from pathlib import Path
 
 import numpy as np
 import pytest
 from scipy.special import ellipe
 
-from acr_optax.pinn import Ball, Box, Disk, Points, Polygon
+from acr_optax.pinn import Ball, Box, Disk, Mesh, Points, Polygon
 from acr_optax.pinn._geometry.quadrature import quadrature
 
+MESHES = Path(__file__).parent / "meshes"
 SQUARE, TIME = Box(x=(-1, 1), y=(-1, 1)), Box(t=(0, 3))
 CUBE = Box(x=(-1, 1), y=(-1, 1), z=(0, 2))
 DISK, HOLE = Disk(x=0, y=0), Disk(x=0.2, y=-0.1, radius=0.5)
@@ -40,6 +42,8 @@ SOLIDS = {
     "shell": (lambda: BALL - Ball(x=0.1, y=0, z=1, radius=0.5), 7 * pi / 6, 5 * pi),
     "cap": (lambda: BALL & Box(y=(0.5, 2)), 5 * pi / 24, 1.75 * pi),
     "dented cube": (lambda: CUBE - Ball(x=1, y=1, z=2), 8 - pi / 6, 24 - pi / 4),
+    "mesh": (lambda: Mesh(MESHES / "pair-4.1-binary.msh"), 2, 10),
+    "cut mesh": (lambda: Mesh(MESHES / "pair-4.1-binary.msh") - Box(x=(1.3, 3)), 1.3, 7.2),
     "cylinder": (lambda: DISK * Box(z=(0, 2)), 2 * pi, 6 * pi),
     "drilled cube": (lambda: CUBE - HOLE, 8 - pi / 2, 24 + 1.5 * pi),
     "blind hole": (lambda: CUBE - Disk(y=0, z=1, radius=0.5) * Box(x=(0, 2)), 8 - pi / 4, 24 + pi),
@@ -84,6 +88,9 @@ PARTS = {
     "a picked arc": (lambda: DISK.boundary.where(lambda x, y: y > 2 * x), pi),
     "picked faces": (lambda: CUBE.boundary.where(lambda x, z: (x > 0.3) & (z < 0.7)), 3.78),
     "a ball in four dimensions": (lambda: Ball(x=0, y=0, z=0, w=0), pi**2 / 2),
+    "a joint in time": (lambda: TIME * Mesh(MESHES / "pair-4.1-binary.msh").part("joint"), 3),
+    "picked walls": (lambda: Mesh(MESHES / "pair.vtk").boundary.where(lambda x: x > 1.3), 3.8),
+    "a surface's inside": (lambda: Mesh(MESHES / "cube.stl"), 1),
     "a torus": (lambda: DISK.boundary * Disk(u=0, v=0).boundary, 4 * pi**2),
     "eight dimensions": (lambda: Box(**dict.fromkeys("abcdefgh", (0, 2))), 256),
 }

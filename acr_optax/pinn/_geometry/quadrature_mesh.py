@@ -1,0 +1,62 @@
+"""Gauss rules in the cells of a mesh."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from acr_optax.pinn._geometry.cells_split import Grid, split_by_plane
+from acr_optax.pinn._geometry.columns import DOUBLE
+from acr_optax.pinn._geometry.quadrature_sweep import ORDER_STEP, Nodes, check_size, gauss
+from acr_optax.pinn._geometry.seams import Planes, Seam
+from acr_optax.pinn._geometry.simplices import Simplices
+from acr_optax.pinn._geometry.surfaces import Enclosed
+
+
+def in_cells(mesh: Simplices, order: int, cuts: Sequence[Seam | None]) -> Nodes:
+    """Each cell gets `(order / 6) ** dimension` points, or more if there are few cells."""
+    across = math.ceil(order / min(len(mesh.cells) ** (1 / mesh.dimension), ORDER_STEP))
+    count = across**mesh.dimension
+    check_size(len(mesh.cells) * count, order)
+    mesh = _split(mesh, cuts)
+    shares, weights = _simplex_rule(across, mesh.dimension)
+    points = {
+        name: (column[mesh.cells] @ shares.T).ravel()
+        for name, column in zip(mesh.coordinates, mesh.vertices.T, strict=True)
+    }
+    normals = () if mesh.normals is None else np.repeat(mesh.normals, count, axis=0).T
+    named = dict(zip(mesh.coordinates, normals, strict=False))
+    return Nodes(np.outer(mesh.measures, weights).ravel(), points, named, {}, {})
+
+
+def volume(solid: Enclosed) -> float:
+    """By the divergence theorem."""
+    rim = solid.surface
+    heights = ((rim.vertices[rim.cells[:, 0]] - rim.vertices[:1]) * rim.normals).sum(axis=1)
+    return float(rim.measures @ heights) / solid.dimension
+
+
+def _simplex_rule(across: int, dimension: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each corner's share in each point, and weights. A simplex is a cone over the one before."""
+    shares, weights = np.ones((1, 1)), np.ones(1)
+    for power in range(dimension):
+        reach, own = gauss(across, power)
+        apex = np.repeat(1 - reach, len(shares))
+        shares = np.column_stack([np.kron(reach[:, None], shares), apex])
+        weights = np.kron(own, weights)
+    return shares, weights
+
+
+def _split(mesh: Simplices, cuts: Sequence[Seam | None]) -> Simplices:
+    """Along the flat cuts. Cells keep their winding, and so their normals."""
+    flat = [cut for cut in cuts if isinstance(cut, Planes)]
+    grid = Grid.of(mesh.vertices, mesh.cells.astype(np.int64))
+    for axis, (name, (low, high)) in enumerate(mesh.bounds.items()):
+        levels = set(itertools.chain(*(cut.values for cut in flat if cut.names == (name,))))
+        for level in sorted(level for level in levels if low < level < high):
+            rounding = DOUBLE * mesh.scales[name]
+            grid = split_by_plane(grid, np.eye(len(mesh.bounds))[axis], level, rounding)
+    if len(grid.cells) == len(mesh.cells):
+        return mesh
+    return Simplices(mesh.coordinates, grid.points, grid.cells, wound=mesh.has_normals)
