@@ -27,6 +27,15 @@ from acr_optax.pinn._train.training import Training
 
 _MOST_CPU_DEVICES = 4
 _CACHE_BYTES = 2**30
+_EXPECTED = (
+    ValueError,
+    TypeError,
+    OSError,
+    MemoryError,
+    FloatingPointError,
+    SyntaxError,
+    ImportError,
+)
 
 app = typer.Typer(
     help="Solve differential equations with physics-informed neural networks.",
@@ -125,6 +134,32 @@ def predict(
 
 
 @app.command()
+def export(
+    run_folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")],
+    file: Annotated[Path, typer.Argument(help="The .vtu file to write.")],
+    add: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FILE.py:NAME", help="A function to write too, or a dict of them."),
+    ] = None,
+    at: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="Fix a coordinate; repeat it for several times."),
+    ] = None,
+    resolution: Annotated[int | None, typer.Option(help="Cells along each axis.")] = None,
+    problem: Annotated[
+        str | None, typer.Option(metavar="FILE.py:NAME", help="The run's problem, if asked for.")
+    ] = None,
+) -> None:
+    """Write the solution as VTK, for ParaView."""
+    with _errors_in_one_line():
+        fixed = _coordinates(at or [])
+        quantities = {n: f for source in add or [] for n, f in _catalog.quantities(source).items()}
+        run = load(run_folder, problem=_catalog.resolve(problem, {}) if problem else None)
+        written = run.export(file, quantities, resolution=resolution, **fixed)
+    progress.say(progress.printable(f"saved {written}"), sys.stdout)
+
+
+@app.command()
 def study(
     name_or_file: Annotated[str, typer.Argument(help="A study that ships, or a YAML file.")],
     out: Annotated[Path | None, typer.Option(help="The folder; runs/NAME by default.")] = None,
@@ -151,6 +186,17 @@ def list_presets() -> None:
     width = max(map(len, files))
     for name, path in files.items():
         typer.echo(f"{name:{width}}  {presets.description(path)}")
+
+
+def _coordinates(settings: Iterable[str]) -> dict[str, list[float]]:
+    values = dict[str, list[float]]()
+    for setting in settings:
+        name, _, number = setting.partition("=")
+        try:
+            values.setdefault(name.strip(), []).append(float(number))
+        except ValueError:
+            raise ValueError(f"--at takes one number, as in t=0.5, got {setting!r}") from None
+    return values
 
 
 def _share_cpu(configs: Iterable[Config]) -> None:
@@ -213,8 +259,7 @@ def _errors_in_one_line() -> Iterator[None]:
         raise typer.Exit(130) from None
     except Exception as error:
         place = _place_in_problem_file(error)
-        expected = ValueError | TypeError | OSError | MemoryError | FloatingPointError | SyntaxError
-        if not place and not isinstance(error, expected):
+        if not place and not isinstance(error, _EXPECTED):
             raise
         line = f"error: {place}{error}".splitlines()[0]
         progress.say(progress.printable(line))

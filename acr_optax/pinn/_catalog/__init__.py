@@ -51,18 +51,36 @@ def resolve(source: str, parameters: Mapping[str, Any]) -> Problem:
     """A built-in name, or `file.py:name` for a `Problem` or a function that returns one."""
     if ".py" not in source:
         return builtin_problem(source, **parameters)
-    file, _, name = source.rpartition(".py")
-    path, name = Path(f"{file}.py"), name.lstrip(": ") or "problem"
-    if not path.is_file():
-        raise FileNotFoundError(f"there is no problem file {str(path)!r}")
+    path, name = _file_and_name(source)
     with _beside(path):
-        defined = runpy.run_path(str(path))
-        checks.one_of(f"name in {path.name!r}:", name, [n for n in defined if n[0] != "_"])
-        found = defined[name]
+        found = _defined_in(path, name)
         problem = _made(found if callable(found) else lambda: found, parameters)
     if not isinstance(problem, Problem):
         raise TypeError(f"{name!r} in {path.name!r} must be a pinn.Problem, got {problem!r}")
     return problem
+
+
+def quantities(source: str) -> Mapping[str, Any]:
+    """`file.py:name` for a function, which keeps that name, or for a dict of them."""
+    if ".py:" not in source:
+        raise ValueError(f"a quantity is given as FILE.py:NAME, got {source!r}")
+    path, name = _file_and_name(source)
+    with _beside(path):
+        found = _defined_in(path, name)
+    return found if isinstance(found, Mapping) else {name: found}
+
+
+def _file_and_name(source: str) -> tuple[Path, str]:
+    file, _, name = source.rpartition(".py")
+    if not (path := Path(f"{file}.py")).is_file():
+        raise FileNotFoundError(f"there is no problem file {str(path)!r}")
+    return path.resolve(), name.lstrip(": ") or "problem"
+
+
+def _defined_in(path: Path, name: str) -> Any:
+    defined = runpy.run_path(str(path))
+    checks.one_of(f"name in {path.name!r}:", name, [n for n in defined if n[0] != "_"])
+    return defined[name]
 
 
 def _made(make: Callable[..., Any], parameters: Mapping[str, Any]) -> Any:

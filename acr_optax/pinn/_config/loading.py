@@ -10,6 +10,7 @@ from acr_optax.pinn._loss import blocks
 from acr_optax.pinn._model.layout import Layout, Piece
 from acr_optax.pinn._model.network import Network
 from acr_optax.pinn._model.problem import Problem
+from acr_optax.pinn._results import paraview
 from acr_optax.pinn._results.export import ExportedSolution
 from acr_optax.pinn._results.run import Run
 from acr_optax.pinn._results.solution import Solution
@@ -51,8 +52,8 @@ def load(out: str | os.PathLike[str], *, problem: Problem | None = None, model: 
     if model is None and (settings := progress.notes.get("model", manifest["model"])):
         model = identity.model_from(settings)
 
-    needs_problem = transforms or identity.PIECES in manifest["identity"]
-    if model is None or (needs_problem and problem is None):
+    has_pieces = identity.PIECES in manifest["identity"]
+    if model is None or ((transforms or has_pieces) and problem is None):
         solution = ExportedSolution(folder.path / storage.EXPORT, layout, pieces)
     else:
         layout = dataclasses.replace(layout, materials=problem.pieces) if problem else layout
@@ -61,7 +62,14 @@ def load(out: str | os.PathLike[str], *, problem: Problem | None = None, model: 
         solution = Solution(network, pieces)
 
     summary = folder.read_json(storage.SUMMARY) if (folder.path / storage.SUMMARY).exists() else {}
-    return Run(solution, summary if summary.get("steps") == progress.step else {}, progress.metrics)
+    summary = summary if summary.get("steps") == progress.step else {}
+    box = (
+        None
+        if has_pieces
+        else paraview.plain_box(manifest["identity"].get(identity.DOMAIN, ""), layout)
+    )
+    shape = problem.domain if problem else box or folder.path / storage.CELLS
+    return Run(solution, summary, progress.metrics, shape)
 
 
 def _layout(bounds: Any, periodic: Any, fields: Any, guesses: Any) -> Layout:

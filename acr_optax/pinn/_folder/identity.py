@@ -23,7 +23,7 @@ from acr_optax.pinn._model.problem import Problem, guess_at
 from acr_optax.pinn._model.spectral import Spectral
 from acr_optax.pinn._model.terms import NORMAL
 
-PIECES = "the pieces"
+DOMAIN, PIECES = "the domain", "the pieces"
 _INPUTS, _MODEL_INPUTS = 4096, 16
 
 
@@ -39,7 +39,7 @@ def of_problem(problem: Problem) -> dict[str, Any]:
     for name, transform in problem.transforms.items():
         functions[transform_of(name)] = _on_stand_ins(transform, problem.domain, problem, raw=True)
     return {
-        "the domain": repr(problem.domain),
+        DOMAIN: repr(problem.domain),
         **({PIECES: repr(dict(problem.pieces))} if problem.pieces else {}),
         "fields": {name: list(own) for name, own in problem.fields.items()},
         "unknowns": problem.unknowns,

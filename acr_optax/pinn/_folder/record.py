@@ -17,7 +17,7 @@ from acr_optax.pinn._folder.checkpoints import Checkpoint, Progress
 from acr_optax.pinn._loss.weighting import Report
 from acr_optax.pinn._model.layout import Layout
 from acr_optax.pinn._model.problem import Problem
-from acr_optax.pinn._results import export
+from acr_optax.pinn._results import export, paraview
 from acr_optax.pinn._results.run import Run
 from acr_optax.pinn._results.solution import Solution
 
@@ -125,6 +125,8 @@ class Record:
         if jax.process_index() == 0:
             for name, figure in plots.pictures(self._problem, run, reports):
                 self.folder.report(name, plots.as_png(figure))
+            if cells := paraview.stored_cells(self._problem.domain, Layout.of(self._problem)):
+                self.folder.write(storage.CELLS, cells)
 
     def _describe(self) -> None:
         """Only settings that train something are written down."""

@@ -19,6 +19,7 @@ FORMAT_VERSION = 2
 MANIFEST = "run.json"
 EXPORT = "solution.jaxexport"
 SUMMARY = "summary.json"
+CELLS = "cells.npz"
 
 
 class RunFolder:

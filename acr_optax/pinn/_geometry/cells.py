@@ -110,12 +110,16 @@ def _is_intricate(seam: Seam) -> bool:
 
 
 def _box(bounds: Bounds, seams: Sequence[Seam], resolution: int) -> Grid:
+    def refuse_too_many(steps: Sequence[int]) -> None:
+        if (count := math.prod(steps) * math.factorial(len(steps))) > MAX_CELLS:
+            raise MemoryError(
+                f"a resolution of {resolution} gives {count:,} cells, and the limit is "
+                f"{MAX_CELLS:,}"
+            )
+
+    refuse_too_many([resolution for low, high in bounds.values() if low < high])
     axes = [_ticks(name, ends, seams, resolution) for name, ends in bounds.items()]
-    steps = [len(ticks) - 1 for ticks in axes if len(ticks) > 1]
-    if (count := math.prod(steps) * math.factorial(len(steps))) > MAX_CELLS:
-        raise MemoryError(
-            f"a resolution of {resolution} gives {count:,} cells, and the limit is {MAX_CELLS:,}"
-        )
+    refuse_too_many([len(ticks) - 1 for ticks in axes if len(ticks) > 1])  # seams add some
 
     def line(ticks: np.ndarray) -> Grid:
         numbers = np.arange(len(ticks))

@@ -23,7 +23,7 @@ class Where(Filtered):
         """A function has no stable name, so the points that it picks stand for it."""
         points = self.envelope.place(fixed_lattice(SURVEY_POINTS, max(self.rank, 1))).points
         digest = hashlib.sha256(np.packbits(self._passes(points, 0)).tobytes()).hexdigest()[:12]
-        return f"{self.envelope!r}.where({', '.join(self.arguments)}; {digest})"
+        return f"({self.envelope!r} where {', '.join(self.arguments)}; {digest})"
 
     def extruded(self) -> bool:
         start, stop = self.bounds.get(TIME, (0, 0))

@@ -42,7 +42,7 @@ from acr_optax.pinn._geometry.simplices import Simplices
 from acr_optax.pinn._geometry.surfaces import Enclosed
 from acr_optax.pinn._geometry.union import Union
 
-ORDERS = tuple(ORDER_STEP * n for n in (1, 2, 3, 4, 6, 9, 14, 21, 32, 48, 72, 108))
+ORDERS = tuple(ORDER_STEP * n for n in (1, 2, 3, 4, 6, 9, 14, 21, 32, 48, 72, 108, 162, 243))
 _MOST_GAUSS_DIMENSIONS = 6
 
 
@@ -92,7 +92,7 @@ def quadrature(where: Domain, order: int, split_by: Sequence[Domain] = ()) -> Ru
 
 def holds_behind(domain: Domain, points: Columns, normals: Columns) -> np.ndarray:
     """`contains` to the last digits, for points that step back from their normals."""
-    steps = domain._shape.steps(normals, DOUBLE)
+    steps = domain._shape.steps(normals, 10 * DOUBLE)  # farther than a closure reaches
     behind = {name: points[name] - step * normals[name] for name, step in steps.items()}
     return domain._shape.closure_holds({**points, **behind}, DOUBLE)
 

@@ -50,13 +50,13 @@ def summed(integral: Integral, domain: Domain, materials: Materials) -> Summed:
     def residual(**values: Any) -> jax.Array:
         equals = integral.equals
         target = call_by_name(equals, values) if callable(equals) else equals
-        return rule.weights @ _at_nodes(integrand, where, rule, values) - target
+        return jnp.dot(rule.weights, _at_nodes(integrand, where, rule, values)) - target
 
     def doubt(**values: Any) -> jax.Array:
         finer = rule_of(order + order // 3 + 1)
         ours, theirs = (_at_nodes(integrand, where, own, values) for own in (rule, finer))
         size = finer.weights @ abs(theirs)
-        return abs(rule.weights @ ours - finer.weights @ theirs) / jnp.where(size > 0, size, 1)
+        return jnp.abs(rule.weights @ ours - finer.weights @ theirs) / jnp.where(size > 0, size, 1)
 
     return Summed(residual, places, integral.weight, _PLACES, doubt=doubt)
 
@@ -73,7 +73,7 @@ def _at_nodes(
 ) -> jax.Array:
     """With the axes (node, component)."""
 
-    def at_node(point: jax.Array, normal: jax.Array | None) -> jax.Array:
+    def at_node(point: Any, normal: Any) -> jax.Array:
         own = {**values, **dict(zip(where.coordinates, point, strict=True))}
         own |= {} if normal is None else {NORMAL: normal}
         return components(call_by_name(integrand, own))

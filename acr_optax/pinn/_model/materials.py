@@ -122,7 +122,8 @@ def _checked(name: str, piece: Domain, domain: Domain) -> Domain:
 
 
 def _neighbours(points: np.ndarray, where: Domain, coordinates: Sequence[str]) -> list[np.ndarray]:
-    sizes = [max(np.ptp(ends), *np.abs(ends)) for ends in map(where.bounds.get, coordinates)]
+    ends = np.array([where.bounds[name] for name in coordinates])
+    sizes = np.maximum(np.ptp(ends, axis=1), abs(ends).max(axis=1))
     return [points + sign * step for step in _NEAR * np.diag(sizes) for sign in (-1, 1)]
 
 

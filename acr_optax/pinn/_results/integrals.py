@@ -11,12 +11,12 @@ import numpy as np
 from acr_optax.pinn._core import checks, precision
 from acr_optax.pinn._geometry import Box, Domain, host_sample
 from acr_optax.pinn._geometry.quadrature import ORDERS, Rule, holds_behind, quadrature
-from acr_optax.pinn._model import derivatives
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.layout import Layout
 from acr_optax.pinn._model.materials import holds
-from acr_optax.pinn._model.problem import NORMAL
-from acr_optax.pinn._results.solution import Solution
+from acr_optax.pinn._model.sides import within
+from acr_optax.pinn._model.terms import NORMAL
+from acr_optax.pinn._results.solution import Evaluator, Solution
 
 TOLERANCE = 1e-8  # of the integral of the integrand's absolute value
 _FEWEST_POINTS = 1024  # two coarser rules may both miss a narrow peak, and so agree
@@ -70,12 +70,16 @@ def warn_of_holes(where: Domain, domain: Domain) -> None:
 def integrate(solution: Solution, function: Callable[..., Any], where: Domain) -> Any:
     """In float64, whatever the run's precision."""
     solution = solution.with_pieces(precision.cast(solution.pieces, np.float64))
+    pieces = [*solution.layout.materials, None]
+    by_side = [
+        solution.evaluator(within(function, piece) if piece else function) for piece in pieces
+    ]
     sums, changes, count = list[_Sums](), list[float](), 0
     for rule in _rules(where, solution):
         sides, count = _sides(rule, solution.layout), len(rule.weights)
-        sums.append(_summed(solution, function, rule, sides[0]))
+        sums.append(_summed(by_side, rule, sides[0]))
         if len(sums) == 1 and (sides[0] != sides[1]).any():
-            _check_jump(sums[0], _summed(solution, function, rule, sides[1]))
+            _check_jump(sums[0], _summed(by_side, rule, sides[1]))
         if not np.isfinite(sums[-1].absolute).all():
             checks.warn("the integrand is not finite all over the domain")
             break
@@ -126,14 +130,11 @@ def _sides(rule: Rule, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
     return first, last
 
 
-def _summed(
-    solution: Solution, function: Callable[..., Any], rule: Rule, sides: np.ndarray
-) -> _Sums:
-    names, signed, absolute = [*solution.layout.materials, None], 0, 0
+def _summed(by_side: Sequence[Evaluator], rule: Rule, sides: np.ndarray) -> _Sums:
+    signed = absolute = np.zeros(1)
     for side in np.unique(sides).tolist():
         points, weights, normals = jax.tree.map(lambda a, side=side: a[sides == side], rule)
-        own = _within(function, names[side], list(solution.layout.fields))
-        leaves, structure = jax.tree.flatten(solution.evaluate(own, points, normals))
+        leaves, structure = jax.tree.flatten(by_side[side](points, normals))
         if not leaves:
             raise ValueError("the function must return a number or a tuple, and returned nothing")
         shapes = [leaf.shape[2:] for leaf in leaves]
@@ -146,16 +147,6 @@ def _summed(
         return structure.unflatten(p.reshape(shape) if shape else p.item() for p, shape in pairs)
 
     return _Sums(signed, absolute, tree)
-
-
-def _within(
-    function: Callable[..., Any], piece: str | None, fields: Sequence[str]
-) -> Callable[..., Any]:
-    def inside(**values: Any) -> Any:
-        own = {name: values[name].within(piece) for name in fields if piece}
-        return derivatives.call_by_name(function, values | own)
-
-    return inside
 
 
 def _check_jump(first: _Sums, second: _Sums) -> None:

@@ -61,7 +61,7 @@ def checked(quantities: Mapping[str, Any], layout: Layout) -> Mapping[str, Calla
 
 def export(
     file: str | os.PathLike[str],
-    source: Domain | Path,
+    source: Domain | Path | None,
     layout: Layout,
     values: Values,
     at: Mapping[str, ArrayLike],
@@ -133,7 +133,7 @@ def _fixed_and_times(
 
 
 def _cells_from(
-    source: Domain | Path,
+    source: Domain | Path | None,
     layout: Layout,
     fixed: Mapping[str, float],
     moment: Mapping[str, float],
@@ -141,7 +141,7 @@ def _cells_from(
 ) -> Cells:
     if isinstance(source, Domain):
         return _cells(source, layout, {**fixed, **moment}, resolution)
-    if fixed or resolution or not source.is_file():
+    if fixed or resolution or not (source and source.is_file()):
         raise ValueError(
             "this export needs the domain's shape, which the folder lacks; give the problem, as "
             "in pinn.load(out, problem=...) or --problem FILE.py:NAME"

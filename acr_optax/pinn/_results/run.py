@@ -1,6 +1,8 @@
 """The result of training."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -9,10 +11,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from acr_optax.pinn._core import checks
+from acr_optax.pinn._geometry import Domain
 from acr_optax.pinn._model.data import SLACK
 from acr_optax.pinn._model.derivatives import TIME
+from acr_optax.pinn._results import integrals, paraview
 from acr_optax.pinn._results.export import ExportedSolution
-from acr_optax.pinn._results.solution import Solution
+from acr_optax.pinn._results.solution import Evaluator, Solution
 
 MAX_POINTS = 100_000_000
 
@@ -36,8 +40,10 @@ class Run:
         solution: Solution | ExportedSolution,
         summary: Mapping[str, Any],
         metrics: Sequence[Mapping[str, float]],
+        shape: Domain | Path | None = None,
     ) -> None:
         layout = self._layout = solution.layout
+        self._shape = shape  # the domain or, for want of its code, the file of its cells
         self._solution = solution
         self.summary: dict[str, Any] = dict(summary)
         self.success: bool | None = summary.get("success")
@@ -70,12 +76,64 @@ class Run:
         by_field = dict(zip(fields, np.moveaxis(values, -1, 0), strict=True))
         return {name: by_field[name].reshape(len(values), *shape) for name in known}
 
-    def evaluate(self, function: Callable[..., Any], /, **coordinates: ArrayLike) -> Any:
-        """Anything written like a residual, such as `lambda u, t, x: u.d("x")(t, x)`."""
-        points, shape = self._points(coordinates)
-        values = self._with_networks().evaluate(function, points)
-        values = jax.tree.map(lambda array: self._blank_unreached(array, points), values)
-        return jax.tree.map(lambda array: array.mean(0).reshape(shape + array.shape[2:]), values)
+    def evaluate(
+        self, function: Callable[..., Any], /, *, normal: Any = None, **coordinates: ArrayLike
+    ) -> Any:
+        """Anything written like a residual, such as `lambda u, t, x: u.d("x")(t, x)`.
+
+        Args:
+            function: It may take `normal`, if that is given.
+            normal: A tuple with a component for each coordinate other than `t`, or an array with
+                these along its last axis.
+            coordinates: They broadcast against each other and against the normal's components.
+        """
+        if normal is None:
+            integrals.refuse_normal(function, "give one, as in normal=(1, 0)")
+        return self._evaluate(self._with_networks().evaluator(function), coordinates, normal)
+
+    def integrate(self, function: Callable[..., Any], where: Domain, /) -> Any:
+        """The integral of a function written like a residual: a float, or a tuple of them.
+
+        On a rim the function may take `normal`. If the rule's error is over 1e-8, it warns.
+        """
+        solution = self._with_networks()
+        where = integrals.checked(function, where, self.coordinates)
+        self._points(dict(zip(where.bounds, np.array(list(where.bounds.values())), strict=True)))
+        if isinstance(self._shape, Domain):
+            integrals.warn_of_holes(where, self._shape)
+        if self._reached is not None and where.bounds[TIME][1] > self._reached:
+            raise ValueError(f"the run got only as far as {TIME} = {self._reached:g}")
+        return integrals.integrate(solution, function, where)
+
+    def export(
+        self,
+        file: str | os.PathLike[str],
+        /,
+        quantities: Mapping[str, Callable[..., Any]] | None = None,
+        *,
+        resolution: int | None = None,
+        **coordinates: ArrayLike,
+    ) -> Path:
+        """Writes the fields as VTK, and returns the file to open in ParaView.
+
+        Args:
+            file: A `.vtu` file. A series in time gets numbered ones, and a `.pvd` that lists them.
+            quantities: More to write, each a function written like a residual.
+            resolution: About how many cells span each axis. A `Mesh` keeps its own.
+            coordinates: Values to fix, for a section. `t` may have several.
+        """
+        functions = paraview.checked(quantities or {}, self._layout)
+        derived = {name: self._with_networks().evaluator(f) for name, f in functions.items()}
+
+        def arrays(columns: Mapping[str, Any]) -> dict[str, Any]:
+            members = self.members(**columns)
+            return (
+                {name: values.mean(0) for name, values in members.items()}
+                | {f"{n}_std": v.std(0, ddof=1) for n, v in members.items() if len(v) > 1}
+                | {name: self._evaluate(own, columns) for name, own in derived.items()}
+            )
+
+        return paraview.export(file, self._shape, self._layout, arrays, coordinates, resolution)
 
     def function(self, /, *positional: Any, **named: Any) -> dict[str, jax.Array]:
         """The fields as a plain JAX function of the coordinates, for `jit`, `grad` and `vmap`."""
@@ -89,6 +147,27 @@ class Run:
             is_beyond = columns[self._layout.time_axis][:, None] > self._reached
             values = values * jnp.where(is_beyond, jnp.nan, 1)
         return {name: values[:, i].reshape(shape) for i, name in enumerate(self._layout.fields)}
+
+    def _evaluate(
+        self, evaluator: Evaluator, coordinates: Mapping[str, ArrayLike], normal: Any = None
+    ) -> Any:
+        components = [] if normal is None else self._components(normal)
+        common = np.zeros(np.broadcast_shapes(*map(np.shape, components)))
+        points, shape = self._points(
+            {name: common + np.asarray(own) for name, own in coordinates.items()}
+        )
+        normals = [np.broadcast_to(own, shape).ravel() for own in components]
+        values = evaluator(points, np.column_stack(normals) if normals else None)
+        values = jax.tree.map(lambda array: self._blank_unreached(array, points), values)
+        return jax.tree.map(lambda array: array.mean(0).reshape(shape + array.shape[2:]), values)
+
+    def _components(self, normal: Any) -> list[np.ndarray]:
+        space = [name for name in self.coordinates if name != TIME]
+        if not isinstance(normal, tuple):
+            normal = np.moveaxis(np.atleast_1d(normal), -1, 0)
+        if len(normal) != len(space):
+            raise ValueError(f"normal needs a component for each of {', '.join(space)}")
+        return [np.asarray(component, float) for component in normal]
 
     def _points(self, coordinates: Mapping[str, ArrayLike]) -> tuple[np.ndarray, tuple[int, ...]]:
         self._check_names(coordinates)

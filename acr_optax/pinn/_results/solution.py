@@ -13,8 +13,12 @@ from acr_optax.pinn._core import parallel, precision
 from acr_optax.pinn._core.programs import Compiled
 from acr_optax.pinn._model.layout import Piece
 from acr_optax.pinn._model.network import Network
+from acr_optax.pinn._model.terms import NORMAL
 
 _LEAST_CHUNK = 2048
+
+Evaluator = Callable[[np.ndarray, np.ndarray | None], Any]
+"""From points and their normals, if any, a function's values."""
 
 
 class Solution:
@@ -44,16 +48,27 @@ class Solution:
 
     def evaluate(self, function: Callable[..., Any], points: np.ndarray) -> Any:
         """A function written like a residual, with the leading axes (member, point)."""
+        return self.evaluator(function)(points, None)
 
-        def on_points(piece: Piece, points: jax.Array, others: Piece | None) -> Any:
-            def at_point(piece: Piece, point: jax.Array, params: Any = None) -> Any:
+    def evaluator(self, function: Callable[..., Any]) -> Evaluator:
+        """`evaluate` for many sets of points, with one compilation."""
+        width = len(self.layout.coordinates)
+
+        def on_rows(piece: Piece, rows: jax.Array, others: Piece | None) -> Any:
+            def at_row(piece: Piece, row: jax.Array, params: Any = None) -> Any:
                 own_others = others and others._replace(params=params)
-                return self.network.evaluate(function, piece, point, others=own_others)
+                extra = {NORMAL: row[width:]} if len(row) > width else {}
+                return self.network.evaluate(function, piece, row[:width], extra, own_others)
 
-            return _batched(at_point, piece, points, others and others.params)
+            return _batched(at_row, piece, rows, others and others.params)
 
+        def evaluate(points: np.ndarray, normals: np.ndarray | None) -> Any:
+            rows = points if normals is None else np.hstack([points, normals])
+            return self._evaluate(compiled, rows, others)
+
+        compiled = Compiled(on_rows)
         others = self._stacked(self.dtype, axis=1) if len(self.pieces) > 1 else None
-        return self._evaluate(Compiled(on_points), points, others)
+        return evaluate
 
     def traced_fields(self, points: jax.Array) -> jax.Array:
         """`fields` as a JAX function, with results in the precision of `points`."""

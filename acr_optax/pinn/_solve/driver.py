@@ -206,7 +206,7 @@ class Solving:
             "early_stops": [],
         }
         found |= summary.of_work(self._seconds())
-        return Run(answer.solution, found, self._progress.metrics)
+        return Run(answer.solution, found, self._progress.metrics, self._problem.domain)
 
     def _save(self) -> None:
         if not (self._record and (answer := self._answer())):

@@ -78,9 +78,8 @@ class Training:
             found |= scoring.residual_summary(self.plan.objective, self.fresh_squares())
             found |= {"weights": [row for r in reports for row in r.table]} if reports else {}
             found |= {"steps": self.progress.step, "early_stops": self.progress.early_stops}
-            run = Run(
-                self.solution, found | summary.of_work(self._seconds()), self.progress.metrics
-            )
+            found |= summary.of_work(self._seconds())
+            run = Run(self.solution, found, self.progress.metrics, self.plan.problem.domain)
             if self.record:
                 self.record.finish(run, self.progress, reports)
         diagnosis.warn_if_members_disagree(found)

@@ -67,7 +67,8 @@ def test_a_solid_in_time_and_a_section_of_it(tmp_path):
     run = made_up(part, lambda raw, t, x, z: t * x + z)
     index = run.export(tmp_path / "part.vtu", resolution=10, t=[1, 0.25])
     assert index == tmp_path / "part.pvd"
-    assert list(frames := series(index)) == [0.25, 1]
+    frames = series(index)
+    assert list(frames) == [0.25, 1]
     for t, found in frames.items():
         x, _, z = found.points.T
         assert found.of_cells["Volume"].min() > 0
