@@ -1,13 +1,13 @@
 """Gauss-Newton on fixed points for a network's last layer, in units that it finds on the way."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from acr_optax.pinn._loss.conditions import Batch, Batches, Block
-from acr_optax.pinn._methods import scaling
+from acr_optax.pinn._methods import scaling, weak_form
 from acr_optax.pinn._methods.host_solvers import QR, Factor, Solver, normal_solve
 from acr_optax.pinn._methods.kernels import OUTPUTS, Kernels
 from acr_optax.pinn._methods.scaling import CONDITION_WEIGHT, Arrays, Space, rms
@@ -68,6 +68,7 @@ class LeastSquares:
         least_scales: Fields count as no smaller than this.
         least_spread: Nor as varying by less than this share of their mean.
         targets: What some terms' residuals should be, in place of zero.
+        smooth: For each term that is to be met in weak form, its smooth functions.
         is_late: Asked after each iteration, to end the fit.
     """
 
@@ -81,6 +82,7 @@ class LeastSquares:
     least_scales: np.ndarray | float = 0.0
     least_spread: float = 1e-6
     targets: Arrays = dataclasses.field(default_factory=dict)
+    smooth: Arrays = dataclasses.field(default_factory=dict)
     is_late: Callable[[], bool] = lambda: False
 
     def fit(self, vector: np.ndarray, iterations: int, precision: float | None = None) -> Fit:
@@ -164,10 +166,10 @@ class LeastSquares:
             by_unknowns = rms(jacobians[name][..., space.owners < 0]) @ usual[space.owners < 0]
             strengths = np.where(strengths > 0, strengths, by_unknowns)
             weights[name] = scaling.weights_of(terms[name], batch, strengths, self.trust)
-        matrix = stacked(jacobians, weights)
+        matrix = self._stacked(jacobians, weights)
         lengths = np.maximum(np.sqrt(np.einsum("ij,ij->j", matrix, matrix)), 1e-10 / usual)
         matrix /= lengths
-        return Linear(scales, weights, stacked(residuals, weights), matrix, lengths)
+        return Linear(scales, weights, self._stacked(residuals, weights), matrix, lengths)
 
     def residuals(self, vector: np.ndarray) -> dict[str, np.ndarray]:
         return {
@@ -187,6 +189,15 @@ class LeastSquares:
         moved[self.space.columns] += step
         return moved
 
+    def weakened(self, degrees: Sequence[int]) -> "LeastSquares":
+        smooth = {n: weak_form.smooth_functions(b.points, degrees) for n, b in self.batches.items()}
+        return dataclasses.replace(self, smooth=smooth)
+
+    def _stacked(self, arrays: Arrays, weights: Arrays) -> np.ndarray:
+        for name, smooth in self.smooth.items():
+            weak_form.weaken(arrays[name], smooth, self.kernels.objective.conditions[name])
+        return stacked(arrays, weights)
+
     def _sizes(self, vector: np.ndarray) -> np.ndarray:
         outputs = self.kernels.residuals(OUTPUTS, vector, self.block, self.probe)
         return np.maximum(scaling.sizes_of(outputs, self.least_spread), self.least_scales)
@@ -197,7 +208,7 @@ class LeastSquares:
         """The best step with one factorisation, its residual, and the one that was predicted."""
 
         def residuals(step: np.ndarray) -> np.ndarray:
-            return stacked(
+            return self._stacked(
                 self.residuals(self.moved(vector, step / linear.lengths)), linear.weights
             )
 

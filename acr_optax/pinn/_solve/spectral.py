@@ -14,6 +14,7 @@ import numpy as np
 from acr_optax.pinn._core import precision
 from acr_optax.pinn._loss.blocks import Window
 from acr_optax.pinn._loss.conditions import Batches
+from acr_optax.pinn._methods import weak_form
 from acr_optax.pinn._methods.first_guess import at_rest, first_guess
 from acr_optax.pinn._methods.kernels import FIELDS
 from acr_optax.pinn._methods.least_squares import Fit, LeastSquares, norm
@@ -145,8 +146,14 @@ class SpectralRung:
         loads = abs(fit.vector[system.space.columns]) * fit.lengths
         tails, finding, details = basis.tails(system.kernels.objective.network, loads), None, {}
 
+        coarser = basis.coarser()
         if residual > control.goal:
-            if not (finding := self._refine(fit, tails, residual, window)):
+            finding = self._refine(fit, tails, residual, window)
+            if not window and self._wants_weak_form(system, fit, finding):
+                # It converges slowly, so only a far coarser twin shows its error.
+                system, coarser = system.weakened(basis.degrees), basis.scaled(0.7)
+                fit = system.fit(fit.vector, 8)
+            elif not finding:
                 return
         # Until the residual is far below their pull, the measurements have not had their say.
         elif fit.misfit > max(_POOR_FIT, 100 * residual / system.trust):
@@ -155,10 +162,13 @@ class SpectralRung:
                 return
             finding = Finding.POOR_FIT
 
-        twin_system = self._system(basis.coarser(), window, self._twins.theirs, 2 * system.trust)
+        twin_system = self._system(coarser, window, self._twins.theirs, 2 * system.trust)
+        twin_system = twin_system.weakened(coarser.degrees) if system.smooth else twin_system
         twin_system = dataclasses.replace(twin_system, least_scales=fit.scales)
         twin = twin_system.fit(_within(twin_system, fit.vector), 12, self._precision(system))
-        if not finding and (loose := self._loosest(system, fit, twin_system, twin)):
+        if (system.smooth or not finding) and (
+            loose := self._loosest(system, fit, twin_system, twin)
+        ):
             if self._look_closer(window):
                 return
             finding, details = Finding.MANY_SOLUTIONS, {"name": loose}
@@ -186,6 +196,16 @@ class SpectralRung:
             finding = control.refine(fit, tails, residual)
         is_cut_short = finding is Finding.UNRESOLVED or (self._is_late() and not fit.converged)
         return Finding.OUT_OF_TIME if finding and self._is_hurried and is_cut_short else finding
+
+    def _wants_weak_form(self, system: LeastSquares, fit: Fit, finding: Finding | None) -> bool:
+        """When the modes have run out, or if more gain little and it may meet the tolerance."""
+        terms, tried = system.kernels.objective.conditions, self._control.tried
+        if fit.residual <= ROUGH or self._is_late() or not fit.converged:
+            return False
+        is_slow = len(tried) > 1 and tried[-1] > tried[-2] / 2
+        may_suffice = is_slow and weak_form.ROUGH_WEIGHT * fit.residual < 10 * self._tolerance
+        is_due = not finding.voids if finding else may_suffice
+        return is_due and weak_form.helps(terms[name] for name in system.batches)
 
     def _loosest(self, system: LeastSquares, fit: Fit, *twin: Any) -> str | None:
         """The field or unknown that the terms seem not to decide, if there is one."""
@@ -262,12 +282,13 @@ class SpectralRung:
         details = details | verdict.worst_place(self._layout.coordinates, points, check.sizes)
         if self._is_hurried and not finding and check.residual > self._first_goal:
             finding = Finding.OUT_OF_TIME
+        # The twin's is of its own points, so the check counts only if it tells another story.
+        ours = fit.residual if check.residual < 3 * fit.residual else check.residual
         return Link(
-            # The twin's is of its own points, so the check counts only if it tells another story.
-            residuals=[
-                fit.residual if check.residual < 3 * fit.residual else check.residual,
-                twin.residual,
-            ],
+            # In weak form the errors do not go as the residuals, so no gain is assumed.
+            residuals=2 * [weak_form.ROUGH_WEIGHT * ours]
+            if system.smooth
+            else [ours, twin.residual],
             comparison=Comparison.of(values[0], values[1], fit.scales, self._systems.share(window)),
             squares=check.squares,
             finding=finding and finding.name,
