@@ -57,7 +57,7 @@ class Descent(Stage):
         seen = Step(objective, number, key, params, optimizer_state, plain, squares, gradients)
         weights = {name: rule.update(weights[name], seen) for name, rule in self.rules.items()}
         grids = resampling.adapt(grids, bins, means, squares, number, _RENEW_EVERY)
-        updates, optimizer_state = self.optimizer.update(
+        updates, optimizer_state = self.optimizer_at(objective, number).update(
             gradient,
             optimizer_state,
             params,
@@ -73,6 +73,12 @@ class Descent(Stage):
         )
         finite = alike.each(lambda n: _is_finite((state.losses[n], gradients[n])), state.losses)
         return note_failures(state, number, finite)
+
+    def optimizer_at(
+        self, objective: Objective, number: jax.Array
+    ) -> optax.GradientTransformationExtraArgs:
+        """The same at every step, except in a study."""
+        return self.optimizer
 
     def outcome(self, state: State, block: Block, done: int) -> Outcome:
         failed_at = jax.device_get(state.failed_at)

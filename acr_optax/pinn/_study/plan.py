@@ -2,7 +2,8 @@
 
 import dataclasses
 import itertools
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,7 +11,9 @@ from acr_optax.pinn._config import presets, schema, yaml_input
 from acr_optax.pinn._config.config import Config, anchored, read_config
 from acr_optax.pinn._core import checks
 from acr_optax.pinn._core.checks import Choice
+from acr_optax.pinn._study.descent import Burst
 from acr_optax.pinn._study.probes import PROBES
+from acr_optax.pinn._study.search import SEARCHES, Search
 
 MAX_RUNS = 1000
 ROSENBROCK = "rosenbrock"  # the one case that is no preset or file
@@ -29,13 +32,25 @@ class Settings:
     sweep: dict[str, Any] = dataclasses.field(default_factory=dict)
     tune: dict[str, Any] = dataclasses.field(default_factory=dict)
     tuning_seeds: int = 2
+    search: Choice = "grid"
     record: tuple[Choice, ...] = ()
+    bursts: tuple[float, ...] = ()
+    burst_at: float = 0.25
 
     def __post_init__(self) -> None:
         checks.whole("seeds", self.seeds)
         checks.whole("tuning_seeds", self.tuning_seeds)
         if not self.cases or not self.variants:
             raise ValueError("a study needs at least one of cases and one of variants")
+        checks.one_of("search", self.search, SEARCHES)
+        if self.search == "walk" and len(list(schema.flattened(self.tune))) > 1:
+            raise ValueError("search: walk follows one list, and tune has several; use grid")
+        for factor in self.bursts:
+            checks.positive("bursts", factor)
+        if not 0 <= self.burst_at < 1:
+            raise ValueError(f"burst_at must be at least 0 and below 1, got {self.burst_at}")
+        if self.bursts and ROSENBROCK in map(str.lower, self.cases):
+            raise ValueError("bursts need a case with a network, which rosenbrock has not")
         for probe in self.record:
             checks.one_of("record", probe, PROBES)
 
@@ -51,11 +66,13 @@ class Entry(NamedTuple):
     case: str
     variant: str
     candidates: list[tuple[str, Config, Config]]
+    burst: Burst
 
 
 class Plan(NamedTuple):
     entries: list[Entry]
     record: tuple[str, ...]
+    search: Search
 
 
 def is_study(path: Path) -> bool:
@@ -69,28 +86,32 @@ def read_plan(name_or_file: str, changes: Mapping[str, Any], seeds: int | None =
         raise ValueError(f"{name_or_file!r} is not a study, since it has no variants; use train")
     settings = schema.build(Settings, _read(path) | ({} if seeds is None else {"seeds": seeds}))
     sweep, tune = _choices("sweep", settings.sweep), _choices("tune", settings.tune)
-    count = len(settings.cases) * len(sweep) * len(settings.variants) * len(tune)
+    axes = settings.cases, sweep, settings.bursts or (1.0,), settings.variants
+    count = math.prod(map(len, axes)) * len(tune)
     if count > MAX_RUNS:
         raise ValueError(f"the study has {count:,} runs, and the limit is {MAX_RUNS:,}")
 
-    def entry(case: str, swept: dict[str, Any], variant: Any) -> Entry:
+    def entry(case: str, swept: dict[str, Any], factor: float, variant: Any) -> Entry:
         def candidate(tuned: dict[str, Any]) -> tuple[str, Config, Config]:
             layers = settings.set, anchored(changes, Path.cwd()), settings.variants[variant]
             config = _config(case, path.parent, *layers, swept, tuned)
             config = dataclasses.replace(config, seed=settings.seed, seeds=settings.seeds)
             later_seeds = {"seed": settings.seed + settings.seeds, "seeds": settings.tuning_seeds}
-            return _in_words(tuned), config, dataclasses.replace(config, **later_seeds)
+            words = _in_words(tuned) + (" (edge)" if _is_at_edge(tuned, tune) else "")
+            return words, config, dataclasses.replace(config, **later_seeds)
 
-        name = ", ".join(filter(None, [Path(case).stem, _in_words(swept)]))
+        burst = Burst() if factor == 1 else Burst(factor, settings.burst_at)
+        shown = swept | ({"burst": f"{factor:g}"} if settings.bursts else {})
+        name = ", ".join(filter(None, [Path(case).stem, _in_words(shown)]))
         try:
-            return Entry(name, str(variant), [candidate(tuned) for tuned in tune])
+            return Entry(name, str(variant), [candidate(tuned) for tuned in tune], burst)
         except ValueError as error:
             raise ValueError(f"case {name!r}, variant {variant!r}: {error}") from error
 
-    entries = [entry(*e) for e in itertools.product(settings.cases, sweep, settings.variants)]
+    entries = [entry(*e) for e in itertools.product(*axes)]
     if len({(entry.case, entry.variant) for entry in entries}) < len(entries):
-        raise ValueError("two cases have the same name, or sweep has a value twice")
-    return Plan(entries, settings.record)
+        raise ValueError("two cases have the same name, or sweep or bursts has a value twice")
+    return Plan(entries, settings.record, SEARCHES[settings.search])
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -129,6 +150,15 @@ def _choices(section: str, values: Mapping[str, Any]) -> list[dict[str, Any]]:
         if (count := count * len(options)) > MAX_RUNS:
             raise ValueError(f"{section} has more than the limit of {MAX_RUNS:,} combinations")
     return [dict(zip(lists, chosen, strict=True)) for chosen in itertools.product(*lists.values())]
+
+
+def _is_at_edge(choice: Mapping[str, Any], choices: Sequence[Mapping[str, Any]]) -> bool:
+    """Whether it has the least or the greatest of some key's numbers."""
+    for key, value in choice.items():
+        numbers = {other[key] for other in choices if type(other[key]) in (int, float)}
+        if len(numbers) > 1 and value in (min(numbers), max(numbers)):
+            return True
+    return False
 
 
 def _in_words(choice: Mapping[str, Any]) -> str:

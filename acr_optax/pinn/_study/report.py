@@ -12,11 +12,14 @@ from acr_optax.pinn._study.trial import STEP_SECONDS, Outcome
 
 
 class Result(NamedTuple):
+    """`tried` has the geometric mean score on the tuning seeds of each choice that was tried."""
+
     case: str
     variant: str
     tuned: str
     first_seed: int
     outcome: Outcome
+    tried: dict[str, float]
 
 
 def paired_ratio(scores: np.ndarray, baseline: np.ndarray) -> tuple[float, float, float]:
@@ -31,9 +34,10 @@ def paired_ratio(scores: np.ndarray, baseline: np.ndarray) -> tuple[float, float
 
 def comparison(results: Sequence[Result]) -> list[dict[str, Any]]:
     rows, baselines = [], {}
-    for case, variant, tuned, _, outcome in results:
+    for case, variant, tuned, _, outcome, _ in results:
         scores = outcome.scores
-        ratio, low, high = paired_ratio(scores, baselines.setdefault(case, scores))
+        baseline = baselines.setdefault(case, scores)
+        ratio, low, high = paired_ratio(scores, baseline)
         pace = [row[STEP_SECONDS] for row in outcome.metrics if STEP_SECONDS in row]
         rows.append({
             "case": case,
@@ -47,6 +51,8 @@ def comparison(results: Sequence[Result]) -> list[dict[str, Any]]:
             "diverged": int(np.isinf(scores).sum()),
             "seeds": len(scores),
             "ms_per_step": 1e3 * float(np.median(pace)) if pace else math.nan,
+            "worst": float(scores.max()),
+            "wins": int((scores < baseline).sum()),
         })  # fmt: skip
     return rows
 
@@ -59,6 +65,14 @@ def by_seed(results: Sequence[Result]) -> list[dict[str, Any]]:
     ]
 
 
+def by_choice(results: Sequence[Result]) -> list[dict[str, Any]]:
+    return [
+        {"case": result.case, "variant": result.variant, "tuned": choice, "score": score}
+        for result in results
+        for choice, score in result.tried.items()
+    ]
+
+
 def as_markdown(rows: Sequence[Mapping[str, Any]]) -> str:
     first_of_case = {row["case"]: row for row in reversed(rows)}
     measures = " or ".join(dict.fromkeys(row["measure"] for row in rows))
@@ -66,10 +80,13 @@ def as_markdown(rows: Sequence[Mapping[str, Any]]) -> str:
     def cells(row: Mapping[str, Any]) -> dict[str, str]:
         interval = f" [{row['ratio_low']:.3g}, {row['ratio_high']:.3g}]".replace(" [nan, nan]", "")
         ratio = f"{row['ratio']:.3g}{interval}".replace("nan", "")
+        is_baseline = row is first_of_case[row["case"]]
         return {
             **{name: _as_text(row[name]) for name in ("case", "variant", "tuned")},
             f"median {measures}": f"{row['median']:.2e}".replace("inf", "diverged"),
-            "ratio [95% interval]": "baseline" if row is first_of_case[row["case"]] else ratio,
+            "worst": f"{row['worst']:.2e}".replace("inf", "diverged"),
+            "ratio [95% interval]": "baseline" if is_baseline else ratio,
+            "wins": "" if is_baseline else f"{row['wins']} of {row['seeds']}",
             "diverged": f"{row['diverged']} of {row['seeds']}",
             "ms a step": f"{row['ms_per_step']:.3g}".replace("nan", ""),
         }

@@ -13,12 +13,15 @@ from acr_optax.pinn._config.config import Config
 from acr_optax.pinn._core import progress
 from acr_optax.pinn._folder import storage
 from acr_optax.pinn._results import plots
-from acr_optax.pinn._study import figures, report, rosenbrock
+from acr_optax.pinn._study import figures, report, rosenbrock, search
+from acr_optax.pinn._study.descent import Burst
 from acr_optax.pinn._study.plan import ROSENBROCK, Entry, Plan
 from acr_optax.pinn._study.report import Result
-from acr_optax.pinn._study.trial import Outcome, Trial
+from acr_optax.pinn._study.trial import Trial
 
 _MANIFEST = "study.json"
+
+Runnable = Trial | rosenbrock.Valley
 
 
 class Study:
@@ -48,12 +51,14 @@ class Study:
         table = report.as_markdown(rows)
         self._folder.report("results.csv", storage.as_csv(rows))
         self._folder.report("seeds.csv", storage.as_csv(report.by_seed(results)))
+        if tried := report.by_choice(results):
+            self._folder.report("tuning.csv", storage.as_csv(tried))
         self._folder.report("results.md", table.encode())
         for name, figure in figures.pictures(results):
             self._folder.report(name, plots.as_png(figure))
         return table
 
-    def _checked(self, entry: Entry) -> list[Trial | rosenbrock.Valley]:
+    def _checked(self, entry: Entry) -> list[Runnable]:
         """The runs that choose among an entry's candidates, or its only one."""
         tuned = len(entry.candidates) > 1
         try:
@@ -61,22 +66,24 @@ class Study:
         except ValueError as error:
             raise ValueError(f"case {entry.case!r}, variant {entry.variant!r}: {error}") from error
 
-    def _result(
-        self, entry: Entry, trials: Sequence[Trial | rosenbrock.Valley], show_progress: bool
-    ) -> Result:
-        outcomes: list[Outcome] = [trial.outcome(show_progress) for trial in trials]
-        with np.errstate(divide="ignore"):  # a score of 0 is simply the best
-            best = int(np.argmin([np.log(outcome.scores).mean() for outcome in outcomes]))
-        choice, config, _ = entry.candidates[best]
-        if len(outcomes) > 1:
-            outcomes = [self._trial(entry, config).outcome(show_progress)]
-        return Result(entry.case, entry.variant, choice, config.seed, outcomes[0])
+    def _result(self, entry: Entry, trials: Sequence[Runnable], show_progress: bool) -> Result:
+        def score(number: int) -> float:
+            with np.errstate(divide="ignore"):  # a score of 0 is simply the best
+                return float(np.exp(np.log(trials[number].outcome(show_progress).scores).mean()))
 
-    def _trial(self, entry: Entry, config: Config) -> Trial | rosenbrock.Valley:
+        scores = self._plan.search(score, len(trials)) if len(trials) > 1 else {}
+        choice, config, _ = entry.candidates[search.best(scores) if scores else 0]
+        outcome = (self._trial(entry, config) if scores else trials[0]).outcome(show_progress)
+        tried = {entry.candidates[number][0]: scores[number] for number in sorted(scores)}
+        return Result(entry.case, entry.variant, choice, config.seed, outcome, tried)
+
+    def _trial(self, entry: Entry, config: Config) -> Runnable:
         if config.problem == ROSENBROCK:
             return rosenbrock.Valley(config)
         # A changed config gets a folder of its own, so no result is stale and none is lost.
-        described = json.dumps([config.as_dict(), self._plan.record], sort_keys=True)
+        burst = [] if entry.burst == Burst() else [entry.burst]
+        described = json.dumps([config.as_dict(), self._plan.record, *burst], sort_keys=True)
         label = re.sub(r"[^a-z0-9.]+", "-", f"{entry.case} {entry.variant}".lower())[:80]
         name = f"{label}-{hashlib.sha256(described.encode()).hexdigest()[:8]}"
-        return Trial(config, self._folder.path / "runs" / name, self._plan.record)
+        out = self._folder.path / "runs" / name
+        return Trial(config, out, self._plan.record, entry.burst)

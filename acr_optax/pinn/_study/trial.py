@@ -16,7 +16,9 @@ from acr_optax.pinn._loss.conditions import Block
 from acr_optax.pinn._methods.descent import Descent
 from acr_optax.pinn._methods.stage import Stage, State
 from acr_optax.pinn._results import scoring
+from acr_optax.pinn._study.descent import Burst, SharedDescent
 from acr_optax.pinn._study.probes import PROBES
+from acr_optax.pinn._train.plan import Plan
 from acr_optax.pinn._train.training import Reading, Training
 
 STEP_SECONDS = "seconds_per_step"
@@ -44,10 +46,11 @@ class Outcome:
 class Trial:
     """Saves and resumes as any run does. Its members go on when one of them diverges."""
 
-    def __init__(self, config: Config, out: Path, record: Sequence[str]) -> None:
+    def __init__(self, config: Config, out: Path, record: Sequence[str], burst: Burst) -> None:
         if "confidence" in record and config.optimizer.rectifier != "acr":
             record = [name for name in record if name != "confidence"]
         self._training = Training(*config.build(), config, out, config.as_dict())
+        _share_descent(self._training.plan, config, burst)
         self._probes, self._probe = [PROBES[name] for name in record], Compiled(self._measure)
         self._clock: tuple[Stage, int, float] | None = None
 
@@ -93,6 +96,14 @@ class Trial:
         profile = np.vstack([places.T, self._training.solution.fields(places)[..., 0]])
         truth = scoring.reference_at(problem, places) if self._training.scorer else {}
         return profile, truth.get(next(iter(problem.fields)))
+
+
+def _share_descent(plan: Plan, config: Config, burst: Burst) -> None:
+    plain = plan.legs[0].stage
+    assert isinstance(plain, Descent)
+    shared = SharedDescent(plain, config, burst)
+    plan.legs = [leg._replace(stage=shared) if leg.stage is plain else leg for leg in plan.legs]
+    plan.state_shapes[shared] = plan.state_shapes.pop(plain)
 
 
 def _finite_mean(values: np.ndarray) -> float:

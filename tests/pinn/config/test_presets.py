@@ -9,6 +9,8 @@ from acr_optax.pinn._train.plan import Plan
 from acr_optax.pinn._train.training import Training
 
 NAMES = [name for name, path in presets.files().items() if not is_study(path)]
+# These only resize other presets, and the tests of the studies build them.
+NAMES = [name for name in NAMES if not name.startswith("medium/")]
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -1,14 +1,19 @@
 import csv
 
 import numpy as np
+import optax
 import pytest
 import scipy.stats
 from matplotlib import image
 
 from acr_optax.pinn._config import presets
+from acr_optax.pinn._config.config import read_config
+from acr_optax.pinn._study import search
+from acr_optax.pinn._study.descent import Burst
 from acr_optax.pinn._study.plan import is_study, read_plan
 from acr_optax.pinn._study.report import paired_ratio
-from acr_optax.pinn._train.training import Training
+from acr_optax.pinn._study.trial import Trial
+from acr_optax.pinn._train.training import Reading, Training
 from tests.pinn.helpers import acr_pinn, files_of
 
 PROBLEM = """
@@ -80,6 +85,8 @@ def test_a_study_resumes_counts_divergence_and_keeps_names_as_text(project, monk
     assert (plain["diverged"], wild["diverged"], acr["variant"]) == ("0", "3", "'=a|$cr")
     scores = np.array([row["score"] for row in rows_of(out / "seeds.csv")], float).reshape(3, 3)
     assert float(acr["ratio"]) == pytest.approx(scipy.stats.gmean(scores[1] / scores[0]))
+    assert int(acr["wins"]) == sum(scores[1] < scores[0])
+    assert (float(acr["worst"]), wild["worst"], wild["wins"]) == (max(scores[1]), "inf", "0")
     assert float(acr["ratio_low"]) < float(acr["ratio"]) < float(acr["ratio_high"])
     assert r"=a\|\$cr" in (out / "results.md").read_text()
     assert (out / "results.md").read_text() in result.stdout
@@ -90,9 +97,47 @@ def test_a_study_resumes_counts_divergence_and_keeps_names_as_text(project, monk
 def test_tuning_chooses_on_other_seeds_than_it_reports(project):
     tuned = "tune: {optimizer.learning_rate: [1e-6, 3e-2]}\nvariants: {plain: }"
     (project / "study.yaml").write_text(f"cases: [log.yaml]\nseeds: 2\n{tuned}")
-    ((_, _, candidates),), _ = read_plan("study.yaml", {})
-    assert {(c.seed, c.seeds, t.seed) for _, c, t in candidates} == {(0, 2, 2)}
+    (entry,) = read_plan("study.yaml", {}).entries
+    assert {(c.seed, c.seeds, t.seed) for _, c, t in entry.candidates} == {(0, 2, 2)}
     assert "learning_rate 0.03" in acr_pinn("study", "study.yaml").stdout
+    slow, fast = rows_of(project / "runs/study/tuning.csv")
+    assert fast["tuned"] == "learning_rate 0.03 (edge)"
+    assert float(fast["score"]) < float(slow["score"])
+
+
+def test_only_the_least_and_the_greatest_number_of_a_list_are_at_its_edge(project):
+    tuned = "tune: {steps: [20, 40, 10], model.activation: [sin, tanh], batch_size: [8]}"
+    (project / "study.yaml").write_text(f"cases: [log.yaml]\nvariants: {{plain: }}\n{tuned}")
+    (entry,) = read_plan("study.yaml", {}).entries
+    assert {c.steps for words, c, _ in entry.candidates if "(edge)" in words} == {10, 40}
+
+
+@pytest.mark.parametrize("direction", [1, -1])
+@pytest.mark.parametrize("finite_up_to", [1, 8])
+def test_a_walk_finds_the_floor_of_a_valley_wherever_it_lies(direction, finite_up_to):
+    for floor in range(finite_up_to + 1):
+        scores = np.where(np.arange(9) <= finite_up_to, abs(np.arange(9) - floor), np.inf)
+        scores = scores[::direction]
+        tried = search.walk(scores.__getitem__, 9)
+        assert search.best(tried) == np.argmin(scores)
+        assert len(tried) < 9 or finite_up_to == 1
+
+
+def test_rates_as_data_and_a_burst_equal_a_plain_optax_chain(project):
+    # The checkpoints end some calls between two rows of metrics.
+    changes = {"seeds": 2, "checkpoint_every": 15, "optimizer.warmup": 5}
+    config = read_config("log.yaml", changes)
+    problem, model, optimizer = config.build()
+    burst = optax.scale_by_schedule(lambda count: 1 + 999 * (count == 18))
+    plain = Training(problem, model, optax.chain(burst, optimizer), config)
+    plain.train(Reading.means, show_progress=False)
+    places = np.linspace(0, 1, 101)[:, None]
+
+    def distance(burst, out):
+        trial = Trial(config, project / out, [], burst)
+        return abs(trial.outcome(False).profile[1:] - plain.solution.fields(places)[..., 0]).max()
+
+    assert distance(Burst(1000, 0.45), "burst") < 1e-4 < 1e-2 < distance(Burst(), "calm")
 
 
 def test_adam_finds_the_floor_of_rosenbrocks_valley(project):
@@ -113,6 +158,11 @@ def test_adam_finds_the_floor_of_rosenbrocks_valley(project):
         ("  late: acr", "must hold keys"),
         ("sweep: {steps: 5}", "must be a list"),
         ("sweep: {steps: [5, 5]}", "a value twice"),
+        ("search: walk\ntune: {model.width: [0, 2, 3, 4]}", "model.width must be"),
+        ("search: walk\ntune: {steps: [1, 2], model.width: [2, 3]}", "follows one list"),
+        ("bursts: [10, 10]", "a value twice"),
+        ("bursts: [0]", "bursts must be"),
+        ("burst_at: 1", "below 1"),
         ("tuning: 1", "unknown key 'tuning'"),
     ],
 )
@@ -132,4 +182,4 @@ def test_every_run_of_a_shipped_study_has_a_valid_config(name):
         for _, config, _ in entry.candidates:
             config.model.build()
             config.optimizer.build(config.steps)
-    assert len({repr(entry.candidates) for entry in entries}) == len(entries)
+    assert len({repr((entry.candidates, entry.burst)) for entry in entries}) == len(entries)
