@@ -78,7 +78,7 @@ def _groups_by_entity(file: BinaryIO, is_text: bool, size: int) -> Iterator[tupl
 
 def _without(section: bytes, content: bytes) -> tuple[bytes, bytes]:
     """The body of a section, and the rest of the file."""
-    found = re.search(rb"\$%s\r?\n(.*?)\$End%s" % (section, section), content, re.DOTALL)
+    found = re.search(rb"\$%s *\r?\n(.*?)\$End%s" % (section, section), content, re.DOTALL)
     return (
         (found[1], content[: found.start()] + content[found.end() :]) if found else (b"", content)
     )

@@ -66,7 +66,8 @@ def test_every_format_gives_the_same_mesh_and_groups(form, pair):
 def test_a_mesh_is_known_by_its_content(pair, tmp_path):
     meshio.vtu.write(tmp_path / "pair.vtu", meshio.vtk.read(FILES / "pair.vtk"))
     text = (FILES / "pair-4.1-ascii.msh").read_bytes()
-    (tmp_path / "WINDOWS.MSH").write_bytes(b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n"))
+    (tmp_path / "WINDOWS.MSH").write_bytes(b"\xef\xbb\xbf" + text.replace(b"\n", b" \r\n"))
+    assert Mesh(tmp_path / "WINDOWS.MSH").parts == pair.parts
     for path in (FILES / "pair.vtk", tmp_path / "pair.vtu", tmp_path / "WINDOWS.MSH"):
         assert repr(Mesh(path)) == repr(pair)
     smaller = Mesh(FILES / "pair.vtk", scale=0.999)
