@@ -19,7 +19,7 @@ from acr_optax.pinn._core import precision
 from acr_optax.pinn._folder import checkpoints
 from acr_optax.pinn._loss.conditions import in_own_units
 from acr_optax.pinn._loss.sites import Sites
-from acr_optax.pinn._methods import first_guess, units
+from acr_optax.pinn._methods import first_guess, units, weak_form
 from acr_optax.pinn._methods.gauss_newton import GaussNewton
 from acr_optax.pinn._methods.kernels import FIELDS
 from acr_optax.pinn._methods.least_squares import norm
@@ -31,6 +31,7 @@ from acr_optax.pinn._model.terms import Term
 from acr_optax.pinn._results import scoring
 from acr_optax.pinn._results.solution import Solution
 from acr_optax.pinn._solve import verdict
+from acr_optax.pinn._solve.control import ROUGH
 from acr_optax.pinn._solve.verdict import Answer, Comparison, Finding
 from acr_optax.pinn._train.options import Options
 from acr_optax.pinn._train.plan import Plan
@@ -116,7 +117,9 @@ class DeepRung:
         networks = f"networks {_DEPTH} x {_WIDTHS[attempt.size]}"
         self.status = f"{networks}, {_ROUNDS[attempt.leg][0]} {attempt.done}", residual
         # Where the two have an error in common, the residual still shows it.
-        errors = {n: min(max(d / 2**0.5, 1e-2 * residual), 1) for n, d in distances.items()}
+        leaks = residual > ROUGH and weak_form.helps(terms[name] for name in exact)
+        common = (0.3 if leaks else 1e-2) * residual
+        errors = {n: min(max(d / 2**0.5, common), 1) for n, d in distances.items()}
 
         points = {name: rows.points[0] for name, rows in exact.items()}
         sizes = {name: np.sqrt(rows.values[0]) for name, rows in exact.items()}
