@@ -19,6 +19,7 @@ from acr_optax._numerics import (
     zero_statistics,
 )
 from acr_optax._rectification import average_length, limit_length, rectification
+from acr_optax._sharding import divide, sharded_like
 from acr_optax._stacks import Stacking
 
 _FALLBACK_FACTORS = {"unrectified": 1.0, "skip": 0.0}
@@ -113,16 +114,17 @@ def rectify_by_acr(
         dtype = statistics_dtype(*zeros)
         return ACRState(
             estimator=stacking.store(estimator.init(zeros)),
-            variation=zero_statistics(params),
+            variation=divide(zero_statistics(params), params),
             boosts=stacking.store(tuple(jnp.ones(len(stack), stack.dtype) for stack in zeros)),
             rule=Rule(*(jnp.zeros([], dtype) for _ in Rule._fields)),
         )
 
     def boost_of(momentum: jax.Array) -> jax.Array:
-        """`1 + gain gamma` for each leaf of a stack."""
+        """`1 + gain gamma` for each leaf of a stack, as one quotient, which is one kernel."""
         norm = safe_sqrt(jnp.sum(jnp.square(momentum), axis=range(1, momentum.ndim)))
         half_way = cast_like(tau, norm) * math.sqrt(math.prod(momentum.shape[1:]))
-        return 1 + cast_like(gain, norm) * safe_divide(norm, norm + half_way)
+        half_way = jnp.maximum(half_way, jnp.finfo(norm.dtype).tiny)
+        return (half_way + (1 + cast_like(gain, norm)) * norm) / (half_way + norm)
 
     def variation_of(spread: jax.Array, level: jax.Array) -> jax.Array:
         return safe_divide(spread, jnp.abs(cast_like(level, spread)) + cast_like(eps, spread))
@@ -135,7 +137,7 @@ def rectify_by_acr(
         _checks.check_rectifiable(step.b2)
         if not jax.tree.leaves(step.direction):
             return step.finish(step.direction), state
-        stacking = Stacking(step.direction)
+        stacking = Stacking(state.variation)
         dtype = state.rule.rho_n.dtype
         rule = Rule(
             rho_n=average_length(step.b2, step.count, dtype),
@@ -149,13 +151,14 @@ def rectify_by_acr(
 
         def rectify(direction: jax.Array, variation: jax.Array, boost: jax.Array) -> jax.Array:
             *_, factor = rule.apply(variation, boost)
-            return cast_like(factor, direction) * direction
+            # XLA would repeat a product, and all before it, for each leaf. A quotient it keeps.
+            return safe_divide(direction, safe_divide(1, cast_like(factor, direction)))
 
-        rectified = map(rectify, stacking.stack(step.direction), variations, boosts)
-        variation = cast_like(stacking.unstack(variations), state.variation)
+        rectified = stacking.view(map(rectify, stacking.stack(step.direction), variations, boosts))
+        variation = cast_like(stacking.unstack(variations, step.count), state.variation)
         return (
-            step.finish(cast_like(stacking.unstack(rectified), step.direction)),
-            ACRState(estimator_state, variation, boosts, rule),
+            step.finish(sharded_like(cast_like(rectified, step.direction), step.direction)),
+            sharded_like(ACRState(estimator_state, variation, boosts, rule), state),
         )
 
     return as_transformation(init, update)

@@ -26,6 +26,8 @@ def soap(
     precondition_frequency: Integer = 10,
     max_precond_dim: int = 10000,
     precondition_1d: bool = False,
+    block_size: int | None = None,
+    nesterov: bool = False,
     weight_decay: optax.ScalarOrSchedule = 0.0,
     weight_decay_mask: Mask = None,
     rectifier: optax.GradientTransformation | None = None,
@@ -63,6 +65,8 @@ def soap(
         precondition_frequency=precondition_frequency,
         max_precond_dim=max_precond_dim,
         precondition_1d=precondition_1d,
+        block_size=block_size,
+        nesterov=nesterov,
     )
     return _chain(preconditioner, rectifier, b2, weight_decay, weight_decay_mask, learning_rate)
 

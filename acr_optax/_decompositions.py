@@ -1,4 +1,4 @@
-"""Eigenvectors and QR for batches of square matrices, with the vectors in rows.
+"""Orthogonal iteration for batches of symmetric matrices, with the vectors in rows.
 
 Accelerators get JAX's own routines. The CPU's LAPACK needs care on two counts:
 
@@ -9,79 +9,142 @@ Accelerators get JAX's own routines. The CPU's LAPACK needs care on two counts:
 """
 
 import functools
+from collections.abc import Callable
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.custom_batching import sequential_vmap
+
+from acr_optax._numerics import safe_divide
 
 # The default on accelerators keeps three digits, which drowns the small eigenvalues.
 PRECISION = jax.lax.Precision.HIGHEST
 matmul = functools.partial(jnp.matmul, precision=PRECISION)
+_slice = functools.partial(jax.lax.dynamic_slice_in_dim, allow_negative_indices=False)
+_put = functools.partial(jax.lax.dynamic_update_slice_in_dim, axis=0, allow_negative_indices=False)
 
 _SINGLE_THREAD_ELEMENTS = 8192
-_WIDEST_PANEL = 32
-_NARROWEST_PANEL = 16
+# Rows that are reflected at once, and how many of them LAPACK gets at a time.
+_PANELS_AND_STRIPS = (32, 32), (64, 16)
+
+Pair: TypeAlias = tuple[jax.Array, jax.Array]
 
 
-def eigenvectors(matrices: jax.Array) -> jax.Array:
-    def of_one(matrix: jax.Array) -> jax.Array:
-        return jnp.linalg.eigh(matrix, symmetrize_input=False).eigenvectors.T
-
-    return jax.lax.platform_dependent(
-        matrices, cpu=jax.vmap(sequential_vmap(of_one)), default=jax.vmap(of_one)
-    )
-
-
-def orthonormalize(matrices: jax.Array) -> jax.Array:
-    """Gram-Schmidt on the rows, first to last, completed to a basis where the rank falls short."""
-    size = matrices.shape[-1]
-    width = min(_SINGLE_THREAD_ELEMENTS // size, _WIDEST_PANEL)
-    if size**2 > _SINGLE_THREAD_ELEMENTS and width >= _NARROWEST_PANEL:
-        on_cpu = functools.partial(_orthonormalize_by_panels, width=width)
-    else:
-        on_cpu = sequential_vmap(_orthonormalize_at_once)
-    return jax.lax.platform_dependent(
-        matrices, cpu=jax.vmap(on_cpu), default=jax.vmap(_orthonormalize_at_once)
-    )
-
-
-def _orthonormalize_at_once(rows: jax.Array) -> jax.Array:
-    return jnp.linalg.qr(rows.T).Q.T
-
-
-def _orthonormalize_by_panels(rows: jax.Array, width: int) -> jax.Array:
-    """Householder QR, with the reflections of `width` rows at a time applied as matrix products."""
-    size = len(rows)
-    rows = jnp.pad(rows, (0, -size % width))
-    padded = len(rows)
-
-    def add_panel(index: jax.Array, q: jax.Array) -> jax.Array:
-        start = index * width
-        panel = matmul(jax.lax.dynamic_slice_in_dim(rows, start, width), q)
-        # Earlier panels have settled the coordinates before `start`.
-        unsettled = jnp.where(jnp.arange(padded)[None] >= start, panel, 0)
-        reflectors, scales = _reflectors(jnp.roll(unsettled, -start, axis=1))
-        reflectors = jnp.roll(reflectors, start, axis=1)
-        return q - matmul(
-            matmul(q, reflectors.T), matmul(_coupling(reflectors, scales), reflectors)
-        )
-
-    q = jax.lax.fori_loop(0, padded // width, add_panel, jnp.eye(padded, dtype=rows.dtype))
-    return q[:size, :size].T
+@jax.jit
+def refine_bases(factors: jax.Array, bases: jax.Array, first: jax.Array) -> jax.Array:
+    """Moves each basis towards the eigenvectors of its factor; all the way the `first` time."""
+    at_once = jax.vmap(functools.partial(_refine, _orthonormalize), (0, 0, None))
+    return jax.lax.platform_dependent(factors, bases, first, cpu=_refine_in_turn, default=at_once)
 
 
 @sequential_vmap
-def _reflectors(panel: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The `v` (rows) and `scale` of the reflections `I - scale v v^T` that triangulate a panel."""
-    packed, scales = jnp.linalg.qr(panel.T, mode="raw")
-    return jnp.triu(packed, 1) + jnp.eye(*packed.shape, dtype=packed.dtype), scales
+def _refine_in_turn(factors: jax.Array, bases: jax.Array, first: jax.Array) -> jax.Array:
+    def refine_one(index: jax.Array, bases: jax.Array) -> jax.Array:
+        factor, basis = (_slice(batch, index, 1)[0] for batch in (factors, bases))
+        return _put(bases, _refine(orthonormalize_on_cpu, factor, basis, first)[None], index)
+
+    return jax.lax.fori_loop(0, len(bases), refine_one, bases)
+
+
+def _refine(
+    orthonormalize: Callable[[jax.Array], jax.Array],
+    factor: jax.Array,
+    basis: jax.Array,
+    first: jax.Array,
+) -> jax.Array:
+    """One step of orthogonal iteration, which leaves each eigenvector in its row.
+
+    QR needs the vectors by falling eigenvalue. Undoing that sort afterwards spares the second
+    moment, and the state of the rectifier, from following it.
+    """
+    # At unit scale: a decomposition squares entries that are squares already.
+    factor = safe_divide(factor, jnp.max(factor))
+    basis = jax.lax.cond(first, lambda: _eigenvectors(factor), lambda: basis)
+    images = matmul(basis, factor)
+    order = jnp.argsort(-jnp.sum(images * basis, axis=1))
+    return _take_rows(orthonormalize(_take_rows(images, order)), jnp.argsort(order))
+
+
+def _eigenvectors(matrix: jax.Array) -> jax.Array:
+    return jnp.linalg.eigh(matrix, symmetrize_input=False).eigenvectors.T
+
+
+def _take_rows(matrix: jax.Array, rows: jax.Array) -> jax.Array:
+    return matrix.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def _orthonormalize(rows: jax.Array) -> jax.Array:
+    """Gram-Schmidt on the rows, first to last, completed to a basis where the rank falls short."""
+    return jnp.linalg.qr(rows.T).Q.T
+
+
+def orthonormalize_on_cpu(rows: jax.Array) -> jax.Array:
+    if rows.size > _SINGLE_THREAD_ELEMENTS:
+        for panel, strip in _PANELS_AND_STRIPS:
+            if strip * len(rows) <= _SINGLE_THREAD_ELEMENTS:
+                return _orthonormalize_by_panels(rows, panel, strip)
+    return _orthonormalize(rows)
+
+
+def _orthonormalize_by_panels(rows: jax.Array, panel: int, strip: int) -> jax.Array:
+    """Householder QR, with the reflections of a panel of rows applied as matrix products."""
+    size = len(rows)
+    rows = jnp.pad(rows, (0, -size % panel))
+
+    def add_panel(index: jax.Array, q: jax.Array) -> jax.Array:
+        start = index * panel
+        return _reflect(q, *_reflections(matmul(_slice(rows, start, panel), q), start, strip))
+
+    # Made from `rows`, so that it varies as they do inside `shard_map`.
+    identity = jnp.zeros_like(rows) + np.eye(len(rows), dtype=rows.dtype)
+    q = jax.lax.fori_loop(0, len(rows) // panel, add_panel, identity)
+    return q[:size, :size].T
+
+
+def _reflect(rows: jax.Array, v: jax.Array, w: jax.Array) -> jax.Array:
+    return rows - matmul(matmul(rows, v.T), w)
+
+
+def _reflections(rows: jax.Array, start: jax.Array, strip: int) -> Pair:
+    """The `V` and `W` for which `I - V^T W` triangulates the rows from column `start` on."""
+    if len(rows) == strip:
+        v, scales = _reflectors(_shift_left(rows, start))
+        v = _shift_left(v, -start)
+        return v, matmul(_coupling(v, scales), v)
+
+    def add_strip(index: jax.Array, earlier: Pair) -> Pair:
+        at = index * strip
+        v, w = _reflections(_reflect(_slice(rows, at, strip), *earlier), start + at, strip)
+        return _put(earlier[0], v, at), _put(_reflect(earlier[1], v, w), w, at)
+
+    return jax.lax.fori_loop(0, len(rows) // strip, add_strip, (jnp.zeros_like(rows),) * 2)
+
+
+def _shift_left(rows: jax.Array, distance: jax.Array) -> jax.Array:
+    """Zeros take the place of the columns that drop out."""
+    width = rows.shape[1]
+    widened = jnp.pad(rows, ((0, 0), (width, width)))
+    return _slice(widened, width + distance, width, axis=1)
+
+
+def _reflectors(strip: jax.Array) -> Pair:
+    """The `v` (rows) and `scale` of the reflections `I - scale v v^T` that triangulate a strip."""
+    packed, scales = jnp.linalg.qr(strip.T, mode="raw")
+    above = ~np.tri(*packed.shape, dtype=bool)
+    return jnp.where(above, packed, np.eye(*packed.shape, dtype=packed.dtype)), scales
 
 
 def _coupling(reflectors: jax.Array, scales: jax.Array) -> jax.Array:
-    """The triangle `T` for which the product of the reflections is `I - V^T T V`."""
-    overlaps = scales[:, None] * jnp.tril(matmul(reflectors, reflectors.T), -1)
+    """The triangle `T` for which the product of the reflections is `I - V^T T V`.
 
-    def add_column(index: jax.Array, triangle: jax.Array) -> jax.Array:
-        return triangle.at[:, index].subtract(matmul(triangle, overlaps[index]))
-
-    return jax.lax.fori_loop(1, len(scales), add_column, jnp.diag(scales))
+    Runs of 1, 2, 4, ... reflections are joined in pairs, all pairs at once.
+    """
+    overlaps = matmul(reflectors, reflectors.T)
+    triangle = scales[None] * np.eye(len(scales), dtype=scales.dtype)
+    for level in range(len(scales).bit_length() - 1):
+        run = np.arange(len(scales)) >> level
+        joins = (run[:, None] % 2 == 0) & (run[:, None] + 1 == run[None])
+        triangle -= matmul(matmul(triangle, jnp.where(joins, overlaps, 0)), triangle)
+    return triangle

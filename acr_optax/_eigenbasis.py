@@ -1,108 +1,138 @@
 """Shampoo's factors and their eigenbases, for a stack of leaves of any rank.
 
 Factors and bases come as one entry per axis of the leaf: `None` for an axis that is not rotated,
-else an array `(leaves, length, length)`. The rows of a basis are the eigenvectors, which is the
-memory order that LAPACK wants, and makes sorting them a copy of whole rows.
+`Blocks` for one that is rotated in parts, else an array `(leaves, length, length)`. The rows of a
+basis are the eigenvectors, which is the memory order that LAPACK wants, and makes sorting them a
+copy of whole rows.
 """
 
-import itertools
-from collections.abc import Hashable
-from typing import Any, TypeAlias
+import functools
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 
-from acr_optax._decompositions import PRECISION, eigenvectors, matmul, orthonormalize
-from acr_optax._numerics import Scalar, blend, safe_divide
-from acr_optax._periodic import when
+from acr_optax._decompositions import PRECISION, refine_bases
+from acr_optax._numerics import Scalar, blend
+from acr_optax._sharding import automatically, map_matrices
 
-PerAxis: TypeAlias = tuple[jax.Array | None, ...]
+
+class Blocks(NamedTuple):
+    """A block-diagonal matrix per leaf."""
+
+    full: jax.Array  # (leaves, blocks, block_size, block_size)
+    rest: jax.Array | None  # (leaves, rest, rest), if the block size does not divide the length
+
+
+PerAxis: TypeAlias = tuple[jax.Array | Blocks | None, ...]
 Tree: TypeAlias = Any
 
 
-def zero_factors(stack: jax.Array, max_length: int, rotate_vectors: bool) -> PerAxis:
+def factor_shapes(
+    stack: jax.Array, max_length: int, block_size: int | None, rotate_vectors: bool
+) -> PerAxis:
+    """The factors of a stack, with a `jax.ShapeDtypeStruct` in place of each array."""
     leaves, *shape = stack.shape
+
+    def square(size: int, *blocks: int) -> Any:
+        return jax.ShapeDtypeStruct((leaves, *blocks, size, size), stack.dtype)
+
+    def along(length: int) -> jax.Array | Blocks | None:
+        size = min(length, block_size or length)
+        if not 1 < size <= max_length:
+            return None
+        if size == length:
+            return square(size)
+        blocks, rest = divmod(length, size)
+        return Blocks(square(size, blocks), square(rest) if rest else None)
+
     rotated = stack.size > 0 and (len(shape) > 1 or rotate_vectors)
-    return tuple(
-        jnp.zeros((leaves, length, length), stack.dtype)
-        if rotated and 1 < length <= max_length
-        else None
-        for length in shape
-    )
+    return tuple(along(length) if rotated else None for length in shape)
 
 
 def identity_basis(factor: jax.Array) -> jax.Array:
     return jnp.broadcast_to(jnp.eye(factor.shape[-1], dtype=factor.dtype), factor.shape)
 
 
-def accumulate(factors: PerAxis, gradient: jax.Array, decay: Scalar) -> PerAxis:
+def accumulate(factors: PerAxis, gradient: jax.Array, weight: Scalar) -> PerAxis:
     """Moves each factor towards the Gram matrix of the gradient along its axis."""
-    return tuple(
-        None if factor is None else blend(factor, _gram(gradient, axis), 1 - decay)
-        for axis, factor in enumerate(factors, start=1)
-    )
+
+    def grams(factors: PerAxis, gradient: jax.Array) -> PerAxis:
+        return tuple(_gram_like(each, axis, gradient) for axis, each in enumerate(factors, start=1))
+
+    samples = automatically(grams, factors, gradient, like=factors)
+    return jax.tree.map(lambda factor, sample: blend(factor, sample, weight), factors, samples)
 
 
-def rotate(stack: jax.Array, bases: PerAxis) -> jax.Array:
-    """From the parameters' coordinates to the eigenbasis."""
-    for axis, basis in enumerate(bases, start=1):
-        if basis is not None:
-            stack = _multiply_along(axis, basis, stack)
-    return stack
+def rotate(stack: jax.Array, bases: PerAxis, back: bool = False) -> jax.Array:
+    """From the parameters' coordinates to the eigenbasis, or `back`."""
+
+    def along_each_axis(stack: jax.Array, bases: PerAxis) -> jax.Array:
+        for axis, basis in enumerate(bases, start=1):
+            stack = _rotate_along(axis, back, basis, stack)
+        return stack
+
+    return automatically(along_each_axis, stack, bases, like=stack)
 
 
-def rotate_back(stack: jax.Array, bases: PerAxis) -> jax.Array:
-    return rotate(stack, jax.tree.map(jnp.matrix_transpose, bases))
+rotate_back = functools.partial(rotate, back=True)
 
 
 def refresh(factors: Tree, bases: Tree, first: jax.Array) -> Tree:
     """New bases for a tree of factors: exact the `first` time, then refined from the last ones."""
     # Eigenvectors have no derivative where eigenvalues repeat, as they do at zero.
-    factors, structure = jax.tree.flatten(jax.lax.stop_gradient(factors))
-    bases = jax.tree.leaves(jax.lax.stop_gradient(bases))
-    # Compile one decomposition per size, whichever leaves and axes the factors belong to.
-    batches: dict[Hashable, list[int]] = {}
-    for index, factor in enumerate(factors):
-        batches.setdefault((factor.shape[1:], factor.dtype), []).append(index)
-    for batch in batches.values():
-        factor, basis = (jnp.concat([each[index] for index in batch]) for each in (factors, bases))
-        ends = list(itertools.accumulate(len(factors[index]) for index in batch))
-        refreshed = jnp.split(_refresh_batch(factor, basis, first), ends[:-1])
-        for index, new_basis in zip(batch, refreshed, strict=True):
-            bases[index] = new_basis
-    return structure.unflatten(bases)
+    factors, bases = jax.lax.stop_gradient((factors, bases))
+    refine = functools.partial(map_matrices, refine_bases)
+    return automatically(refine, factors, bases, first, like=bases)
 
 
-def _refresh_batch(factor: jax.Array, basis: jax.Array, first: jax.Array) -> jax.Array:
-    """One step of orthogonal iteration, which leaves each eigenvector in its row.
-
-    QR needs the vectors by falling eigenvalue. Undoing that sort afterwards spares the second
-    moment, and the state of the rectifier, from following it.
-    """
-    factor = _normalized(factor)
-    basis = when(first, lambda _: eigenvectors(factor), basis)
-    images = matmul(basis, factor)
-    order = jnp.argsort(jnp.sum(images * basis, axis=-1), descending=True)
-    return _take_rows(orthonormalize(_take_rows(images, order)), jnp.argsort(order))
+def _gram_like(factor: jax.Array | Blocks | None, axis: int, stack: jax.Array) -> Any:
+    if factor is None:
+        return None
+    if not isinstance(factor, Blocks):
+        return _gram(axis, stack)
+    blocks, rest = _split(factor, axis, stack)
+    per_block = jax.vmap(functools.partial(_gram, axis), in_axes=axis, out_axes=1)
+    return Blocks(per_block(blocks), _gram_like(factor.rest, axis, rest))
 
 
-def _normalized(factor: jax.Array) -> jax.Array:
-    """The factor at unit scale: a decomposition squares entries that are squares already."""
-    largest = jnp.max(jnp.diagonal(factor, axis1=1, axis2=2), axis=1)
-    return safe_divide(factor, largest[:, None, None])
+def _rotate_along(
+    axis: int, back: bool, basis: jax.Array | Blocks | None, stack: jax.Array
+) -> jax.Array:
+    if basis is None:
+        return stack
+    if not isinstance(basis, Blocks):
+        return _multiply_along(axis, back, basis, stack)
+    blocks, rest = _split(basis, axis, stack)
+    per_block = jax.vmap(functools.partial(_multiply_along, axis, back), (1, axis), axis)
+    joined = jax.lax.collapse(per_block(basis.full, blocks), axis, axis + 2)
+    return jnp.concat([joined, _rotate_along(axis, back, basis.rest, rest)], axis=axis)
 
 
-def _take_rows(matrices: jax.Array, rows: jax.Array) -> jax.Array:
-    return jax.vmap(lambda matrix, rows: matrix[rows])(matrices, rows)
+def _split(matrices: Blocks, axis: int, stack: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The part of a stack under the full blocks, with its axis folded in two, and the rest."""
+    _, blocks, size, _ = matrices.full.shape
+    full, rest = jnp.split(stack, [blocks * size], axis)
+    return full.reshape(*stack.shape[:axis], blocks, size, *stack.shape[axis + 1 :]), rest
 
 
-def _gram(stack: jax.Array, axis: int) -> jax.Array:
+def _gram(axis: int, stack: jax.Array) -> jax.Array:
+    if axis > 1 and _is_worth_transposing(stack, axis):
+        stack, axis = jax.lax.optimization_barrier(jnp.moveaxis(stack, axis, 1)), 1
     others = [other for other in range(1, stack.ndim) if other != axis]
     return jax.lax.dot_general(stack, stack, ((others, others), ([0], [0])), PRECISION)
 
 
-def _multiply_along(axis: int, matrices: jax.Array, stack: jax.Array) -> jax.Array:
+def _multiply_along(axis: int, transpose: bool, matrices: jax.Array, stack: jax.Array) -> jax.Array:
+    inner = 1 if transpose else 2
     if axis == stack.ndim - 1:
-        return jax.lax.dot_general(stack, matrices, (([axis], [2]), ([0], [0])), PRECISION)
-    product = jax.lax.dot_general(matrices, stack, (([2], [axis]), ([0], [0])), PRECISION)
+        return jax.lax.dot_general(stack, matrices, (([axis], [inner]), ([0], [0])), PRECISION)
+    if transpose and _is_worth_transposing(stack, axis) and matrices.size <= stack.size:
+        matrices, inner = jax.lax.optimization_barrier(matrices.mT), 2
+    product = jax.lax.dot_general(matrices, stack, (([inner], [axis]), ([0], [0])), PRECISION)
     return jnp.moveaxis(product, 1, axis)
+
+
+def _is_worth_transposing(stack: jax.Array, axis: int) -> bool:
+    """XLA's quickest product on a CPU takes no transposed left side, so a copy can pay."""
+    return stack.size * stack.shape[axis] >= 2**24

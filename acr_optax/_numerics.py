@@ -30,14 +30,18 @@ def safe_power(x: jax.Array, exponent: Scalar) -> jax.Array:
     return jnp.where(x == 0, 0, jnp.where(x == 0, 1, x) ** cast_like(exponent, x))
 
 
+@jax.custom_jvp
 def safe_sqrt(x: jax.Array) -> jax.Array:
     """The square root, with derivative 0 at 0."""
-    return jnp.where(x == 0, 0, jnp.sqrt(jnp.where(x == 0, 1, x)))
+    return jnp.sqrt(x)
 
 
-def safe_divide(numerator: jax.Array, denominator: jax.Array) -> jax.Array:
+safe_sqrt.defjvps(lambda tangent, root, _: safe_divide(tangent, 2 * root))
+
+
+def safe_divide(numerator: Scalar, denominator: jax.Array) -> jax.Array:
     """The quotient, and 0 where the denominator is 0, as it can be with `eps=0`."""
-    return jnp.where(denominator == 0, 0, numerator / jnp.where(denominator == 0, 1, denominator))
+    return numerator / jnp.where(denominator == 0, jnp.inf, denominator)
 
 
 def complement(decay: Scalar, dtype: DTypeLike) -> jax.Array:

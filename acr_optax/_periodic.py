@@ -36,3 +36,22 @@ def when(due: jax.Array, work: Callable[[Tree], Tree], tree: Tree) -> Tree:
         return jax.tree.map(lambda new, old: jnp.where(due, new, old), work(tree), tree)
 
     return jax.lax.cond(_for_any_member(due), work_where_due, lambda tree: tree, tree)
+
+
+def when_in_place(due: jax.Array, work: Callable[[Tree], Tree], tree: Tree) -> Tree:
+    """`when` for a large tree, and for `work` that closes over no array.
+
+    The idle branch of a conditional copies the tree. A loop of one round or none does not, but
+    it has no reverse-mode derivative, so derivatives go through `when`.
+    """
+
+    @jax.custom_jvp
+    def at_most_once(due: jax.Array, tree: Tree) -> Tree:
+        start = due, tree
+        return jax.lax.while_loop(lambda c: c[0], lambda c: (~c[0], work(c[1])), start)[1]
+
+    @at_most_once.defjvp
+    def _(primals: tuple[jax.Array, Tree], tangents: tuple[jax.Array, Tree]) -> tuple[Tree, Tree]:
+        return jax.jvp(lambda tree: when(primals[0], work, tree), primals[1:], tangents[1:])
+
+    return at_most_once(due, tree)

@@ -1,5 +1,8 @@
 """SOAP: Adam in the eigenbasis of Shampoo's factors."""
 
+import functools
+import warnings
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -10,9 +13,14 @@ from acr_optax import _checks, _eigenbasis
 from acr_optax._eigenbasis import PerAxis
 from acr_optax._handoff import Preconditioned, as_transformation
 from acr_optax._moments import adam_direction, update_average
-from acr_optax._numerics import Integer, Scalar, cast_like, complement
-from acr_optax._periodic import is_multiple, when
+from acr_optax._numerics import Integer, Scalar, cast_like, complement, statistics_dtype
+from acr_optax._periodic import is_multiple, when_in_place
+from acr_optax._sharding import divide, sharded_like
 from acr_optax._stacks import Stacking
+
+# A leaf's factors and bases get a warning if they are both large and many times the model's size.
+_LARGE_NUMBERS = 2 * 1024**2
+_LARGE_MULTIPLE = 10
 
 
 class SOAPState(NamedTuple):
@@ -34,6 +42,8 @@ def precondition_by_soap(
     precondition_frequency: Integer = 10,
     max_precond_dim: int = 10000,
     precondition_1d: bool = False,
+    block_size: int | None = None,
+    nesterov: bool = False,
 ) -> optax.GradientTransformationExtraArgs:
     """Preconditions by SOAP. A rectifier has to come next in the chain.
 
@@ -54,6 +64,9 @@ def precondition_by_soap(
         precondition_frequency: Steps between two refreshes of the eigenvectors.
         max_precond_dim: Longer axes are not rotated.
         precondition_1d: Whether to rotate vectors too.
+        block_size: Longer axes get block-diagonal factors: blocks of this size, and one for the
+            rest. `max_precond_dim` then applies to a block.
+        nesterov: Whether `direction` looks ahead: its `m` has taken in the gradient once more.
 
     Returns:
         A transformation from gradients to a `Preconditioned` record.
@@ -75,16 +88,29 @@ def precondition_by_soap(
     _checks.check_at_least(0, eps=eps)
     _checks.check_integer(1, precondition_frequency=precondition_frequency)
     _checks.check_integer(0, max_precond_dim=max_precond_dim)
+    if block_size is not None:
+        _checks.check_integer(1, block_size=block_size)
 
     def init(params: optax.Params) -> SOAPState:
         _checks.check_real(params)
-        _checks.check_static(max_precond_dim=max_precond_dim, precondition_1d=precondition_1d)
+        _checks.check_static(
+            max_precond_dim=max_precond_dim, precondition_1d=precondition_1d, block_size=block_size
+        )
+        factor_shapes = functools.partial(
+            _eigenbasis.factor_shapes,
+            max_length=int(max_precond_dim),
+            block_size=None if block_size is None else int(block_size),
+            rotate_vectors=precondition_1d,
+        )
         stacking = Stacking(params)
         mu, nu = stacking.zeros(params), stacking.zeros(params)
-        factors = tuple(
-            _eigenbasis.zero_factors(stack, int(max_precond_dim), precondition_1d) for stack in mu
-        )
-        bases = jax.tree.map(_eigenbasis.identity_basis, factors)
+        shapes = tuple(map(factor_shapes, mu))
+        _warn_of_large_factors(params, mu, shapes)
+
+        def filled(make: Callable[[Any], jax.Array]) -> tuple[PerAxis, ...]:
+            return jax.tree.map(lambda like: divide(make(like), params), shapes)
+
+        factors, bases = filled(jnp.zeros_like), filled(_eigenbasis.identity_basis)
         return SOAPState(jnp.zeros([], jnp.int32), *map(stacking.store, (mu, nu, factors, bases)))
 
     def update(
@@ -94,35 +120,41 @@ def precondition_by_soap(
         stacking = Stacking(updates)
         step = state.count  # The first call is step 0.
         mu, nu, factors, bases = map(stacking.load, state[1:])
-        gradients = cast_like(stacking.stack(updates), mu)
+        gradients = sharded_like(cast_like(stacking.stack(updates), mu), mu)
 
         # The refresh that follows a step opens the next call, when nothing needs the old bases.
         due = (step > 0) & is_multiple(step - 1, precondition_frequency)
-        bases, mu = when(due, lambda old: _refresh(factors, *old, first=step == 1), (bases, mu))
+        unstarted, _unused, bases, mu = when_in_place(
+            due, _refresh, (step == 1, factors, bases, mu)
+        )
+        # Never true by now. It orders the factors' update after the refresh, which saves a copy.
+        weight = jnp.where(unstarted, 0, complement(factor_decay, statistics_dtype(*mu)))
 
         rotated = tuple(map(_eigenbasis.rotate, gradients, bases))
         sample = tuple(map(jnp.square, rotated))
         mu, _unused = update_average(mu, rotated, b1, step)
         nu, change = update_average(nu, sample, b2, step)
+        ahead = update_average(mu, rotated, b1, step + 1, step > 0)[0] if nesterov else mu
         direction = tuple(
             _bounded(stack, b2) if jax.tree.leaves(per_axis) else stack
-            for stack, per_axis in zip(adam_direction(mu, nu, eps), bases, strict=True)
+            for stack, per_axis in zip(adam_direction(ahead, nu, eps), bases, strict=True)
         )
         factors = tuple(
-            _eigenbasis.accumulate(per_axis, gradient, factor_decay)
+            _eigenbasis.accumulate(per_axis, gradient, weight)
             for per_axis, gradient in zip(factors, gradients, strict=True)
         )
 
         def finish(rectified: optax.Updates) -> optax.Updates:
-            stacks = cast_like(stacking.stack(rectified), mu)
-            return cast_like(stacking.unstack(map(_eigenbasis.rotate_back, stacks, bases)), updates)
+            stacks = cast_like(Stacking(rectified).stack(rectified), mu)
+            unrotated = map(_eigenbasis.rotate_back, stacks, bases)
+            return cast_like(stacking.unstack(unrotated, step), updates)
 
         record = Preconditioned(
-            direction=stacking.unstack(direction),
-            momentum=stacking.unstack(mu),
-            second_moment=stacking.unstack(nu),
-            second_moment_change=stacking.unstack(change),
-            sample=stacking.unstack(sample),
+            direction=stacking.view(direction),
+            momentum=stacking.view(mu),
+            second_moment=stacking.view(nu),
+            second_moment_change=stacking.view(change),
+            sample=stacking.view(sample),
             count=step,
             b2=b2,
             fresh=step > 0,
@@ -144,14 +176,32 @@ def _bounded(direction: jax.Array, b2: Scalar) -> jax.Array:
     return jnp.clip(direction, -bound, bound)
 
 
-def _refresh(
-    factors: tuple[PerAxis, ...],
-    bases: tuple[PerAxis, ...],
-    mu: tuple[jax.Array, ...],
-    *,
-    first: jax.Array,
-) -> tuple[tuple[PerAxis, ...], tuple[jax.Array, ...]]:
+def _refresh(old: tuple[jax.Array, Any, Any, Any]) -> tuple[jax.Array, Any, Any, Any]:
     """New bases, and the momentum expressed in them."""
-    new_bases = _eigenbasis.refresh(factors, bases, first)
+    first, factors, bases, mu = old
+    # Without the barrier, XLA lifts work on the factors out of `when_in_place`, into every step.
+    new_bases = _eigenbasis.refresh(jax.lax.optimization_barrier(factors), bases, first)
     unrotated = map(_eigenbasis.rotate_back, mu, bases)
-    return new_bases, tuple(map(_eigenbasis.rotate, unrotated, new_bases))
+    new_mu = tuple(map(_eigenbasis.rotate, unrotated, new_bases))
+    return jnp.zeros_like(first), factors, new_bases, new_mu
+
+
+def _warn_of_large_factors(
+    params: optax.Params, stacks: tuple[jax.Array, ...], factors: tuple[PerAxis, ...]
+) -> None:
+    leaves = jax.tree.leaves_with_path(params)
+    model = sum(stack.size for stack in stacks)
+    for stack, per_axis in zip(stacks, factors, strict=True):
+        # The bases are as large as the factors.
+        numbers = 2 * sum(factor.size for factor in jax.tree.leaves(per_axis)) // len(stack)
+        if numbers >= max(_LARGE_NUMBERS, _LARGE_MULTIPLE * model):
+            shape = stack.shape[1:]
+            path = next(path for path, leaf in leaves if jnp.shape(leaf) == shape)
+            warnings.warn(
+                f"SOAP keeps {numbers * stack.dtype.itemsize / 1e6:,.0f} MB of factors and bases "
+                f"for params{jax.tree_util.keystr(path)} of shape {shape}, {numbers // model:,} "
+                "times the size of the whole model, and its updates will be slow. Pass "
+                f"block_size=128, or a max_precond_dim under {max(shape)} to leave that axis "
+                "unrotated.",
+                stacklevel=2,
+            )

@@ -5,16 +5,16 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.sharding import PartitionSpec, reshard
 
 from acr_optax._numerics import statistics_dtype
+from acr_optax._sharding import divide, sharded_like
 
 
 class Stacking:
     """Turns trees shaped like `tree` into one array per leaf shape, and back.
 
-    Stacks come in the order in which their shapes first occur. XLA removes an `unstack` that is
-    followed by a `stack`, so two stages can exchange ordinary trees at no cost.
+    Stacks come in the order in which their shapes first occur. On a mesh with explicit axes, a
+    stack is sharded like the first leaf of that shape in `tree`.
     """
 
     def __init__(self, tree: Any) -> None:
@@ -28,19 +28,32 @@ class Stacking:
     def stack(self, tree: Any) -> tuple[jax.Array, ...]:
         """The stacks, in float32 or wider."""
         leaves = self._structure.flatten_up_to(tree)
-        return tuple(_stack([leaves[position] for position in group]) for group in self._groups)
-
-    def unstack(self, stacks: Iterable[jax.Array]) -> Any:
-        leaves = {}
-        for group, stack in zip(self._groups, stacks, strict=True):
-            leaves.update(zip(group, jnp.unstack(stack), strict=True))
-        return self._structure.unflatten(
-            _sharded_like(leaves[position], like) for position, like in enumerate(self._leaves)
+        return tuple(
+            _stack([leaves[position] for position in group], like=self._leaves[group[0]])
+            for group in self._groups
         )
 
-    def zeros(self, tree: Any) -> tuple[jax.Array, ...]:
-        """Stacks of zeros, on the devices of `tree`."""
-        return tuple(jnp.zeros_like(stack) for stack in self.stack(tree))
+    def view(self, stacks: Iterable[jax.Array]) -> Any:
+        """The tree, for another stage to `stack` again: XLA removes such a pair."""
+        return self._tree(map(jnp.unstack, stacks))
+
+    def unstack(self, stacks: Iterable[jax.Array], count: jax.Array | None = None) -> Any:
+        """The tree, sharded like the one that this was made from.
+
+        XLA compiles a kernel for each leaf if it knows the leaf's place in its stack, and else
+        one for each shape. A `count` of steps, whose value it cannot know, hides the places.
+        """
+        if count is None:
+            tree = self.view(stacks)
+        else:
+            places = _hidden_range(max(map(len, self._groups), default=0), count)
+            tree = self._tree([_take(stack, at) for at in places[: len(stack)]] for stack in stacks)
+        return sharded_like(tree, self._structure.unflatten(self._leaves))
+
+    def zeros(self, params: Any) -> tuple[jax.Array, ...]:
+        """Stacks of zeros, divided among the devices of `params`, but never between leaves."""
+        zeros = map(jnp.zeros_like, self.stack(params))
+        return tuple(divide(stack, params, first_axis=1) for stack in zeros)
 
     def store(self, stacked: Any) -> Any:
         """The form in which a state holds something that has an entry per stack.
@@ -54,19 +67,26 @@ class Stacking:
         """Undoes `store`."""
         return stored if self._groups else ()
 
+    def _tree(self, stacks: Iterable[Sequence[jax.Array]]) -> Any:
+        leaves = {}
+        for group, stack in zip(self._groups, stacks, strict=True):
+            leaves.update(zip(group, stack, strict=True))
+        return self._structure.unflatten(leaves[position] for position in range(len(leaves)))
 
-def _stack(leaves: Sequence[jax.Array]) -> jax.Array:
+
+def _stack(leaves: Sequence[jax.Array], like: jax.Array) -> jax.Array:
     dtype = statistics_dtype(*leaves)
-    return jnp.stack([_replicated(jnp.asarray(leaf, dtype)) for leaf in leaves])
+    return jnp.stack([sharded_like(jnp.asarray(leaf, dtype), like) for leaf in leaves])
 
 
-# On a mesh with explicit axes, sharding is part of an array's type, and a stack can have only one.
-# On any other mesh these two do nothing, and the compiler chooses.
-def _replicated(leaf: jax.Array) -> jax.Array:
-    sharding = jax.typeof(leaf).sharding
-    return reshard(leaf, sharding.update(spec=PartitionSpec())) if any(sharding.spec) else leaf
+def _take(stack: jax.Array, place: jax.Array) -> jax.Array:
+    return jax.lax.dynamic_index_in_dim(stack, place, keepdims=False, allow_negative_indices=False)
 
 
-def _sharded_like(leaf: jax.Array, like: jax.Array) -> jax.Array:
-    sharding = jax.typeof(like).sharding
-    return reshard(leaf, sharding) if any(sharding.spec) else leaf
+def _hidden_range(length: int, count: jax.Array) -> list[jax.Array]:
+    """0 to `length - 1`, as remainders: XLA does not copy a division into what uses its result."""
+    modulus = jnp.maximum(length, -jnp.asarray(count, jnp.int32))
+    places = [modulus - 1]
+    for _ in range(length):
+        places.append(jax.lax.rem(places[-1] + 1, modulus))
+    return places[1:]

@@ -1,107 +1,129 @@
-"""Times the optimizers: `python -m tests.benchmarks.optimizers [update] [compile] [vmap]`."""
+"""Times SOAP + ACR: `python -m tests.benchmarks.optimizers [peer] [leaves] [vmap] [blocks]`.
 
+`peer` compares it with SOAP_JAX, whose package `soap_jax` has to be importable.
+"""
+
+import importlib
 import itertools
 import statistics
 import sys
 import time
+import warnings
 
 import jax
 import numpy as np
 import optax
 
 import acr_optax
-from tests.benchmarks.leafwise_soap import leafwise_soap
 
 PERIOD = 10  # Steps per timed call: one refresh at the default frequency.
-ROUNDS = 15
 
 
-def plain_soap():
-    return acr_optax.soap(1e-3, rectifier=acr_optax.unrectified())
-
-
-def random_tree(shapes, *leading):
-    rng = np.random.default_rng(0)
-    return [jax.device_put(rng.standard_normal((*leading, *s), np.float32)) for s in shapes]
-
-
-def mlp_shapes(depth, width):
+def mlp(depth, width):
     widths = [2, *[width] * depth, 1]
     return [shape for pair in itertools.pairwise(widths) for shape in (pair, pair[1:])]
 
 
-def stepper(tx, shapes, seeds=None):
-    """A function that takes `PERIOD` more steps, of one run or of `seeds` under `vmap`."""
-
-    def step(carry, grads):
-        params, state = carry
-        updates, state = tx.update(grads, state, params)
-        return (optax.apply_updates(params, updates), state), None
-
-    def run(carry, grads):
-        return jax.lax.scan(step, carry, grads)[0]
-
-    batch, lift = ((), lambda f: f) if seeds is None else ((seeds,), jax.vmap)
-    params, grads = random_tree(shapes, *batch), random_tree(shapes, *batch, PERIOD)
-    carry = params, jax.jit(lift(tx.init))(params)
-    run = jax.jit(lift(run), donate_argnums=0)
-
-    def advance():
-        nonlocal carry
-        carry = jax.block_until_ready(run(carry, grads))
-
-    advance()
-    return advance
+def transformer(depth, width, vocabulary=256, context=128):
+    norm = [(width,), (width,)]
+    attention = [(width, 3 * width), (3 * width,), (width, width), (width,)]
+    feedforward = [(width, 4 * width), (4 * width,), (4 * width, width), (width,)]
+    layers = (norm + attention + norm + feedforward) * depth
+    return [(vocabulary, width), (context, width), *layers, *norm, (width, vocabulary)]
 
 
-def median_seconds(functions, rounds=ROUNDS):
-    """The functions take turns, so that a drift in the machine's speed hits all alike."""
-    seconds = [[] for _ in functions]
+MODELS = {
+    "MLP 4 x 32": mlp(4, 32),
+    "MLP 4 x 256": mlp(4, 256),
+    "transformer 4 x 128": transformer(4, 128),
+}
+
+
+def random_tree(shapes, *leading, seed=0):
+    rng = np.random.default_rng(seed)
+    return [jax.device_put(rng.standard_normal((*leading, *s), np.float32)) for s in shapes]
+
+
+class Loop:
+    """A user's loop around one jitted step, of one run or of `seeds` under `vmap`."""
+
+    def __init__(self, tx, shapes, seeds=None):
+        def step(carry, grads):
+            params, state = carry
+            updates, state = tx.update(grads, state, params)
+            return optax.apply_updates(params, updates), state
+
+        batch, lift = ((), lambda f: f) if seeds is None else ((seeds,), jax.vmap)
+        params = random_tree(shapes, *batch)
+        self.grads = [random_tree(shapes, *batch, seed=seed) for seed in range(PERIOD)]
+        self.carry = params, jax.jit(lift(tx.init))(params)
+        self.state_bytes = sum(leaf.nbytes for leaf in jax.tree.leaves(self.carry[1]))
+        jax.clear_caches()
+        start = time.perf_counter()
+        lowered = jax.jit(lift(step), donate_argnums=0).lower(self.carry, self.grads[0])
+        self.step = lowered.compile()
+        self.compile_seconds = time.perf_counter() - start
+        self.advance()
+
+    def advance(self):
+        for grads in self.grads:
+            self.carry = self.step(self.carry, grads)
+        jax.block_until_ready(self.carry)
+
+
+def milliseconds_per_update(loops, rounds=5):
+    """The loops take turns, so that a drift in the machine's speed hits all alike."""
+    medians = [[] for _ in loops]
     for _ in range(rounds):
-        for function, times in zip(functions, seconds, strict=True):
-            start = time.perf_counter()
-            function()
-            times.append(time.perf_counter() - start)
-    return [statistics.median(times) for times in seconds]
+        for loop, times in zip(loops, medians, strict=True):
+            time.sleep(0.2)  # The BLAS threads that the last loop woke go back to sleep.
+            start, calls = time.perf_counter(), 0
+            while (seconds := time.perf_counter() - start) < 0.4:
+                loop.advance()
+                calls += 1
+            times.append(1e3 * seconds / calls / PERIOD)
+    return [statistics.median(times) for times in medians]
 
 
-def time_update():
-    for depth, width in (4, 256), (12, 64), (4, 32):
-        optimizers = leafwise_soap(1e-3), plain_soap(), acr_optax.soap(1e-3)
-        seconds = median_seconds([stepper(tx, mlp_shapes(depth, width)) for tx in optimizers])
-        leafwise, plain, with_acr = (1e3 * s / PERIOD for s in seconds)
+def against_peer():
+    peer = importlib.import_module("soap_jax").soap(1e-3)
+    for name, shapes in MODELS.items():
+        loops = [Loop(tx, shapes) for tx in (peer, acr_optax.soap(1e-3))]
+        theirs, ours = milliseconds_per_update(loops)
+        compile_theirs, compile_ours = (loop.compile_seconds for loop in loops)
         print(
-            f"{depth}x{width}: leaf by leaf {leafwise:.3f} ms, plain SOAP {plain:.3f} ms "
-            f"({leafwise / plain:.2f}x faster), with ACR {with_acr:.3f} ms"
+            f"{name}: SOAP_JAX {theirs:.3g} ms, ours {ours:.3g} ms ({theirs / ours:.2f}x faster); "
+            f"compiling {compile_theirs:.2f} s and {compile_ours:.2f} s"
         )
 
 
-def time_compile():
-    def compiler(make, leaves):
-        params = random_tree([(64, 64)] * leaves)
-        state = jax.eval_shape(make().init, params)
-
-        def compile_update():
-            jax.clear_caches()
-            jax.jit(make().update).lower(params, state, params).compile()
-
-        return compile_update
-
-    for name, make in ("plain SOAP", plain_soap), ("SOAP + ACR", lambda: acr_optax.soap(1e-3)):
-        few, many = median_seconds([compiler(make, 10), compiler(make, 100)], rounds=3)
-        print(f"{name}: 10 leaves {few:.2f} s, 100 leaves {many:.2f} s ({many / few:.2f}x)")
+def with_many_leaves():
+    few, many = (Loop(acr_optax.soap(1e-3), [(64, 64)] * n).compile_seconds for n in (10, 100))
+    print(f"compiling 10 leaves {few:.2f} s, 100 leaves {many:.2f} s ({many / few:.2f}x)")
 
 
-def time_vmap():
-    for depth, width in (4, 32), (12, 64), (4, 256):
-        tx, shapes = acr_optax.soap(1e-3), mlp_shapes(depth, width)
-        one, eight = median_seconds([stepper(tx, shapes), stepper(tx, shapes, seeds=8)], rounds=7)
-        print(
-            f"{depth}x{width}: 8 seeds under vmap take {eight / (8 * one):.2f}x of 8 runs in turn"
-        )
+def under_vmap():
+    for name in "MLP 4 x 32", "MLP 4 x 256":
+        loops = [Loop(acr_optax.soap(1e-3), MODELS[name], seeds) for seeds in (None, 8)]
+        one, eight = milliseconds_per_update(loops, rounds=3)
+        print(f"{name}: 8 seeds under vmap take {eight / (8 * one):.2f}x of 8 runs in turn")
+
+
+def in_blocks():
+    for rows, block_size in (2048, None), (2048, 128), (8192, 128):
+        with warnings.catch_warnings(action="ignore"):
+            loop = Loop(acr_optax.soap(1e-3, block_size=block_size), [(rows, 64)])
+        (update,) = milliseconds_per_update([loop], rounds=3)
+        print(f"{rows} x 64, {block_size=}: {loop.state_bytes / 1e6:.1f} MB, {update:.3g} ms")
 
 
 if __name__ == "__main__":
-    benchmarks = {"update": time_update, "compile": time_compile, "vmap": time_vmap}
+    benchmarks = {
+        "peer": against_peer,
+        "leaves": with_many_leaves,
+        "vmap": under_vmap,
+        "blocks": in_blocks,
+    }
+    Loop(acr_optax.soap(1e-3), [(3, 3)])  # The first compilation also loads libraries.
     for name in sys.argv[1:] or benchmarks:
         benchmarks[name]()

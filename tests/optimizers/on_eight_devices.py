@@ -1,17 +1,19 @@
 """Compares sharded runs with one device. A test starts it with eight host devices."""
 
+import collections
+
 import chex
 import jax
+import numpy as np
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
+from tests.helpers import primitives
 from tests.optimizers.helpers import bowl, build, random_tree
 
 SPECS = {"a": PartitionSpec("x", "y"), "b": PartitionSpec("y"), "c": PartitionSpec("x")}
-PARAMS = random_tree({"a": (8, 8), "b": (8, 8), "c": (8,)})
-OFFSETS = random_tree({"a": (8, 8), "b": (8, 8), "c": (8,)}, 8, seed=1)
 
 
-def train(tx, params):
+def train(tx, params, init):
     """Noisy steps, so that the eigenbases are well defined."""
 
     @jax.jit
@@ -22,19 +24,50 @@ def train(tx, params):
         updates, state = tx.update(jax.grad(loss)(params), state, params, value_fn=loss)
         return jax.tree.map(lambda leaf, update: leaf + update, params, updates), state
 
-    state = tx.init(params)
-    for index in range(8):
-        params, state = step(params, state, {name: o[index] for name, o in OFFSETS.items()})
-    return params
+    shapes = jax.tree.map(np.shape, params)
+    state = init(params)
+    for seed in range(1, 9):
+        params, state = step(params, state, random_tree(shapes, seed=seed))
+    return params, state
+
+
+def largest_share(state):
+    held = collections.Counter()
+    for leaf in jax.tree.leaves(state):
+        for shard in leaf.addressable_shards:
+            held[shard.device] += shard.data.nbytes
+    return max(held.values()) / sum(leaf.nbytes for leaf in jax.tree.leaves(state))
+
+
+def matrices_per_device(tx, params, state):
+    """The shapes of the factors that one device gets to refresh."""
+    equations = primitives(jax.make_jaxpr(tx.update)(params, state, params))
+    shares = (each.params["jaxpr"] for each in equations if each.primitive.name == "shard_map")
+    return [share.outvars[0].aval.shape for share in shares]
+
+
+def check(name, shapes, axis_types, **settings):
+    tx, start = build(name, **settings), random_tree(shapes)
+    expected, _ = train(tx, start, tx.init)
+    for axis_type in axis_types:
+        mesh = jax.make_mesh((4, 2), ("x", "y"), (axis_type,) * 2)
+        shardings = {leaf: NamedSharding(mesh, SPECS[leaf]) for leaf in shapes}
+        with jax.set_mesh(mesh):
+            sharded = jax.device_put(start, shardings)
+            params, state = train(tx, sharded, jax.jit(tx.init))
+            if name.startswith("soap"):
+                assert largest_share(state) < 1.5 / 8
+                assert largest_share(tx.init(sharded)) < 1.5 / 8
+                assert matrices_per_device(tx, params, state) == [(1, 16, 16)]
+                assert largest_share(tx.init(jax.device_put(start, PartitionSpec()))) == 1
+        assert all(len(leaf.devices()) == 8 for leaf in params.values())
+        chex.assert_trees_all_close(jax.device_get(params), expected, atol=1e-3)
 
 
 if __name__ == "__main__":
-    for name in "soap-acr", "adam-none", "sophia-radam", "adahessian-none":
-        expected = train(build(name), PARAMS)
-        for axis_type in AxisType.Auto, AxisType.Explicit:
-            mesh = jax.make_mesh((4, 2), ("x", "y"), (axis_type,) * 2)
-            shardings = {leaf: NamedSharding(mesh, spec) for leaf, spec in SPECS.items()}
-            with jax.set_mesh(mesh):
-                params = train(build(name), jax.device_put(PARAMS, shardings))
-            assert all(len(leaf.devices()) == 8 for leaf in params.values())
-            chex.assert_trees_all_close(jax.device_get(params), expected, atol=1e-3)
+    jax.config.update("jax_disable_most_optimizations", True)
+    both = AxisType.Auto, AxisType.Explicit
+    check("soap-acr", {"a": (32, 16), "b": (32, 16), "c": (16,)}, both, block_size=16)
+    # Automatic axes ask nothing of these.
+    for name in "adam-none", "sophia-radam", "adahessian-none":
+        check(name, {"a": (8, 8), "b": (8, 8), "c": (8,)}, [AxisType.Explicit])

@@ -10,13 +10,20 @@ def along(matrix, tensor, axis):
     return np.moveaxis(np.tensordot(matrix, tensor, (1, axis)), 0, axis)
 
 
-def soap(gradients, _diagonals, *, b1, b2, eps, precondition_frequency, precondition_1d=False):
+def soap(gradients, _, *, b1, b2, eps, precondition_frequency, block_size=None, nesterov=False):
     shape = gradients[0].shape
-    axes = range(len(shape)) if len(shape) > 1 or precondition_1d else ()
+    axes = range(len(shape)) if len(shape) > 1 else ()
+
+    def per_block(function, matrix):
+        size, result = block_size or len(matrix), np.zeros_like(matrix)
+        for start in range(0, len(matrix), size):
+            block = (slice(start, start + size),) * 2
+            result[block] = function(matrix[block])
+        return result
 
     def gram(g, axis):
         unfolded = np.moveaxis(g, axis, 0).reshape(shape[axis], -1)
-        return unfolded @ unfolded.T
+        return per_block(lambda block: block, unfolded @ unfolded.T)
 
     def rotate(x, back=False):
         for axis in axes:
@@ -24,7 +31,7 @@ def soap(gradients, _diagonals, *, b1, b2, eps, precondition_frequency, precondi
         return x
 
     factors = [(1 - b2) * gram(gradients[0], axis) for axis in axes]
-    q = [np.linalg.eigh(factor)[1][:, ::-1] for factor in factors]
+    q = [per_block(lambda block: np.linalg.eigh(block)[1][:, ::-1], factor) for factor in factors]
     m, v = np.zeros(shape), np.zeros(shape)
     # A rectifier's state does not follow the sort, so it is shown the unsorted positions.
     labels = [np.arange(shape[axis]) for axis in axes]
@@ -39,13 +46,15 @@ def soap(gradients, _diagonals, *, b1, b2, eps, precondition_frequency, precondi
         m = b1 * m + (1 - b1) * rotate(g)
         v = b2 * v + (1 - b2) * rotate(g) ** 2
         m_hat, v_hat = relabel(m / (1 - b1**n)), relabel(v / (1 - b2**n))
-        direction = m_hat / (np.sqrt(v_hat) + eps)
+        ahead = relabel(b1 * m + (1 - b1) * rotate(g)) / (1 - b1 ** (n + 1))
+        direction = (ahead if nesterov else m_hat) / (np.sqrt(v_hat) + eps)
         yield direction, m_hat, v_hat, n, True, lambda x: rotate(relabel(x, True), back=True)
         factors = [b2 * factors[axis] + (1 - b2) * gram(g, axis) for axis in axes]
         if n % precondition_frequency == 0:
             m = rotate(m, back=True)
             for axis in axes:
-                order = np.argsort(-np.diag(q[axis].T @ factors[axis] @ q[axis]))
+                blocks = np.arange(shape[axis]) // (block_size or shape[axis])
+                order = np.lexsort((-np.diag(q[axis].T @ factors[axis] @ q[axis]), blocks))
                 v, labels[axis] = np.take(v, order, axis), labels[axis][order]
                 q[axis] = np.linalg.qr(factors[axis] @ q[axis][:, order])[0]
             m = rotate(m)

@@ -11,8 +11,7 @@ import optax
 import pytest
 
 import acr_optax
-from acr_optax._decompositions import orthonormalize
-from tests.benchmarks.leafwise_soap import leafwise_soap
+from acr_optax._decompositions import orthonormalize_on_cpu
 from tests.optimizers import reference
 from tests.optimizers.helpers import TWELVE, build, random_tree, replay
 
@@ -41,6 +40,13 @@ def test_follows_numpy(name):
         np.testing.assert_allclose(-updates[leaf], expected, rtol=0, atol=1e-9)
 
 
+def test_nesterov_follows_numpy():
+    settings = {**SETTINGS["soap"], "nesterov": True}
+    updates, _ = replay(build("soap-acr", 1.0, **settings), GRADIENTS["a"])
+    expected = reference.acr(reference.soap(GRADIENTS["a"], None, **settings), settings["b2"])
+    np.testing.assert_allclose(-updates, list(expected), rtol=0, atol=1e-9)
+
+
 @pytest.mark.parametrize("case", ["matrix_4x4", "one_sided_4x9", "tensor_3x4x5", "vector_6"])
 def test_soap_follows_its_authors(case):
     run = json.loads((Path(__file__).parent / "soap_trajectories" / f"{case}.json").read_text())
@@ -50,20 +56,13 @@ def test_soap_follows_its_authors(case):
     np.testing.assert_allclose(params, run["params"], rtol=0, atol=1e-9)
 
 
-def test_benchmark_baseline_is_the_same_optimizer():
-    gradients = {"matrix": GRADIENTS["a"], "vector": GRADIENTS["b"]}
-    baseline = optax.with_extra_args_support(leafwise_soap(0.05, 0.9, precondition_frequency=3))
-    with jax.numpy_dtype_promotion("standard"):
-        expected, _ = replay(baseline, gradients)
-    chex.assert_trees_all_close(replay(build("soap-none"), gradients)[0], expected, atol=1e-9)
-
-
 @pytest.mark.parametrize("size", [7, 100, 260])
 def test_orthonormalize_is_qr(size):
     full = np.random.default_rng(0).standard_normal((size, size))
     graded = full * np.logspace(0, -30, size)[:, None]
-    matrices = np.stack([full, graded, np.outer(full[0], full[1]), 0 * full])
-    for matrix, rows in zip(matrices, np.asarray(orthonormalize(matrices)), strict=True):
+    orthonormalize = jax.jit(orthonormalize_on_cpu)
+    for matrix in full, graded, np.outer(full[0], full[1]), 0 * full:
+        rows = np.asarray(orthonormalize(matrix))
         np.testing.assert_allclose(rows @ rows.T, np.eye(size), atol=1e-13)
         above_diagonal = np.abs(np.triu(matrix @ rows.T, 1))
         assert np.all(above_diagonal <= 1e-13 * np.linalg.norm(matrix, axis=1, keepdims=True))

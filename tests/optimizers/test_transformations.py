@@ -7,6 +7,7 @@ from pathlib import Path
 
 import chex
 import jax
+import jax.export
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -101,14 +102,21 @@ def test_members_of_a_vmap_equal_their_own_runs(name):
     np.testing.assert_allclose(jax.jit(jax.vmap(run))(*members), alone, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["soap-acr", "sophia-acr"])
-def test_periodic_work_stays_conditional_under_vmap(name):
+@pytest.mark.parametrize(
+    ("name", "work"), [("soap-acr", {"qr", "eigh"}), ("sophia-acr", {"random_bits"})]
+)
+def test_periodic_work_stays_conditional_under_vmap(name, work):
     tx, params = build(name), random_tree(SHAPES, 4)
     update = jax.vmap(lambda params, state: tx.update(params, state, params, value_fn=bowl))
     program = jax.make_jaxpr(update)(params, jax.eval_shape(jax.vmap(tx.init), params))
-    (branch,) = [equation for equation in program.eqns if equation.primitive.name == "cond"]
-    idle, busy = ({e.primitive.name for e in primitives(b)} for b in branch.params["branches"])
-    assert busy - idle >= ({"qr", "eigh"} if name == "soap-acr" else {"random_bits"})
+    guard = next(each for each in primitives(program) if each.primitive.name in ("cond", "while"))
+    body = guard.params.get("body_jaxpr") or guard.params["branches"][1]
+    everywhere, guarded = (
+        [each for each in primitives(part) if each.primitive.name in work]
+        for part in (program, body)
+    )
+    assert {each.primitive.name for each in guarded} == work
+    assert len(guarded) == len(everywhere)
 
 
 def test_lapack_never_gets_a_batch():
@@ -147,7 +155,7 @@ def test_products_ask_for_the_highest_precision(name):
     assert precisions_of_products(update, params, jax.eval_shape(tx.init, params)) == {HIGHEST}
 
 
-def test_sharded_parameters_equal_one_device():
+def test_sharded_runs_divide_the_state_and_equal_one_device():
     result = subprocess.run(
         [sys.executable, "-W", "error", "-m", "tests.optimizers.on_eight_devices"],
         env={**os.environ, "JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "8"},
