@@ -67,11 +67,14 @@ def solve(
         float, typer.Option(help="The relative error to reach.")
     ] = Settings.tolerance,
     max_seconds: Annotated[float, typer.Option(help="When to stop.")] = Settings.max_seconds,
+    robust: Annotated[
+        bool, typer.Option("--robust", help="Fit without readings that the others contradict.")
+    ] = Settings.robust,
     seed: Annotated[int, typer.Option(help="Fixes points and weights.")] = Settings.seed,
 ) -> None:
     """Solve a problem with no settings. Exits with 3 if the tolerance is missed; resumes too."""
     with _errors_in_one_line():
-        settings = Settings(tolerance=tolerance, max_seconds=max_seconds, seed=seed)
+        settings = Settings(tolerance=tolerance, max_seconds=max_seconds, robust=robust, seed=seed)
         config = anchored({"problem": problem if ".py" in problem else problem.lower()}, Path.cwd())
         file, _, name = problem.partition(".py")
         name = name.lstrip(": ")
@@ -235,7 +238,12 @@ def _results(summary: Mapping[str, Any]) -> Iterator[str]:
     for name, residual in summary["residuals"].items():
         yield f"residual of {name!r} on fresh points: {residual:.2e}"
     for name, value in summary["unknowns"].items():
-        yield f"{name} = {figure(value, '.6g', ensemble and ensemble['unknowns'][name])}"
+        if value is None:
+            yield f"{name} is not decided"
+        elif error := summary.get("standard_errors", {}).get(name):
+            yield f"{name} = {value:.6g} +- {error:.2g}"
+        else:
+            yield f"{name} = {figure(value, '.6g', ensemble and ensemble['unknowns'][name])}"
     for name, estimate in summary.get("error_estimate", {}).items():
         yield f"estimated error of {name}: {estimate:.1e}"
     for row in summary.get("weights", []):

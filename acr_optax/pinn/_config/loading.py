@@ -4,13 +4,15 @@ import dataclasses
 import os
 from typing import Any
 
+import numpy as np
+
 from acr_optax.pinn import _catalog
 from acr_optax.pinn._folder import checkpoints, format_1, identity, storage
 from acr_optax.pinn._loss import blocks
 from acr_optax.pinn._model.layout import Layout, Piece
 from acr_optax.pinn._model.network import Network
 from acr_optax.pinn._model.problem import Problem
-from acr_optax.pinn._results import paraview
+from acr_optax.pinn._results import error_bars, paraview
 from acr_optax.pinn._results.export import ExportedSolution
 from acr_optax.pinn._results.run import Run
 from acr_optax.pinn._results.solution import Solution
@@ -69,7 +71,20 @@ def load(out: str | os.PathLike[str], *, problem: Problem | None = None, model: 
         else paraview.plain_box(manifest["identity"].get(identity.DOMAIN, ""), layout)
     )
     shape = problem.domain if problem else box or folder.path / storage.CELLS
-    return Run(solution, summary, progress.metrics, shape)
+    band = _band(folder, solution) if "standard_errors" in summary else None
+    return Run(solution, summary, progress.metrics, shape, band)
+
+
+def _band(
+    folder: storage.RunFolder, solution: Solution | ExportedSolution
+) -> Solution | ExportedSolution | None:
+    saved = checkpoints.restore(folder, with_state=True)
+    deviations = saved and saved.state.get(error_bars.IN_CHECKPOINT + error_bars.DEVIATIONS)
+    if deviations is None:
+        return None
+    if isinstance(solution, ExportedSolution):
+        return ExportedSolution(folder.path / error_bars.EXPORT, solution.layout, solution.pieces)
+    return error_bars.band_of(solution, np.asarray(deviations))
 
 
 def _layout(bounds: Any, periodic: Any, fields: Any, guesses: Any) -> Layout:

@@ -12,6 +12,7 @@ from acr_optax.pinn._model.problem import Problem, guess_at
 
 _IMPLAUSIBLE = 100  # a weighted residual that no change of the fields within their spread explains
 _SMOOTH = 1e-9  # modes that count for less play no part in a start
+_SMOOTH_STEPS, _SMOOTH_RIDGE = 5, 1e-4
 
 
 def first_guess(system: LeastSquares, vector: np.ndarray, problem: Problem) -> np.ndarray:
@@ -26,6 +27,13 @@ def first_guess(system: LeastSquares, vector: np.ndarray, problem: Problem) -> n
     if problem.guess:
         vector = towards(system, vector, FIELDS, guessed(system, vector, problem))
     return _with_plausible_unknowns(system, vector) if problem.unknowns else vector
+
+
+def smoothly(system: LeastSquares, vector: np.ndarray) -> np.ndarray:
+    """Smooth fields near all terms, where an undamped fit would follow the readings' noise."""
+    for _ in range(_SMOOTH_STEPS):
+        vector = _nearest(system, vector, _SMOOTH_RIDGE)
+    return vector
 
 
 def at_rest(system: LeastSquares, zero: np.ndarray) -> np.ndarray:

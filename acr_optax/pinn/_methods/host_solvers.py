@@ -70,6 +70,11 @@ def normal_solve(triangle: np.ndarray, vector: np.ndarray) -> np.ndarray:
     return scipy.linalg.blas.dtrsv(triangle, scipy.linalg.blas.dtrsv(triangle, vector, trans=1))
 
 
+def triangle_of(matrix: np.ndarray) -> np.ndarray:
+    """No more rows than columns, with the same Gram matrix."""
+    return np.asarray(np.linalg.qr(matrix, "r"))
+
+
 def quickest(jacobian: np.ndarray) -> Solver:
     """`Cholesky` where that loses no digits that matter."""
     cholesky = Cholesky(jacobian)

@@ -18,7 +18,7 @@ from acr_optax.pinn._model.network import Network
 
 # Two more "terms", whose residuals are the fields: as users see them, and before their transforms.
 FIELDS, OUTPUTS = "\nfields", "\noutputs"
-_ROWS, _JACOBIAN_ROWS = 512, 128
+_ROWS, _FEW_ROWS = 512, 128
 
 
 class Kernels:
@@ -56,7 +56,8 @@ class Kernels:
         self, name: str, of_slopes: bool, vector: np.ndarray, block: Block, batch: Batch
     ) -> Iterator[np.ndarray]:
         term, rows = self.objective.conditions.get(name), len(batch.points)
-        size = min(_JACOBIAN_ROWS if of_slopes else _ROWS, (term and term.size) or _ROWS)
+        is_small = of_slopes or batch.points.shape[1] == 1  # a line has few points to pad
+        size = min(_FEW_ROWS if is_small else _ROWS, (term and term.size) or _ROWS)
         is_bare = self._bare is self.objective.network
         program = self._program(FIELDS if name == OUTPUTS and is_bare else name, of_slopes)
         for start in range(0, rows, size):

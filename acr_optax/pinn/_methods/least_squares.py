@@ -15,6 +15,7 @@ from acr_optax.pinn._methods.scaling import CONDITION_WEIGHT, Arrays, Space, rms
 _FIRST_RIDGE, _MOST_RIDGE = 1e-8, 1e3
 _ROUNDING = 1e-11
 _MOST_CORRECTIONS = 12
+_NEAR_ZERO = 1e-4  # of an unknown's first guess
 
 
 class Linear(NamedTuple):
@@ -69,6 +70,7 @@ class LeastSquares:
         least_spread: Nor as varying by less than this share of their mean.
         targets: What some terms' residuals should be, in place of zero.
         smooth: For each term that is to be met in weak form, its smooth functions.
+        keeps_signs: Whether an unknown must come near zero before it may change its sign.
         is_late: Asked after each iteration, to end the fit.
     """
 
@@ -83,6 +85,7 @@ class LeastSquares:
     least_spread: float = 1e-6
     targets: Arrays = dataclasses.field(default_factory=dict)
     smooth: Arrays = dataclasses.field(default_factory=dict)
+    keeps_signs: bool = False
     is_late: Callable[[], bool] = lambda: False
 
     def fit(self, vector: np.ndarray, iterations: int, precision: float | None = None) -> Fit:
@@ -178,6 +181,9 @@ class LeastSquares:
             for name, batch in self.batches.items()
         }
 
+    def weighted(self, vector: np.ndarray, weights: Arrays) -> np.ndarray:
+        return self._stacked(self.residuals(vector), weights)
+
     def jacobians(self, vector: np.ndarray) -> dict[str, np.ndarray]:
         return {
             name: self.kernels.jacobian(name, vector, self.block, batch, self.space.columns)
@@ -187,6 +193,10 @@ class LeastSquares:
     def moved(self, vector: np.ndarray, step: np.ndarray) -> np.ndarray:
         moved = vector.copy()
         moved[self.space.columns] += step
+        for place in self.space.columns[self.space.owners < 0] if self.keeps_signs else ():
+            if abs(vector[place]) > _NEAR_ZERO and (factor := moved[place] / vector[place]) < 0.1:
+                # Exact for an unknown that divides, whose Newton step would pass through zero.
+                moved[place] = vector[place] * min(0.1, 1 / (2 - factor))
         return moved
 
     def weakened(self, degrees: Sequence[int]) -> "LeastSquares":
@@ -208,9 +218,7 @@ class LeastSquares:
         """The best step with one factorisation, its residual, and the one that was predicted."""
 
         def residuals(step: np.ndarray) -> np.ndarray:
-            return self._stacked(
-                self.residuals(self.moved(vector, step / linear.lengths)), linear.weights
-            )
+            return self.weighted(self.moved(vector, step / linear.lengths), linear.weights)
 
         first = -factor.solve(linear.residuals)
         left = linear.residuals + linear.matrix @ first

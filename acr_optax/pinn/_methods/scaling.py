@@ -12,6 +12,7 @@ import numpy as np
 from acr_optax.pinn._loss.conditions import FACTORS, TARGET, Batch, Condition
 
 CONDITION_WEIGHT = 10.0
+DECAY = 0.35  # of a smooth function's modes, from one degree to the next
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -28,6 +29,11 @@ class Space(NamedTuple):
     columns: np.ndarray
     owners: np.ndarray
     smoothness: np.ndarray
+
+    @property
+    def degrees(self) -> np.ndarray:
+        """Of each mode of a spectral network, and 0 for an unknown."""
+        return np.round(np.log(nonzero(self.smoothness)) / np.log(DECAY))
 
     def usual_sizes(self, vector: np.ndarray, scales: np.ndarray) -> np.ndarray:
         """For each parameter, a change that is large."""

@@ -157,10 +157,7 @@ def _read(data: Data, problem: Named) -> Table:
             columns[name] = np.full_like(next(iter(values.values())), low)
         check_range(name, (columns[name].min(), columns[name].max()), (low, high))
     points = np.stack([columns[name] for name in coordinates], axis=1)
-    noise = _noise(noise, columns, values)
-    rows = ~np.isnan(list(values.values())).all(0)
-    values, noise = ({name: own[name][rows] for name in own} for own in (values, noise))
-    return Table(points[rows], values, noise, measures)
+    return Table(points, values, _noise(noise, columns, values), measures)
 
 
 def _checked_measures(measures: Any, coordinates: Sequence[str]) -> dict[str, Callable[..., Any]]:

@@ -11,6 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from acr_optax._trigonometry import sine_and_cosine
+
 
 class Spectral(nn.Module):
     """`sizes` has the number of modes along each coordinate of the problem."""
@@ -41,9 +43,10 @@ def _modes(size: int, periodic: bool, order: int, x: jax.Array) -> jax.Array:
         angles, factors = rates * x + np.pi / 2 * (order - index % 2), np.diag(rates**order)
     else:
         factors = np.polynomial.chebyshev.chebder(np.eye(size), order)
-        angles = index[: len(factors)] * jnp.arccos(jnp.clip(x, -1, 1))
+        factors = np.pad(factors, [(0, size - len(factors)), (0, 0)])  # all orders share cosines
+        angles = index * jnp.arccos(jnp.clip(x, -1, 1))
     # Even when idle, the product keeps XLA from taking a cosine for each entry of a Jacobian.
-    return jnp.cos(angles) @ factors
+    return sine_and_cosine(angles)[1] @ factors
 
 
 @_modes.defjvp

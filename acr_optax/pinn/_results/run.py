@@ -14,7 +14,7 @@ from acr_optax.pinn._core import checks
 from acr_optax.pinn._geometry import Domain
 from acr_optax.pinn._model.data import SLACK
 from acr_optax.pinn._model.derivatives import TIME
-from acr_optax.pinn._results import integrals, paraview
+from acr_optax.pinn._results import error_bars, integrals, paraview
 from acr_optax.pinn._results.export import ExportedSolution
 from acr_optax.pinn._results.solution import Evaluator, Solution
 
@@ -26,11 +26,14 @@ class Run:
 
     Attributes:
         coordinates: The names of the coordinates.
-        unknowns: The learned constants by name.
+        unknowns: The learned constants by name. Those that measurements do not decide are NaN.
         success: From `solve`: whether every estimated error is within the tolerance. Else `None`.
         error_estimate: From `solve`: each field's root mean square error over its standard
             deviation. It is 1 where no estimate means anything. Else `None`.
         message: From `solve`: why it stopped, and what to look at. Else `None`.
+        standard_errors: From `solve` with measurements: each unknown's, from their noise. It is NaN
+            if they do not decide the unknown, or do not show their noise. Else `None`.
+        correlations: Likewise, for each pair of names: `correlations["k", "h"]`.
         summary: What `summary.json` holds; empty for a run that was interrupted.
         metrics: The columns of `metrics.csv` as arrays.
     """
@@ -41,17 +44,21 @@ class Run:
         summary: Mapping[str, Any],
         metrics: Sequence[Mapping[str, float]],
         shape: Domain | Path | None = None,
+        band: Solution | ExportedSolution | None = None,
     ) -> None:
         layout = self._layout = solution.layout
         self._shape = shape  # the domain or, for want of its code, the file of its cells
-        self._solution = solution
+        self._solution, self._band = solution, band
         self.summary: dict[str, Any] = dict(summary)
         self.success: bool | None = summary.get("success")
         self.error_estimate: dict[str, float] | None = summary.get("error_estimate")
         self.message: str | None = summary.get("message")
+        self.standard_errors: dict[str, float] | None = error_bars.standard_errors(summary)
+        self.correlations: dict[tuple[str, str], float] | None = error_bars.correlations(summary)
         self.coordinates: tuple[str, ...] = layout.coordinates
         learned = layout.unknowns(solution.pieces[-1])
         self.unknowns: dict[str, float] = {name: float(learned[name].mean()) for name in learned}
+        self.unknowns |= dict.fromkeys(learned.keys() & summary.get("undecided", ()), np.nan)
         self._reached = None  # in time, if that is short of the end
         if TIME in layout.bounds:
             reached = float(layout.window(solution.pieces[-1].frame)[1])
@@ -68,11 +75,26 @@ class Run:
 
     def members(self, /, **coordinates: ArrayLike) -> dict[str, np.ndarray]:
         """Like `predict`, with a leading axis for the seeds of an ensemble."""
+        return self._by_field(self._solution.fields, coordinates)
+
+    def uncertainty(self, /, **coordinates: ArrayLike) -> dict[str, np.ndarray]:
+        """Like `predict`: the fields' standard deviations, from the noise of the measurements."""
+        if (band := self._band) is None:
+            raise ValueError(
+                "this run has no error bars; they come from solve with a Data, unless its message "
+                "says why not"
+            )
+        widths = self._by_field(lambda points: error_bars.widths(band, points)[None], coordinates)
+        return {name: values[0] for name, values in widths.items()}
+
+    def _by_field(
+        self, function: Callable[[np.ndarray], np.ndarray], coordinates: dict[str, ArrayLike]
+    ) -> dict[str, np.ndarray]:
         fields = self._layout.fields
         known = [name for name, own in fields.items() if set(own) <= set(coordinates)]
         unused = {name: low for name, (low, _) in self._layout.bounds.items()} if known else {}
         points, shape = self._points(unused | coordinates)
-        values = self._blank_unreached(self._solution.fields(points), points)
+        values = self._blank_unreached(function(points), points)
         by_field = dict(zip(fields, np.moveaxis(values, -1, 0), strict=True))
         return {name: by_field[name].reshape(len(values), *shape) for name in known}
 

@@ -8,11 +8,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from acr_optax.pinn._methods.scaling import Space
+from acr_optax.pinn._methods.scaling import DECAY, Space
 from acr_optax.pinn._model.layout import Layout, Params
 from acr_optax.pinn._model.network import Network
-
-_DECAY = 0.35  # of a smooth function's modes, from one degree to the next
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +35,7 @@ class Basis:
         return Space(
             np.append(columns, weights + np.arange(unknowns)),
             np.append(owners, np.full(unknowns, -1)),
-            np.append(_DECAY ** np.minimum(degrees.sum(1), 100), np.zeros(unknowns)),
+            np.append(DECAY ** np.minimum(degrees.sum(1), 100), np.zeros(unknowns)),
         )
 
     def tails(self, network: Network, loads: np.ndarray) -> np.ndarray:

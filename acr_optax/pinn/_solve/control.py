@@ -54,6 +54,9 @@ class Control:
         parts = math.ceil((end - start) / (self.share * self._span) / 1.05)
         return start, end if parts <= 1 else start + (end - start) / parts
 
+    def is_stalled(self, residual: float) -> bool:
+        return bool(self.tried) and residual > max(self.goal, self.tried[-1] / 2)
+
     def refine(self, fit: Fit, tails: np.ndarray, residual: float) -> Finding | None:
         """Sets up a better try on the whole domain, or says why there is none."""
         is_smooth = self._note(fit, tails)

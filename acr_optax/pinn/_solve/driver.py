@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 import jax
@@ -14,22 +14,26 @@ from acr_optax.pinn._core import checks, precision, progress
 from acr_optax.pinn._folder import identity
 from acr_optax.pinn._folder.checkpoints import Progress
 from acr_optax.pinn._folder.record import Record
+from acr_optax.pinn._folder.storage import RunFolder, as_csv
 from acr_optax.pinn._loss import blocks, interfaces, review
 from acr_optax.pinn._loss.jumps import find_jump
+from acr_optax.pinn._loss.readings import Readings
 from acr_optax.pinn._model.layout import Layout, Piece
 from acr_optax.pinn._model.models import MLP
 from acr_optax.pinn._model.network import Network
 from acr_optax.pinn._model.problem import Problem
-from acr_optax.pinn._results import scoring, summary
+from acr_optax.pinn._results import error_bars, export, scoring, summary
 from acr_optax.pinn._results.run import Run
 from acr_optax.pinn._results.solution import Solution
+from acr_optax.pinn._solve.account import Account
 from acr_optax.pinn._solve.deep import DeepRung
 from acr_optax.pinn._solve.spectral import SpectralRung
 from acr_optax.pinn._solve.verdict import AccuracyWarning, Answer, Finding, with_error_of_rules
 
-_MOST_ROWS, _MOST_SPECTRAL_COORDINATES = 20_000, 4
+_MOST_ROWS, _MOST_READINGS, _MOST_SPECTRAL_COORDINATES = 20_000, 1_000_000, 4
 _SECONDS_BETWEEN_CHECKPOINTS = 30
 _LEAST_SECONDS_FOR_DEEP = 60  # in less it would only compile
+_USEFUL_FIT = 1e-2  # an error with which error bars are worth more than the digits of deep networks
 
 Row = dict[str, float]
 
@@ -71,11 +75,14 @@ class Rung(Protocol):
 class Settings:
     tolerance: float = 1e-6
     max_seconds: float = 600
+    robust: bool = False
     seed: int = 0
 
     def __post_init__(self) -> None:
         checks.between("tolerance", self.tolerance, 1e-14, 0.5)
         checks.positive("max_seconds", self.max_seconds)
+        if not isinstance(self.robust, bool | np.bool_):
+            raise ValueError(f"robust must be True or False, got {self.robust!r}")
         checks.whole("seed", self.seed, least=0, most=2**30 - 1)
 
 
@@ -91,6 +98,9 @@ class Solving:
     ) -> None:
         self._began, self._problem, self._settings = time.monotonic(), problem, settings
         self._jump = _reviewed(problem)
+        self._readings = Readings.of(problem)
+        if settings.robust and not self._readings:
+            raise ValueError("robust=True sets bad readings aside, and the problem has no Data")
         self._scorer = None if problem.reference is None else scoring.Scorer(problem)
         is_small = len(problem.domain.coordinates) <= _MOST_SPECTRAL_COORDINATES
         self._rung: Rung = self._spectral() if is_small else self._deep()
@@ -120,10 +130,11 @@ class Solving:
                 self._save()
                 raise
             self._save()
-            run = self._result()
+            run, doubts = self._result()
             if self._record:
+                self._write_account(self._record.folder)
                 self._record.finish(run, self._progress)
-        if not run.success:
+        if doubts or not run.success:
             checks.warn(run.summary["message"], AccuracyWarning)
         return run
 
@@ -161,6 +172,8 @@ class Solving:
             return True
         last = rung.answer() if isinstance(rung, SpectralRung) else None
         is_rough = last and last.finding is Finding.UNRESOLVED
+        if last and last.account and last.error < _USEFUL_FIT:
+            return False
         if is_rough and self._seconds_left() > _LEAST_SECONDS_FOR_DEEP:
             with contextlib.suppress(FloatingPointError, MemoryError):  # the first answer stands
                 self._rung = self._deep()
@@ -168,8 +181,10 @@ class Solving:
         return False
 
     def _spectral(self) -> SpectralRung:
-        tolerance, seed = self._settings.tolerance, self._settings.seed
-        return SpectralRung(self._problem, tolerance, seed, lambda: self._seconds_left() < 0)
+        own = self._settings
+        return SpectralRung(
+            self._problem, own.tolerance, own.seed, own.robust, lambda: self._seconds_left() < 0
+        )
 
     def _deep(self) -> DeepRung:
         return DeepRung(self._problem, self._settings.tolerance, self._settings.seed)
@@ -188,7 +203,8 @@ class Solving:
             return dataclasses.replace(answer, finding=Finding.OUT_OF_TIME)
         return answer
 
-    def _result(self) -> Run:
+    def _result(self) -> tuple[Run, Sequence[str]]:
+        """The run, and the doubts about its fit to measurements."""
         if not (answer := self._answer()):
             raise FloatingPointError(
                 "a term became NaN or infinite in the first steps; check for a root, a logarithm "
@@ -196,17 +212,54 @@ class Solving:
             )
         answer = with_error_of_rules(answer, self._problem)
         tolerance, estimates = self._settings.tolerance, answer.estimates
+        remarks, doubts = self._about_readings(answer)
         found = summary.of_solution(answer.solution, self._scorer, np.zeros(1)) | {
             "success": bool(answer.error <= tolerance),
             "error_estimate": {name: estimates[name] for name in self._problem.fields},
-            "message": answer.message(tolerance),
+            "message": " ".join([answer.message(tolerance), *doubts, *remarks]),
             "tolerance": tolerance,
             "residuals": dict(answer.residuals),
             "steps": self._progress.step,
             "early_stops": [],
         }
         found |= summary.of_work(self._seconds())
-        return Run(answer.solution, found, self._progress.metrics, self._problem.domain)
+        if account := answer.account:
+            found |= account.summary
+            found["unknowns"] |= dict.fromkeys(found["unknowns"].keys() & account.undecided)
+        metrics, domain = self._progress.metrics, self._problem.domain
+        return Run(answer.solution, found, metrics, domain, _band(answer)), doubts
+
+    def _about_readings(self, answer: Answer) -> tuple[Sequence[str], Sequence[str]]:
+        """Remarks and doubts for the message."""
+        if account := answer.account:
+            has_fit = answer.finding in (Finding.MANY_SOLUTIONS, Finding.POOR_FIT)
+            return (
+                (account.remarks, account.doubts)
+                if has_fit or not answer.finding.voids
+                else ([], [])
+            )
+        if not self._readings or answer.finding.voids:
+            return [], []
+        how = "the readings were fitted as terms like any other"
+        if isinstance(answer.solution.network.model, MLP):
+            how = "deep networks gave the answer, with the readings as terms like any other"
+        if self._settings.robust:
+            return [], [f"No reading was tested, and there are no error bars, since {how}."]
+        sentences = [f"There are no error bars, since {how}."]
+        return ([], sentences) if np.isfinite(self._readings.stated).any() else (sentences, [])
+
+    def _write_account(self, folder: RunFolder) -> None:
+        from acr_optax.pinn._results import plots, readings_plot  # Matplotlib takes a second
+
+        answer, problem = self._answer(), self._problem
+        if not (answer and answer.account and self._readings):
+            return
+        if (band := _band(answer)) and (problem.transforms or problem.pieces):
+            folder.write(error_bars.EXPORT, export.serialise(band))
+        legend = "set aside" if self._settings.robust else "suspect"
+        figure = readings_plot.figure_of(self._readings, answer.account.arrays, legend)
+        folder.report("readings.png", plots.as_png(figure))
+        folder.report("weights.csv", as_csv(answer.account.summary["weights"]))
 
     def _save(self) -> None:
         if not (self._record and (answer := self._answer())):
@@ -217,7 +270,13 @@ class Solving:
             "best": self._best and self._best.plain(),
             "is_deep": isinstance(self._rung, DeepRung),
             "rung": plain,
+            "robust": bool(self._settings.robust),
         }
+        if account := self._best and self._best.account:
+            notes["account"] = account.plain()
+            arrays |= {
+                error_bars.IN_CHECKPOINT + name: array for name, array in account.arrays.items()
+            }
         reached = dataclasses.replace(self._progress, seconds=self._seconds(), notes=notes)
         self._record.checkpoint(reached, answer.solution, arrays)
 
@@ -231,11 +290,19 @@ class Solving:
         self._progress, self._earlier_seconds = saved.progress, saved.progress.seconds
         show(f"resuming after {self._earlier_seconds:.0f} s of work")
         notes, problem = saved.progress.notes, self._problem
+        if self._readings and notes.get("robust") != self._settings.robust:
+            return  # that was a fit of another kind, so this one begins anew
         if notes["best"]:
             model = identity.model_from(notes["model"])
             network = Network(Layout.of(problem), model, problem.transforms)
             pieces = list(map(Piece, saved.params, saved.frames or []))
-            self._best = Answer.from_plain(Solution(network, pieces), notes["best"])
+            names = [name for name in saved.state if name.startswith(error_bars.IN_CHECKPOINT)]
+            arrays = {
+                name.removeprefix(error_bars.IN_CHECKPOINT): np.asarray(saved.state[name])
+                for name in names
+            }
+            account = Account(**notes["account"], arrays=arrays) if "account" in notes else None
+            self._best = Answer.from_plain(Solution(network, pieces), notes["best"], account)
         if notes["is_deep"] and not isinstance(self._rung, DeepRung):
             self._rung = self._deep()
         self._rung.restore(notes["rung"], saved.state)
@@ -245,6 +312,11 @@ class Solving:
 
     def _seconds_left(self) -> float:
         return self._settings.max_seconds - (time.monotonic() - self._began)
+
+
+def _band(answer: Answer) -> Solution | None:
+    deviations = answer.account.arrays.get(error_bars.DEVIATIONS) if answer.account else None
+    return None if deviations is None else error_bars.band_of(answer.solution, deviations)
 
 
 def _reviewed(problem: Problem) -> dict[str, str] | None:
@@ -259,9 +331,9 @@ def _reviewed(problem: Problem) -> dict[str, str] | None:
         interfaces.review(problem, objective.conditions)
         review.warn_of_mistakes(objective, np.dtype(float))
         for name, term in objective.conditions.items():
-            if (term.size or 0) > _MOST_ROWS:
+            if (term.size or 0) > (most := _MOST_READINGS if term.measured else _MOST_ROWS):
                 raise ValueError(
-                    f"term {name!r} has {term.size:,} rows, and solve takes up to {_MOST_ROWS:,}; "
+                    f"term {name!r} has {term.size:,} rows, and solve takes up to {most:,}; "
                     "average them, or use train"
                 )
         return find_jump(problem, objective)

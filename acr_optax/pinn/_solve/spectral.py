@@ -14,24 +14,26 @@ import numpy as np
 from acr_optax.pinn._core import precision
 from acr_optax.pinn._loss.blocks import Window
 from acr_optax.pinn._loss.conditions import Batches
+from acr_optax.pinn._loss.readings import Readings
 from acr_optax.pinn._methods import weak_form
-from acr_optax.pinn._methods.first_guess import at_rest, first_guess
+from acr_optax.pinn._methods.first_guess import at_rest, first_guess, smoothly
 from acr_optax.pinn._methods.kernels import FIELDS
 from acr_optax.pinn._methods.least_squares import Fit, LeastSquares, norm
-from acr_optax.pinn._methods.scaling import CONDITION_WEIGHT, rms
+from acr_optax.pinn._methods.scaling import CONDITION_WEIGHT, Space, rms
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.layout import Piece
 from acr_optax.pinn._model.problem import Problem, Term
 from acr_optax.pinn._solve import continuation, verdict
+from acr_optax.pinn._solve.account import POOR_FIT, Account, in_a_list
 from acr_optax.pinn._solve.basis import Basis, held
 from acr_optax.pinn._solve.control import ROUGH, Control
+from acr_optax.pinn._solve.fitting import Fitting
 from acr_optax.pinn._solve.systems import Systems
 from acr_optax.pinn._solve.twins import Link, Twins
 from acr_optax.pinn._solve.verdict import Answer, Comparison, Finding
 
 _LEAST_GOAL = 1e-12
 _MOST_GAIN = 1e6  # of error per unit of residual
-_POOR_FIT, _FRESH_STARTS = 0.5, 3
 
 
 class Check(NamedTuple):
@@ -52,18 +54,28 @@ class SpectralRung:
     """A `Rung`, for up to four coordinates."""
 
     def __init__(
-        self, problem: Problem, tolerance: float, seed: int, is_late: Callable[[], bool]
+        self,
+        problem: Problem,
+        tolerance: float,
+        seed: int,
+        robust: bool,
+        is_late: Callable[[], bool],
     ) -> None:
         self._problem, self._tolerance, self._is_late = problem, tolerance, is_late
         with precision.on_host():
             self._systems = Systems(problem, seed)
-        self._layout, time = self._systems.layout, self._systems.time
+        self._layout, axis = self._systems.layout, self._systems.time
         # A pass through time is costly to repeat, where one more try on the whole is not.
-        self._first_goal = min(tolerance * (100 if time is None else 1), ROUGH)
-        self._control, self._twins = Control(self._layout, time, self._first_goal), Twins()
+        self._first_goal = min(tolerance * (100 if axis is None else 1), ROUGH)
+        self._control, self._twins = Control(self._layout, axis, self._first_goal), Twins()
         self._start: Sequence[Piece] = ()  # the last try, if the next is to go on from it
         self._trust, self._doubts, self._is_hurried = CONDITION_WEIGHT, 0, False
         self.status = "", np.inf
+        readings, terms = Readings.of(problem), problem.terms.values()
+        is_exact = any(isinstance(term, Term) and term.weight for term in terms)
+        is_fit = readings and is_exact and axis is None
+        self._fitting = Fitting(readings, tolerance, robust) if readings and is_fit else None
+        self._account: Account | None = None
 
     @property
     def is_over(self) -> bool:
@@ -90,7 +102,9 @@ class SpectralRung:
                 self._systems.solution(twins.ours),
                 twins.errors(self._layout, self._tolerance),
             )
-            return Answer(solution, errors, *twins.finding(), twins.residuals_by_term())
+            return Answer(
+                solution, errors, *twins.finding(), twins.residuals_by_term(), self._account
+            )
 
     def tighten(self, best: Answer | None) -> bool:
         control, twins, answer = self._control, self._twins, self.answer()
@@ -135,8 +149,11 @@ class SpectralRung:
 
     def _try(self, window: Window | None) -> None:
         """Either adds a block, or sets up another try."""
-        control, basis = self._control, self._control.basis
-        system, fit = self._fitted(self._system(basis, window, self._twins.ours, self._trust))
+        control = self._control
+        system = self._system(control.basis, window, self._twins.ours, self._trust)
+        if not (fitted := self._fitted(system)):
+            return
+        (system, fit), basis = fitted, control.basis
         check, self._trust = None, system.trust
         if fit.residual <= control.goal:
             system, fit, check = self._on_enough_points(system, fit, window)
@@ -155,23 +172,24 @@ class SpectralRung:
                 fit = system.fit(fit.vector, 8)
             elif not finding:
                 return
-        # Until the residual is far below their pull, the measurements have not had their say.
-        elif fit.misfit > max(_POOR_FIT, 100 * residual / system.trust):
-            if self._doubts < _FRESH_STARTS and control.grow(control.is_space):
-                self._start, self._trust, self._doubts = (), CONDITION_WEIGHT, self._doubts + 1
-                return
+        account = self._account = self._exactly.account() if self._exactly else None
+        if not finding and _is_poor(system, fit, residual, account):
             finding = Finding.POOR_FIT
 
         twin_system = self._system(coarser, window, self._twins.theirs, 2 * system.trust)
         twin_system = twin_system.weakened(coarser.degrees) if system.smooth else twin_system
         twin_system = dataclasses.replace(twin_system, least_scales=fit.scales)
-        twin = twin_system.fit(_within(twin_system, fit.vector), 12, self._precision(system))
+        start = _within(twin_system, fit.vector)
+        if self._exactly:
+            twin = self._exactly.twin(twin_system, start, self._coarser(coarser))
+        else:
+            twin = twin_system.fit(start, 12, self._precision(system))
         if (system.smooth or not finding) and (
-            loose := self._loosest(system, fit, twin_system, twin)
+            loose := account.undecided if account else self._loosest(system, fit, twin_system, twin)
         ):
             if self._look_closer(window):
                 return
-            finding, details = Finding.MANY_SOLUTIONS, {"name": loose}
+            finding, details = Finding.MANY_SOLUTIONS, {"name": in_a_list(loose)}
 
         check = check or self._check(system, fit, window)
         link = self._link(system, fit, twin, window, check, finding, details)
@@ -207,7 +225,7 @@ class SpectralRung:
         is_due = not finding.voids if finding else may_suffice
         return is_due and weak_form.helps(terms[name] for name in system.batches)
 
-    def _loosest(self, system: LeastSquares, fit: Fit, *twin: Any) -> str | None:
+    def _loosest(self, system: LeastSquares, fit: Fit, *twin: Any) -> list[str]:
         """The field or unknown that the terms seem not to decide, if there is one."""
         moves = system.weakest(fit)
         gain, twin_gain = norm(moves), norm(LeastSquares.weakest(*twin))
@@ -215,8 +233,8 @@ class SpectralRung:
         # Where a condition is missing, each further mode finds a better way round the others.
         is_growing = gain > max(2.5 * twin_gain, 30) and system.trust == CONDITION_WEIGHT
         if is_open or (is_growing and self._control.is_space.any()):
-            return [*self._layout.fields, *sorted(self._layout.guesses)][moves.argmax()]
-        return None
+            return [[*self._layout.fields, *sorted(self._layout.guesses)][moves.argmax()]]
+        return []
 
     def _look_closer(self, window: Window | None) -> bool:
         """Too few modes can look like a missing condition, and so can a block that is too long."""
@@ -226,11 +244,14 @@ class SpectralRung:
         control.share, self._start = self._systems.share(window) / 5, ()
         return self._doubts < 4
 
-    def _fitted(self, system: LeastSquares) -> tuple[LeastSquares, Fit]:
+    def _fitted(self, system: LeastSquares) -> tuple[LeastSquares, Fit] | None:
+        """`None` if another try has been set up in its place."""
         control, is_whole = self._control, self._control.time is None
+        if self._fitting:
+            return self._fitted_to_readings(system, self._fitting)
         iterations = 40 if is_whole else 8
         fit = system.fit(self._first_vector(system), iterations, self._precision(system))
-        is_stalled = bool(control.tried) and fit.residual > max(control.goal, control.tried[-1] / 2)
+        is_stalled = control.is_stalled(fit.residual)
         if fit.misfit and (is_stalled or system.trust < CONDITION_WEIGHT):
             return continuation.stiffened(system, fit, control.goal, self._tolerance / 100)
         is_astray = is_stalled and is_whole and fit.residual > ROUGH and len(control.tried) < 3
@@ -241,6 +262,43 @@ class SpectralRung:
             return system, other if other.residual < fit.residual / 2 else fit
         return system, fit
 
+    def _fitted_to_readings(
+        self, system: LeastSquares, fitting: Fitting
+    ) -> tuple[LeastSquares, Fit] | None:
+        control, approach = self._control, fitting.approach
+        soft = system if fitting.has_begun else approach.softened(system)
+        vector = self._first_vector(dataclasses.replace(soft, space=system.space))
+        if not fitting.has_begun and _lacks_equations(system):
+            vector = vector if self._start else smoothly(soft, vector)
+        elif not fitting.has_begun:
+            fit = soft.fit(vector, 40)
+            is_gaining = control.goal < fit.residual < np.inf and not approach.attempts
+            if is_gaining and not control.is_stalled(fit.residual):
+                return soft, fit
+            # Readings without noise may well serve as a condition, and then need no smoothing.
+            is_met = max(fit.residual, fit.misfit) <= control.goal
+            if is_met and fitting.are_conditions(soft, fit, self._coarser()):
+                return soft, fit
+            fit = approach.stiffened(soft, fit)
+            control.tried, self.status = (), (f"{len(fit.lengths)} modes", fit.residual)
+            if approach.goes_on(system, fit, control.basis.degrees):
+                self._start, control.degrees = (), approach.degrees
+                control.grow(control.is_space & approach.needs_modes)
+                return None
+            control.degrees = approach.best.degrees
+            system = self._system(control.basis, None, (), self._trust)
+            vector = self._systems.vector(approach.best.params)
+        return system, fitting.fit(system, vector, self._coarser(), control.goal)
+
+    @property
+    def _exactly(self) -> Fitting | None:
+        return self._fitting if self._fitting and self._fitting.has_begun else None
+
+    def _coarser(self, basis: Basis | None = None) -> Space:
+        return (
+            (basis or self._control.basis).coarser().space(self._systems.kernels.objective.network)
+        )
+
     def _on_enough_points(
         self, system: LeastSquares, fit: Fit, window: Window | None
     ) -> tuple[LeastSquares, Fit, Check]:
@@ -249,7 +307,10 @@ class SpectralRung:
             is_missed = check.residual > max(self._control.goal, 10 * fit.residual)
             if is_missed and not self._is_late():
                 system = continuation.with_points_of(system, check.batches, check.sizes)
-                fit = system.fit(fit.vector, 8, self._precision(system))
+                if self._exactly:
+                    fit = self._exactly.fit(system, fit.vector, self._coarser(), self._control.goal)
+                else:
+                    fit = system.fit(fit.vector, 8, self._precision(system))
                 check = self._check(system, fit, window)
         return system, fit, check
 
@@ -293,7 +354,9 @@ class SpectralRung:
             squares=check.squares,
             finding=finding and finding.name,
             details=details | {"time": window and window[0], "misfit": fit.misfit},
-            stride=fit.stride if self._precision(system) and not fit.converged else 0,
+            stride=fit.stride
+            if (self._exactly or self._precision(system)) and not fit.converged
+            else 0,
         )
 
     @property
@@ -334,9 +397,23 @@ class SpectralRung:
         if self._start:
             return _within(system, self._systems.vector(self._start[0].params))
         if not self._twins.ours:
-            return first_guess(system, self._systems.zero(), self._problem)
+            zero, places = self._systems.zero(), system.space.columns[system.space.owners < 0]
+            zero[places] *= self._fitting.approach.factors(len(places)) if self._fitting else 1
+            return first_guess(system, zero, self._problem)
         params = held(self._twins.ours[-1].params, system.kernels.objective.network)
         return _within(system, self._systems.vector(params))
+
+
+def _is_poor(system: LeastSquares, fit: Fit, residual: float, account: Account | None) -> bool:
+    # Until the residual is far below their pull, soft measurements have not had their say.
+    return account.is_poor if account else fit.misfit > max(POOR_FIT, 100 * residual / system.trust)
+
+
+def _lacks_equations(system: LeastSquares) -> bool:
+    objective = system.kernels.objective
+    terms = [objective.conditions[name] for name in system.batches]
+    equations = sum(term.usage.components for term in terms if term.interior)
+    return 0 < equations < len(objective.network.layout.fields)
 
 
 def _piece(system: LeastSquares, fit: Fit) -> Piece:

@@ -14,10 +14,11 @@ from acr_optax.pinn._model.layout import Layout
 from acr_optax.pinn._model.materials import place_in_words
 from acr_optax.pinn._model.problem import Problem
 from acr_optax.pinn._results.solution import Solution
+from acr_optax.pinn._solve.account import Account
 
 
 class AccuracyWarning(UserWarning):
-    """`solve` could not show that its answer is within the tolerance."""
+    """`solve` could not show that its answer is within the tolerance, or doubts its fit to data."""
 
 
 class Finding(enum.Enum):
@@ -126,6 +127,7 @@ class Answer:
         errors: The estimated relative error of each field and unknown.
         details: What the finding's message names.
         residuals: Each term's root mean square, in its own units.
+        account: Of a maximum-likelihood fit to measurements.
     """
 
     solution: Solution
@@ -133,6 +135,7 @@ class Answer:
     finding: Finding
     details: Mapping[str, Any]
     residuals: Mapping[str, float]
+    account: Account | None = None
 
     @property
     def estimates(self) -> dict[str, float]:
@@ -153,14 +156,16 @@ class Answer:
         return [self.errors, self.finding.name, self.details, self.residuals]
 
     @classmethod
-    def from_plain(cls, solution: Solution, plain: Sequence[Any]) -> "Answer":
+    def from_plain(
+        cls, solution: Solution, plain: Sequence[Any], account: Account | None
+    ) -> "Answer":
         errors, finding, details, residuals = plain
-        return cls(solution, errors, Finding[finding], details, residuals)
+        return cls(solution, errors, Finding[finding], details, residuals, account)
 
     def message(self, tolerance: float) -> str:
         if self.error <= tolerance:
             solved = f"The estimated error is {self.error:.1e}, within {tolerance:g}."
-            if (misfit := self.details.get("misfit", 0)) > 10 * tolerance:
+            if not self.account and (misfit := self.details.get("misfit", 0)) > 10 * tolerance:
                 solved += f" The measurements are {misfit:.2g} of their spread from the fit."
             return solved
         cause = self.finding.value.format(**self.details)

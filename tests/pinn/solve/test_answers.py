@@ -53,24 +53,6 @@ def test_other_units_and_factors_leave_the_answer_as_it_is(seed):
     assert np.sqrt(np.mean((found - exact) ** 2)) < 1e-6 * exact.std()
 
 
-def test_noisy_readings_give_the_least_squares_fit_and_do_not_bend_the_equation():
-    def cooling(t, rate):
-        return 293 + 70 * np.exp(-rate * t)
-
-    time, t = pinn.Box(t=(0, 600)), np.linspace(20, 600, 25)
-    readings = cooling(t, 4e-3) + np.random.default_rng(0).normal(size=25)
-    terms = {
-        "newton": pinn.Term(lambda T, t, rate: T.d("t")(t) + rate * (T(t) - 293), time),
-        "start": pinn.Term(lambda T, t: T(t) - 363, time.at(t=0)),
-        "log": pinn.Data(t=t, T=readings),
-    }
-    run = solve(pinn.Problem(time, terms, fields="T", unknowns={"rate": 0.3}))
-    (best,), _ = scipy.optimize.curve_fit(cooling, t, readings, [4e-3], xtol=1e-14, ftol=1e-14)
-    assert run.success
-    assert run.unknowns["rate"] == pytest.approx(best, rel=1e-5)
-    assert "measurements are 0.0" in run.message
-
-
 @pytest.mark.parametrize(("guess", "bracket"), [({}, (0, 4)), ({"u": 16}, (4, 20))])
 def test_a_guess_picks_among_the_two_solutions_of_bratus_problem(guess, bracket):
     terms = {

@@ -45,7 +45,7 @@ def unrelated_readings():
     ("make", "message"),
     [
         (CASES["forgotten_end"].make, "many solutions: T can change"),
-        (CASES["modulus_and_area"].make, "many solutions: [AE] can change"),
+        (CASES["modulus_and_area"].make, "many solutions: A and E can change"),
         (heat_with_one_end, "many solutions"),
         (backward_heat, "many solutions"),
         (CASES["mode_without_norm"].make, "zero solution"),
@@ -114,7 +114,10 @@ def test_train_gives_no_verdict():
         (lambda: solve("burgers"), "must be a pinn.Problem"),
         (lambda: fit(guess={"v": 1}), "unknown field in guess"),
         (lambda: solve(fit(guess={"u": lambda x: jnp.log(x - 1)})), "guess for u must be finite"),
-        (lambda: solve(pinn.Problem(LINE, {"log": pinn.Data(x=0, u=np.ones(30_000))})), "20,000"),
+        (
+            lambda: solve(pinn.Problem(LINE, {"log": pinn.Data(x=0, u=np.ones(10**6 + 1))})),
+            "1,000,000",
+        ),
     ],
 )
 def test_bad_input_names_its_cause(attempt, message):

@@ -1,0 +1,7 @@
+"""Finds the readings, or the term, that the rest of the readings contradict."""
+
+from acr_optax.pinn._loss.faults.blame import Blame, blame
+from acr_optax.pinn._loss.faults.linear import LinearFit
+from acr_optax.pinn._loss.faults.screen import Screen
+
+__all__ = ["Blame", "LinearFit", "Screen", "blame"]

@@ -1,0 +1,110 @@
+"""Tells bad readings from a wrong term, by which of the two describes the readings more briefly.
+
+A term is on trial as a group of readings is: it is left out, in that it may be off by any smooth
+function. A wrong term then lets all readings be met. A bad sensor does not, since no solution of a
+nearby equation jumps where the sensor does.
+"""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from acr_optax.pinn._loss.faults.linear import LEAST_FREEDOM, LinearFit
+from acr_optax.pinn._loss.faults.screen import LEVEL, Faults, Screen
+
+_MOST_ASIDE = 0.45
+_COST_OF_A_GROUP = 12.0  # of naming one among some hundreds, in units of chi-squared
+_TIE, _DECISIVE = 4.0, 10.0
+
+
+class Blame(NamedTuple):
+    """What is wrong.
+
+    Attributes:
+        faults: The readings that are.
+        terms: The terms of which one is. They explain the readings about equally well.
+        rivals: Terms that would explain the faults about as well, if one were wrong instead.
+        is_widespread: Whether too many readings are off to call them faults.
+    """
+
+    faults: Faults
+    terms: Sequence[str] = ()
+    rivals: Sequence[str] = ()
+    is_widespread: bool = False
+
+
+def blame(fit: LinearFit, responses: Mapping[str, np.ndarray]) -> Blame:
+    """`responses` has for each term the slopes of the readings along smooth changes to it."""
+    faults = Screen(fit).faults()
+    is_widespread = faults.kept.mean() < 1 - _MOST_ASIDE
+    as_faults = np.inf if is_widespread else _cost(fit, faults)
+    costs, rests = {}, {}
+    for name, slopes in responses.items():
+        if relaxed := _relaxed(fit, slopes):
+            # A wrong term leaves room for spikes, but not for a quarter of the readings.
+            wild = abs(relaxed.robust_scores()) > 5
+            rest = Faults([], wild & ~faults.kept & (wild.mean() < 0.25))
+            if _chance(fit, relaxed, rest.kept) < LEVEL / 2 / len(responses):
+                parameters = fit.spare - relaxed.spare
+                costs[name] = _cost(relaxed, rest) + parameters * np.log(len(wild))
+                rests[name] = rest
+    least = min(costs.values(), default=np.inf)
+    terms = sorted((n for n in costs if costs[n] < least + _TIE), key=costs.__getitem__)
+    if least < as_faults - _DECISIVE * (not faults.kept.all()):
+        return Blame(rests[terms[0]], terms)
+    if is_widespread:
+        return Blame(_flagrant(fit, faults), is_widespread=True)
+    return Blame(faults, rivals=terms if least < as_faults + _TIE and not faults.kept.all() else ())
+
+
+def _flagrant(fit: LinearFit, faults: Faults) -> Faults:
+    """The worst groups that leave enough readings, and no spikes but the wild ones."""
+    misses = abs(fit.refitted(faults.kept)[0])
+    worst = Faults([], fit.readings.is_wild & ~faults.kept)
+    for group in sorted(faults.groups, key=lambda group: -misses[group].mean()):
+        if (worst.kept & ~group).mean() < 1 - _MOST_ASIDE:
+            break
+        worst.groups.append(group)
+    return worst
+
+
+def _relaxed(fit: LinearFit, slopes: np.ndarray) -> LinearFit | None:
+    """With those of the further directions that are new, if any are, and the readings bear them."""
+    slopes = np.pad(slopes, [(0, len(fit.residuals) - len(slopes)), (0, 0)])
+    if not np.isfinite(size := np.linalg.norm(slopes)):
+        return None
+    slopes = slopes - fit.slopes @ np.linalg.lstsq(fit.slopes, slopes)[0]
+    basis, sizes, _ = np.linalg.svd(slopes, full_matrices=False)
+    room = int((len(fit.readings) + fit.spare - LEAST_FREEDOM) / 2)
+    if (count := min(int(np.sum(sizes > 1e-4 * size)), room)) < 1:
+        return None
+    slopes = np.hstack([fit.slopes, basis[:, :count]])
+    return dataclasses.replace(fit, slopes=slopes, spare=fit.spare - count)
+
+
+def _chance(fit: LinearFit, relaxed: LinearFit, kept: np.ndarray) -> float:
+    """That noise alone would let the further directions gain as much: an F test."""
+    weights = kept / relaxed.levels(kept)[fit.readings.owners]
+    before, after = (np.sum((weights * own.refitted(weights)[0]) ** 2) for own in (fit, relaxed))
+    added, freedom = fit.spare - relaxed.spare, kept.sum() + relaxed.spare
+    if np.all(fit.levels(kept) <= fit.floors):
+        return 1
+    return scipy.special.fdtrc(added, freedom, max(before - after, 0) / added / (after / freedom))
+
+
+def _cost(fit: LinearFit, faults: Faults) -> float:
+    """Twice the negative log likelihood, if a fault is a steady drift or else a larger noise."""
+    kept, owners = faults.kept, fit.readings.owners
+    levels = fit.levels(kept)[owners]
+    squares = (scores := fit.refitted(kept / levels)[0] / levels) ** 2
+    cost = np.sum(np.log(levels**2)) + squares[kept].sum()
+    cost += np.sum(1 + np.log(np.maximum(squares[faults.spikes], 1)) + 2 * np.log(len(kept)))
+    for group in faults.groups:
+        as_noise = group.sum() * (1 + np.log(max(squares[group].mean(), 1)))
+        places = scipy.linalg.orth(np.c_[np.ones(group.sum()), fit.readings.places[group]])
+        rest = squares[group].sum() - np.sum((scores[group] @ places) ** 2)
+        cost += min(as_noise, rest + places.shape[1] * np.log(len(kept))) + _COST_OF_A_GROUP
+    return float(cost)

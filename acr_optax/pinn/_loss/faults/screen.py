@@ -1,0 +1,172 @@
+"""Which readings the others contradict.
+
+A trimmed fit proposes groups, so that two faults cannot hide each other. The leave-out test then
+decides: it acquits each group that is not significant, and convicts any that is.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy
+
+import magni
+from acr_optax.pinn._core.programs import Compiled
+from acr_optax.pinn._loss.faults.linear import LEAST_FREEDOM, LinearFit
+from acr_optax.pinn._loss.faults.suspects import Suspects, sensors_of
+
+LEVEL = 0.01  # the chance of a false alarm that each kind of test may take
+_MOST_GROUPS = 16
+_SHARE_OF_A_SENSOR = 0.3  # of its log, beyond which none of it is trusted
+
+
+class Faults(NamedTuple):
+    """Masks of readings. `spikes` are those that are wrong each on its own."""
+
+    groups: list[np.ndarray]
+    spikes: np.ndarray
+
+    @property
+    def kept(self) -> np.ndarray:
+        return ~np.any([self.spikes, *self.groups], axis=0)
+
+
+class Screen:
+    def __init__(self, fit: LinearFit) -> None:
+        self._fit, self._readings = fit, fit.readings
+        self._suspects = Suspects.among(fit.readings, fit.slopes.shape[1])
+        self._bar = -scipy.special.ndtri(LEVEL / max(len(self._suspects.first), 1))
+
+    def faults(self) -> Faults:
+        if len(self._readings) + self._fit.spare <= LEAST_FREEDOM:
+            return Faults([], np.zeros(len(self._readings), bool))
+        scores = self._fit.robust_scores()
+        guilty = self._proposed(scores)
+        spikes = self._spikes(guilty, abs(scores) > 4)
+        while guilty:
+            own = [self._scores(self._kept(guilty - {n}, spikes, n))[n] for n in sorted(guilty)]
+            if min(own) > self._bar:
+                break
+            guilty.remove(sorted(guilty)[np.argmin(own)])
+        while len(guilty) < _MOST_GROUPS and len(self._suspects.first):
+            spikes = self._spikes(guilty, spikes)
+            kept = self._kept(guilty, spikes)
+            if (scores := self._scores(kept)).max() < self._bar or kept.mean() < 0.5:
+                break
+            guilty.add(int(scores.argmax()))
+        groups = self._merged([self._widened(self._suspects.members(n)) for n in sorted(guilty)])
+        spikes = self._spikes(guilty, spikes)
+        return Faults(groups, spikes & Faults(groups, spikes & False).kept)
+
+    def _proposed(self, scores: np.ndarray) -> set[int]:
+        """Runs of readings that are mostly far off. No single one has much of a say."""
+        votes, proposed = np.clip(scores**2 - 5, -5, 3), set()
+        while (
+            len(proposed) < _MOST_GROUPS and (sums := self._suspects.sums(votes)).max(initial=0) > 5
+        ):
+            proposed.add(best := int(sums.argmax()))
+            votes[self._suspects.members(best)] = -0.1
+        return proposed
+
+    def _kept(
+        self, guilty: set[int], spikes: np.ndarray, on_trial: int | None = None
+    ) -> np.ndarray:
+        spikes = spikes if on_trial is None else spikes & ~self._suspects.members(on_trial)
+        return Faults(list(map(self._suspects.members, guilty)), spikes).kept
+
+    def _weights(self, kept: np.ndarray) -> tuple[np.ndarray, bool]:
+        """One over each reading's noise, and whether that is known beforehand."""
+        fit, readings = self._fit, self._readings
+        levels, counts = fit.levels(kept), np.maximum(readings.sums(kept), 1)
+        is_as_stated = np.isfinite(readings.stated) & (levels < 1 + 2.5 / np.sqrt(counts))
+        levels = np.where(is_as_stated, np.maximum(1, fit.floors), levels)
+        return 1 / levels[readings.owners], bool(np.all(is_as_stated | (levels <= fit.floors)))
+
+    def _scores(self, kept: np.ndarray) -> np.ndarray:
+        fit, suspects, (weights, is_known) = self._fit, self._suspects, self._weights(kept)
+        factors = fit.padded(kept * weights, 1)
+        scores = _scan(suspects.bin_count)(
+            factors * fit.residuals,
+            factors[:, None] * fit.slopes,
+            fit.padded(kept * weights * self._readings.factors, 0),
+            suspects._replace(bins=tuple(fit.padded(own, -1) for own in suspects.bins)),
+            suspects.sums(kept),
+            np.float64(kept.sum() + fit.spare),
+        )
+        return np.nan_to_num(np.asarray(scores[is_known]), nan=-np.inf)
+
+    def _spikes(self, guilty: set[int], spikes: np.ndarray) -> np.ndarray:
+        """The same test for groups of one, which is Student's, on all readings at once."""
+        is_free, chance = self._kept(guilty, spikes & False), LEVEL / 2 / len(spikes)
+        for _ in range(5):
+            kept = is_free & ~spikes
+            weights, is_known = self._weights(kept)
+            residuals, variances = self._fit.refitted(kept * weights)
+            variances = np.maximum(1 + np.where(kept, -1, 1) * variances * weights**2, 1e-9)
+            squares = (weights * residuals) ** 2 / variances
+            freedom = kept.sum() + self._fit.spare - kept
+            if is_known:
+                found = squares > scipy.special.ndtri(chance) ** 2
+            else:
+                others = np.sum((kept * weights * residuals) ** 2) - kept * squares
+                bars = scipy.special.stdtrit(max(freedom.min(), 1), chance) ** 2
+                found = (squares * freedom > bars * others) & (freedom >= LEAST_FREEDOM)
+            if np.array_equal(found := found & is_free, spikes):
+                break
+            spikes = found
+        return spikes
+
+    def _widened(self, group: np.ndarray) -> np.ndarray:
+        """A drift begins before it shows, so a sensor that is wrong for long goes as a whole."""
+        if self._sensors is None or np.ptp(self._sensors[group]):
+            return group
+        log = self._sensors == self._sensors[group][0]
+        is_spared = log.mean() > 0.4
+        return log if group.sum() >= _SHARE_OF_A_SENSOR * log.sum() and not is_spared else group
+
+    @functools.cached_property
+    def _sensors(self) -> np.ndarray | None:
+        return sensors_of(self._readings)
+
+    @staticmethod
+    def _merged(groups: list[np.ndarray]) -> list[np.ndarray]:
+        """Without those that lie within a larger one."""
+        merged: list[np.ndarray] = []
+        for group in sorted(groups, key=np.sum, reverse=True):
+            if not any((group <= other).all() for other in merged):
+                merged.append(group)
+        return merged
+
+
+@functools.lru_cache(8)
+def _scan(bin_count: int) -> Compiled:
+    def scores(
+        residuals: jax.Array,
+        slopes: jax.Array,
+        offsets: jax.Array,
+        suspects: Suspects,
+        sizes: jax.Array,
+        freedom: jax.Array,
+    ) -> list[jax.Array]:
+        """With the noise estimated, and with it known. Each is the worse of two tests."""
+        risks = functools.partial(
+            magni.risks_by_leverage,
+            residuals,
+            slopes,
+            suspects.bins,
+            num_groups=bin_count,
+            spans=(suspects.first, suspects.last),
+        )
+        left_out, shifted = risks(), risks(pattern=offsets)
+        noises: list[dict[str, Any]] = [{"freedom": freedom}, {"noise": 1.0}]
+        return [
+            jnp.maximum(
+                magni.leave_out_scores(*left_out, sizes, **noise),
+                magni.leave_out_scores(*shifted, jnp.minimum(sizes, 1), **noise),
+            )
+            for noise in noises
+        ]
+
+    return Compiled(scores)

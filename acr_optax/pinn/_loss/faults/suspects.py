@@ -1,0 +1,93 @@
+"""The groups of readings that a fault could hit, chosen from where the readings are.
+
+Readings are lined up in tracks: along each coordinate, along time for each sensor, and outwards
+from some centres. A track is cut into bins, and every run of its bins is a suspect.
+"""
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from acr_optax.pinn._loss.readings import Readings
+from acr_optax.pinn._model.derivatives import TIME
+
+_MOST_BINS, _CENTRES = 64, 24
+_WORK = 400_000  # suspects of one kind, times the square of the parameters
+
+
+class Suspects(NamedTuple):
+    """Suspect `k` has the readings of the bins from `first[k]` to `last[k]`.
+
+    Attributes:
+        bins: For each way of lining the readings up, the number of each one's bin.
+    """
+
+    bins: tuple[np.ndarray, ...]
+    first: np.ndarray
+    last: np.ndarray
+
+    @classmethod
+    def among(cls, readings: Readings, parameters: int) -> "Suspects":
+        groupings, spans, count = [], [np.zeros((2, 0), int)], 0
+        for tracks, places, is_from_start in _line_ups(readings):
+            bins, order = np.zeros(len(readings), int), np.argsort(tracks, kind="stable")
+            parts = np.split(order, np.flatnonzero(np.diff(tracks[order])) + 1)
+            most = int(np.clip((_WORK / (len(parts) * (parameters**2 + 9))) ** 0.5, 1, _MOST_BINS))
+            for rows in parts:
+                own = _binned(places[rows], most)
+                ends = np.array(np.triu_indices(own.max() + 1))
+                spans.append(count + (ends[:, ends[0] == 0] if is_from_start else ends))
+                bins[rows], count = count + own, count + own.max() + 1
+            groupings.append(bins)
+        suspects = cls(tuple(groupings), *np.concatenate(spans, axis=1))
+        sizes = suspects.sums(np.ones(len(readings)))
+        is_fit = (sizes > 1) & (sizes <= len(readings) / 2)
+        return cls(suspects.bins, suspects.first[is_fit], suspects.last[is_fit])
+
+    @property
+    def bin_count(self) -> int:
+        return int(self.bins[-1].max()) + 1
+
+    def sums(self, values: np.ndarray) -> np.ndarray:
+        """Of a value for each reading, over each suspect."""
+        totals = np.sum([np.bincount(own, values, self.bin_count) for own in self.bins], axis=0)
+        running = np.append(0, np.cumsum(totals))
+        return running[self.last + 1] - running[self.first]
+
+    def members(self, number: int) -> np.ndarray:
+        first, last = self.first[number], self.last[number]
+        return np.any([(first <= own) & (own <= last) for own in self.bins], axis=0)
+
+
+def sensors_of(readings: Readings) -> np.ndarray | None:
+    """A number for each quantity and place, if several such have each made a log."""
+    if TIME not in readings.coordinates:
+        return None
+    places = np.delete(readings.points, readings.coordinates.index(TIME), axis=1)
+    sensors = readings.owners
+    for column in places.T:
+        values, own = np.unique(column, return_inverse=True)
+        sensors = np.unique(sensors * len(values) + own, return_inverse=True)[1]
+    return sensors if len(readings.quantities) <= sensors.max() < len(readings) / 3 else None
+
+
+def _line_ups(readings: Readings) -> Iterator[tuple[np.ndarray, np.ndarray, bool]]:
+    """Each reading's track and its place there, and whether a suspect must begin at the start."""
+    points, extents = readings.points, np.ptp(readings.points, axis=0)
+    for column in itertools.compress(points.T, extents > 0) if extents.any() else points.T[:1]:
+        yield readings.owners, column, False
+    if (sensors := sensors_of(readings)) is not None:
+        yield sensors, points[:, readings.coordinates.index(TIME)], False
+    is_space = (np.array(readings.coordinates) != TIME) & (extents > 0)
+    if is_space.sum() > 1:
+        places = readings.places[:, is_space]
+        for centre in np.random.default_rng(0).permutation(np.unique(places, axis=0))[:_CENTRES]:
+            yield readings.owners, np.linalg.norm(places - centre, axis=1), True
+
+
+def _binned(places: np.ndarray, most: int) -> np.ndarray:
+    """Equal places share a bin."""
+    values, ranks = np.unique(places, return_inverse=True)
+    return ranks * min(most, len(values)) // len(values)

@@ -1,0 +1,140 @@
+"""All the readings of a problem as one list, whatever term and column each comes from."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from acr_optax.pinn._loss.conditions import precisions
+from acr_optax.pinn._model.data import Data
+from acr_optax.pinn._model.problem import Problem
+
+
+class Quantity(NamedTuple):
+    """One column of one `Data`. Its readings have one level of noise.
+
+    Attributes:
+        noise: The level that is stated, or NaN.
+    """
+
+    term: str
+    name: str
+    noise: float
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Readings:
+    """Each array has an entry for each reading, in the order of terms, rows and columns.
+
+    Attributes:
+        present: For each term, which of its (row, column) are no gaps.
+        owners: The number of each one's quantity.
+        factors: What its misfit is multiplied by, so that it has its quantity's level of noise.
+    """
+
+    coordinates: tuple[str, ...]
+    quantities: list[Quantity]
+    present: dict[str, np.ndarray]
+    points: np.ndarray
+    owners: np.ndarray
+    values: np.ndarray
+    factors: np.ndarray
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Readings | None":
+        quantities, present, parts = [], {}, []
+        for name, term in problem.terms.items():
+            if isinstance(term, Data) and term.weight:
+                table = term.table
+                factors, levels = zip(
+                    *(precisions(table, own) for own in table.values), strict=True
+                )
+                values = np.stack(list(table.values.values()), axis=1)
+                present[name] = ~np.isnan(values)
+                rows, columns = where = present[name].nonzero()
+                owners = len(quantities) + columns
+                parts.append(
+                    (table.points[rows], owners, values[where], np.stack(factors, 1)[where])
+                )
+                quantities += map(functools.partial(Quantity, name), table.values, levels)
+        arrays = map(np.concatenate, zip(*parts, strict=True))
+        return cls(problem.domain.coordinates, quantities, present, *arrays) if parts else None
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def listed(self, by_term: Mapping[str, np.ndarray]) -> np.ndarray:
+        """From arrays with the leading axes (row, column)."""
+        return np.concatenate([by_term[name][own] for name, own in self.present.items()])
+
+    def whole_rows(self, chosen: np.ndarray) -> dict[str, np.ndarray]:
+        """For each term, the numbers of the rows all of whose readings are `chosen`."""
+        ends = np.cumsum([own.sum() for own in self.present.values()])
+        rows = {}
+        for (name, own), part in zip(self.present.items(), np.split(chosen, ends), strict=False):
+            is_fine = ~own
+            is_fine[own] = part
+            rows[name] = np.flatnonzero(is_fine.all(1))
+        return rows
+
+    def sums(self, values: np.ndarray) -> np.ndarray:
+        """For each quantity."""
+        return np.bincount(self.owners, values, len(self.quantities))
+
+    @functools.cached_property
+    def places(self) -> np.ndarray:
+        """The points, with each coordinate from 0 to 1."""
+        extents = np.ptp(self.points, axis=0)
+        return (self.points - self.points.min(0)) / np.where(extents, extents, 1)
+
+    @functools.cached_property
+    def stated(self) -> np.ndarray:
+        return np.array([quantity.noise for quantity in self.quantities])
+
+    @functools.cached_property
+    def is_wild(self) -> np.ndarray:
+        """Beyond a wide gap in the values, as a logger's -9999 is and a narrow peak is not."""
+        is_wild = np.zeros(len(self), bool)
+        for number in range(len(self.quantities)):
+            values = self.values[is_own := self.owners == number]
+            distances = abs(values - np.median(values))
+            far = np.sort(distances)[max(int(0.7 * len(values)), 4) :]
+            if len(edges := far[:-1][(far[1:] > 20 * far[:-1]) & (far[:-1] > 0)]):
+                is_wild[is_own] = distances > edges[0]
+        return is_wild
+
+    @functools.cached_property
+    def spreads(self) -> np.ndarray:
+        """How much each quantity varies, or if it does not, its size."""
+        numbers = range(len(self.quantities))
+        columns = [self.values[(self.owners == number) & ~self.is_wild] for number in numbers]
+        sizes = [(own.std(), abs(own.mean())) for own in columns]
+        return np.array([spread if spread > 1e-9 * mean else mean or 1 for spread, mean in sizes])
+
+    def likeness(self, scores: np.ndarray, chosen: np.ndarray | slice = slice(None)) -> float:
+        """The correlation of each chosen score with that of the nearest reading of its quantity."""
+        places, scores = np.c_[self.places, 10 * self.owners][chosen], scores[chosen]
+        if len(scores) < 2:
+            return 0.0
+        first, second = scipy.spatial.KDTree(places).query(places, 2)[1].T
+        nearest = np.where(second == np.arange(len(places)), first, second)
+        return float(scores @ scores[nearest] / (scores @ scores or 1))
+
+    def in_words(self, chosen: np.ndarray) -> str:
+        """Some readings of one quantity, as in "8 readings of T at x = 0.25, t = 3 to 10"."""
+        number, places = self.owners[chosen][0], []
+        columns = zip(self.points[chosen].T, self.points[self.owners == number].T, strict=True)
+        for name, (own, every) in zip(self.coordinates, columns, strict=True):
+            if np.ptp(own) < 0.8 * np.ptp(every):
+                ends = dict.fromkeys(f"{end:.4g}" for end in (own.min(), own.max()))
+                places.append(f"{name} = {' to '.join(ends)}")
+        count = int(chosen.sum())
+        words = f"{count:,} reading{'s' * (count > 1)} of {self.label(number)}"
+        return f"{words} at {', '.join(places)}" if places else words
+
+    def label(self, number: int | np.integer) -> str:
+        term, name, _ = self.quantities[number]
+        return f"{name} in {term!r}" if len(self.present) > 1 else name

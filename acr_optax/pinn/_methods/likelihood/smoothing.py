@@ -1,0 +1,75 @@
+"""The rule for an unknown field: a Gaussian prior on its modes, chosen by marginal likelihood.
+
+A mode of degree `n` has the standard deviation `amplitude * decay^n`. The mean has no prior.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from acr_optax.pinn._methods.host_solvers import triangle_of
+from acr_optax.pinn._methods.scaling import Space
+
+_DECAYS = np.arange(2, 10) / 10
+_LEAST_SHARE = 1e-5  # of the amplitude; the last modes also serve to meet the equations
+_AMPLITUDES = 10 ** np.arange(0, 9, 0.05)  # over the least that the readings could notice
+
+
+class Smoothing(NamedTuple):
+    """`amplitudes` has an entry for each field, which is 0 for those that need no prior."""
+
+    amplitudes: np.ndarray
+    decay: float
+
+    def weights(self, space: Space) -> np.ndarray:
+        """For each column, one over its standard deviation, or 0."""
+        amplitudes, degrees = np.append(self.amplitudes, 0)[space.owners], space.degrees
+        deviations = amplitudes * np.maximum(self.decay**degrees, _LEAST_SHARE)
+        return np.where((amplitudes > 0) & (degrees > 0), 1 / deviations, 0)
+
+
+def likeliest(
+    scales: np.ndarray,
+    space: Space,
+    modes: np.ndarray,
+    directions: np.ndarray,
+    rows: np.ndarray,
+    count: int | None,
+) -> Smoothing:
+    """The prior under which the readings are the least surprising.
+
+    Args:
+        scales: The size of each unknown field, and 0 for the others.
+        modes: With `directions`, the columns' values and their slopes along the free directions.
+        rows: The readings' slopes along the same, with their residuals as a last column.
+        count: The number of readings, if their noise is known only up to a factor.
+    """
+    slopes, residuals = rows[:, :-1], rows[:, -1]
+    held, flat = split(Smoothing(scales, 1).weights(space)[:, None] * directions)
+    if not held.size:
+        return Smoothing(scales, 1)
+    basis, sizes, _ = np.linalg.svd(slopes @ flat, full_matrices=False)
+    basis = basis[:, sizes > 1e-9 * np.linalg.norm(slopes)]
+    slopes, residuals = (own - basis @ (basis.T @ own) for own in (slopes @ held, residuals))
+
+    def best_for(decay: float) -> tuple[float, Smoothing]:
+        weights = Smoothing(scales, decay).weights(space)
+        to_steps = np.linalg.pinv(weights[:, None] * directions @ held, 1e-14)
+        at_mean = residuals - slopes @ (to_steps @ (weights * modes))
+        shapes, gains, _ = np.linalg.svd(slopes @ to_steps, full_matrices=False)
+        seen = at_mean @ shapes
+        amplitudes = _AMPLITUDES / (gains.max() or 1)
+        variances = 1 + np.outer(amplitudes, gains) ** 2
+        squares = np.sum(seen**2 / variances, axis=1) + np.sum((at_mean - shapes @ seen) ** 2)
+        fit = squares if count is None else (count - basis.shape[1]) * np.log(squares)
+        surprises = fit + np.log(variances).sum(1)
+        return surprises.min(), Smoothing(scales * amplitudes[surprises.argmin()], decay)
+
+    return min(map(best_for, _DECAYS.tolist()), key=lambda pair: pair[0])[1]
+
+
+def split(matrix: np.ndarray, cut: float = 1e-6) -> tuple[np.ndarray, np.ndarray]:
+    """Columns that span the directions which a matrix notices, and those that it does not."""
+    _, sizes, directions = np.linalg.svd(triangle_of(matrix))
+    rank = np.sum(sizes > cut)
+    return directions[:rank].T, directions[rank:].T

@@ -1,0 +1,51 @@
+"""A fit's band: how far the fields move when the parameters do by their standard deviations."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from acr_optax.pinn._results.export import ExportedSolution
+from acr_optax.pinn._results.solution import Solution
+
+IN_CHECKPOINT = "account-"  # before the name of each array of a fit's account
+DEVIATIONS = "deviations"
+EXPORT = "uncertainty.jaxexport"
+_SHARE = 1e-3  # of a deviation, over which the fields are linear and rounding is still small
+
+
+def band_of(solution: Solution, deviations: np.ndarray) -> Solution:
+    """The fit as the first member, and then one for each row of independent `deviations`."""
+    (piece,) = solution.pieces
+    leaves, structure = jax.tree.flatten(piece.params)
+    moves = np.pad(_SHARE * deviations, [(1, 0), (0, 0)])
+    parts = np.split(moves, np.cumsum([leaf.size for leaf in leaves]), axis=1)
+    moved = [a + b.reshape(-1, *a.shape[1:]) for a, b in zip(leaves, parts, strict=False)]
+    return solution.with_pieces([piece._replace(params=structure.unflatten(moved))])
+
+
+def widths(band: Solution | ExportedSolution, points: np.ndarray) -> np.ndarray:
+    """The standard deviations, with the axes (point, field)."""
+
+    def of(chunk: np.ndarray) -> np.ndarray:
+        fields = band.fields(chunk)
+        return np.linalg.norm(fields[1:] - fields[0], axis=0) / _SHARE
+
+    return np.concatenate(list(map(of, np.array_split(points, len(points) // 2**14 + 1))))
+
+
+def standard_errors(summary: Mapping[str, Any]) -> dict[str, float] | None:
+    """JSON has no NaN, so the summary has `None` in its place."""
+    if (errors := summary.get("standard_errors")) is None:
+        return None
+    return {name: math.nan if error is None else error for name, error in errors.items()}
+
+
+def correlations(summary: Mapping[str, Any]) -> dict[tuple[str, str], float] | None:
+    if (rows := summary.get("correlations")) is None:
+        return None
+    pairs = itertools.product(summary["standard_errors"], repeat=2)
+    return {(a, b): rows.get(a, {}).get(b, math.nan) for a, b in pairs}

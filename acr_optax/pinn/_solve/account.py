@@ -1,0 +1,254 @@
+"""What a fit says beyond its answer: error bars, noise, and the readings that it doubts."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import scipy
+
+from acr_optax.pinn._loss.faults import Blame
+from acr_optax.pinn._loss.readings import Readings
+from acr_optax.pinn._methods.likelihood import Estimate, Likelihood, Weighing
+from acr_optax.pinn._methods.likelihood.reduced import Reduced, Solved
+from acr_optax.pinn._model.layout import Piece
+from acr_optax.pinn._results.error_bars import DEVIATIONS
+
+POOR_FIT = 0.5  # a misfit, over the readings' spread
+_LEVEL, _MOST_NAMED = 0.005, 4
+
+
+@dataclasses.dataclass(frozen=True)
+class Account:
+    """Plain values and arrays, for a checkpoint.
+
+    Attributes:
+        summary: The entries for `summary.json`.
+        remarks: Sentences for the message. Those of `doubts` are a warning too.
+        is_poor: Whether the fit does not even follow the readings.
+        arrays: The parameters' `DEVIATIONS`, and for each reading its `fit`, its `noise` and
+            whether it `is_suspect`.
+    """
+
+    summary: Mapping[str, Any]
+    remarks: Sequence[str]
+    doubts: Sequence[str]
+    is_poor: bool
+    arrays: Mapping[str, np.ndarray]
+
+    @property
+    def undecided(self) -> list[str]:
+        """The unknowns and fields that can change at no cost."""
+        return self.summary["undecided"]
+
+    def plain(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "arrays"}
+
+
+def account_of(
+    likelihood: Likelihood, estimate: Estimate, blame: Blame, robust: bool, floor: float
+) -> Account:
+    """`floor` is the misfit, over the readings' spread, that the numerical error may explain."""
+    readings, (fit, weighing, reduced) = likelihood.readings, estimate
+    assert reduced
+    layout = (system := likelihood.system).kernels.objective.network.layout
+    noise, has_noise = _noise(reduced, weighing, floor)
+    is_suspect = ~weighing.kept if robust else ~blame.faults.kept
+    misfit, likeness = _without_suspects(likelihood, reduced, weighing, ~is_suspect)
+    is_noise = likeness < 0.5 if (~is_suspect).sum() >= 8 else np.all(noise == readings.stated)
+    is_poor = bool(misfit > POOR_FIT and not is_noise)
+
+    steps = reduced.directions @ Solved(reduced.rows(weighing._replace(noise=noise))).deviations
+    undecided, has_errors = _undecided(likelihood, reduced), has_noise and not is_poor
+    arrays = {
+        "fit": readings.values + likelihood.residuals(fit.vector) / readings.factors,
+        "noise": noise[readings.owners] / readings.factors,
+        "is_suspect": is_suspect,
+    }
+    if has_errors and not set(undecided) & set(layout.fields):
+        arrays[DEVIATIONS] = np.zeros((max(steps.shape[1], 1), len(fit.vector)))
+        arrays[DEVIATIONS][: steps.shape[1], system.space.columns] = steps.T
+
+    groups = _groups(readings, blame, is_suspect)
+    values = layout.unknowns(Piece(system.kernels.unravel(fit.vector), system.block.frame))
+    summary = _error_bars(likelihood, steps, undecided if has_errors else list(layout.guesses))
+    levels = np.where(np.isnan(readings.stated) & ~has_noise, np.nan, weighing.noise)
+    summary |= _by_column(readings, levels, ~weighing.kept)
+    summary |= {"undecided": undecided, "weights": [*_rows(readings, groups, blame, weighing.kept)]}
+
+    remarks, doubts = list(_remarks(likelihood, noise, has_noise)), list(_doubts(blame))
+    if (named := _listed([words for words, _ in groups])) and robust:
+        remarks.append(f"Set aside, since the rest contradict them: {named}.")
+    elif named:
+        doubts.append(f"The other readings contradict {named}; robust=True fits without them.")
+    if blame.rivals and named:
+        rivals = in_a_list(list(map(repr, blame.rivals)), "or")
+        doubts.append(f"A smooth change to term {rivals} would explain the suspects about as well.")
+    doubts += [
+        f"The readings of {readings.label(own)} are {noise[own] / readings.stated[own]:.2g} "
+        "times as far from the fit as their stated noise, and the error bars are widened for that."
+        for own in np.flatnonzero(noise > readings.stated)
+    ]
+    if misfit > floor and not doubts and likeness > max(0.3, 4 / np.sqrt((~is_suspect).sum())):
+        doubts.append(
+            f"Neighbouring readings miss the fit alike (a correlation of {likeness:.2f}), so the "
+            "error bars are too narrow; check the equations and the first guesses, or average "
+            "the readings."
+        )
+    if names := _entangled(values, summary):
+        doubts.append(
+            f"The readings hardly tell {in_a_list(names)} apart, so those error bars are rough."
+        )
+    return Account(summary, remarks, doubts, is_poor, arrays)
+
+
+def _noise(reduced: Reduced, weighing: Weighing, floor: float) -> tuple[np.ndarray, bool]:
+    """The levels for the error bars, and whether there are any. A stated one may be refuted."""
+    readings, (squares, freedom) = reduced.readings, reduced.scatter(weighing)
+    scatter, is_estimated = np.sqrt(squares / np.maximum(freedom, 1e-9)), np.isnan(readings.stated)
+    chances = scipy.special.chdtrc(freedom, squares / readings.stated**2)
+    is_refuted = (chances < _LEVEL / len(squares)) & (scatter > floor * readings.spreads)
+    has_noise = not is_estimated.any() or bool(freedom[is_estimated].sum() > 0.5)
+    return np.where(is_refuted & (freedom > 0.5), scatter, weighing.noise), has_noise
+
+
+def _without_suspects(
+    likelihood: Likelihood, reduced: Reduced, weighing: Weighing, trusted: np.ndarray
+) -> tuple[float, float]:
+    """The misfit that the trusted readings would have alone, and how alike its neighbours are."""
+    readings, residuals = likelihood.readings, reduced.residuals
+    if not np.array_equal(trusted, weighing.kept):
+        move = Solved(reduced.rows(weighing._replace(kept=trusted))).move()
+        residuals = residuals + reduced.slopes @ move
+    scores = residuals / weighing.noise[readings.owners]
+    return likelihood.misfit(residuals, trusted), readings.likeness(scores, trusted)
+
+
+def _entangled(values: Mapping[str, Any], summary: Mapping[str, Any]) -> list[str]:
+    """Unknowns that trade off against each other over a good part of their own size."""
+    errors, correlations = summary["standard_errors"], summary["correlations"]
+    loose = [name for name in correlations if errors[name] > abs(values[name]) / 2]
+    return [a for a in loose if any(abs(correlations[a][b]) > 0.99 for b in loose if a != b)]
+
+
+def in_a_list(names: Sequence[str], joint: str = "and") -> str:
+    return f" {joint} ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def _undecided(likelihood: Likelihood, reduced: Reduced) -> list[str]:
+    system, elimination = likelihood.system, reduced.elimination
+    layout, is_unknown = system.kernels.objective.network.layout, system.space.owners < 0
+    free, decided = (
+        np.linalg.norm(own[is_unknown], axis=1) for own in (reduced.undecided, reduced.directions)
+    )
+    of_fields = np.linalg.norm(elimination.outputs @ reduced.undecided, axis=(0, 2))
+    moves = zip(
+        [*sorted(layout.guesses), *layout.fields],
+        [*(free > 1e-3 * decided), *(of_fields > 1e-2)],
+        strict=True,
+    )
+    return [name for name, does in moves if does]
+
+
+def _error_bars(
+    likelihood: Likelihood, steps: np.ndarray, without: Sequence[str]
+) -> dict[str, Any]:
+    system = likelihood.system
+    layout = system.kernels.objective.network.layout
+    trained = dict(zip(sorted(layout.guesses), steps[system.space.owners < 0], strict=True))
+    units = dict(zip(layout.guesses, system.block.frame.units, strict=True))
+    moves = {name: trained[name] * units[name] for name in units if name not in without}
+    errors = {name: float(np.linalg.norm(own)) for name, own in moves.items()}
+    ways = {name: moves[name] / errors[name] for name in moves if errors[name]}
+    return {
+        "standard_errors": {name: errors.get(name) for name in units},
+        "correlations": {
+            a: {b: float(np.clip(ways[a] @ ways[b], -1, 1)) for b in ways} for a in ways
+        },
+    }
+
+
+def _by_column(readings: Readings, levels: np.ndarray, is_aside: np.ndarray) -> dict[str, Any]:
+    noise, aside = {}, {}
+    rows = np.concatenate([own.nonzero()[0] for own in readings.present.values()])
+    for number, (term, name, _) in enumerate(readings.quantities):
+        noise.setdefault(term, {})[name] = (
+            None if np.isnan(levels[number]) else float(levels[number])
+        )
+        aside.setdefault(term, {})[name] = rows[is_aside & (readings.owners == number)].tolist()
+    return {"noise": noise, "set_aside": aside}
+
+
+def _groups(
+    readings: Readings, blame: Blame, is_suspect: np.ndarray
+) -> list[tuple[str, np.ndarray]]:
+    """The suspect readings by fault, each in words and as a mask."""
+    groups, rest = [], is_suspect.copy()
+    for group in blame.faults.groups:
+        if (own := group & rest).any():
+            groups.append((readings.in_words(own), own))
+            rest &= ~own
+    for number in np.unique(readings.owners[rest]):
+        own = rest & (readings.owners == number)
+        if own.sum() > _MOST_NAMED:
+            groups.append((f"{own.sum():,} scattered readings of {readings.label(number)}", own))
+        else:
+            singles = [np.arange(len(own)) == index for index in np.flatnonzero(own)]
+            groups += [(readings.in_words(single), single) for single in singles]
+    return groups
+
+
+def _rows(
+    readings: Readings, groups: Sequence[tuple[str, np.ndarray]], blame: Blame, kept: np.ndarray
+) -> Iterator[dict[str, Any]]:
+    """For `weights.csv`, with the columns that `Magni` gives it."""
+
+    def row(kind: str, name: str, is_kept: bool, is_suspect: bool) -> dict[str, Any]:
+        weighed = {"weight": float(is_kept), "turned_down": not is_kept, "suspect": is_suspect}
+        return {"kind": kind, "name": name, **weighed}
+
+    others = np.ones(len(readings), bool)
+    for words, group in groups:
+        others &= ~group
+        yield row("readings", words, bool(kept[group].all()), True)
+    for number, count in enumerate(readings.sums(others).astype(int)):
+        yield row("readings", f"{count:,} sound readings of {readings.label(number)}", True, False)
+    yield from (row("term", name, True, True) for name in blame.terms)
+
+
+def _remarks(likelihood: Likelihood, noise: np.ndarray, has_noise: bool) -> Iterator[str]:
+    readings, fields = (
+        likelihood.readings,
+        list(likelihood.system.kernels.objective.network.layout.fields),
+    )
+    estimated = np.flatnonzero(np.isnan(readings.stated))
+    if not has_noise:
+        yield "The readings are too few to show their noise; for error bars, give Data a noise=."
+    elif len(estimated):
+        levels = [f"{noise[own]:.3g} in {readings.label(own)}" for own in estimated]
+        yield f"The noise is estimated as {in_a_list(levels)}."
+    if names := [fields[own] for own in likelihood.pins.open_fields]:
+        yield (
+            f"The terms leave {in_a_list(names)} open, so the readings decide, as smoothly as "
+            "their noise suggests."
+        )
+
+
+def _doubts(blame: Blame) -> Iterator[str]:
+    if blame.terms:
+        yield (
+            f"Term {in_a_list(list(map(repr, blame.terms)), 'or')} seems wrong: a smooth change "
+            "to it explains the readings better than bad sensors do. Until it is mended, the "
+            "unknowns and their error bars are in doubt."
+        )
+    if blame.is_widespread:
+        yield (
+            "About half of the readings or more disagree with the fit, which is too many to call "
+            "them faults; check the equations and the first guesses, or if the noise varies, give "
+            "it for each reading."
+        )
+
+
+def _listed(groups: Sequence[str]) -> str:
+    more = [f"{len(groups) - _MOST_NAMED} more groups"] * (len(groups) > _MOST_NAMED + 1)
+    return "; ".join([*groups[: _MOST_NAMED + (not more)], *more])
