@@ -22,6 +22,7 @@ from acr_optax.pinn._train.plan import Plan
 from acr_optax.pinn._train.training import Reading, Training
 
 STEP_SECONDS = "seconds_per_step"
+_BLOWN_UP = 10.0  # a relative error; zero everywhere has 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,7 +62,7 @@ class Trial:
         with np.errstate(all="ignore"):
             scores = scorer.error(training.solution) if scorer else self._fresh_losses()
         failed = np.any(jax.tree.leaves(jax.device_get(training.state.failed_at)), axis=0)
-        scores = np.where(failed | np.isnan(scores), np.inf, scores)
+        scores = np.where(~failed & (scores < (_BLOWN_UP if scorer else np.inf)), scores, np.inf)
         measure = "relative L2" if scorer else "loss"
         return Outcome(measure, scores, training.progress.metrics, *self._profile())
 

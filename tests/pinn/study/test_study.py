@@ -140,6 +140,16 @@ def test_rates_as_data_and_a_burst_equal_a_plain_optax_chain(project):
     assert distance(Burst(1000, 0.45), "burst") < 1e-4 < 1e-2 < distance(Burst(), "calm")
 
 
+def test_an_error_that_is_huge_but_finite_counts_as_diverged(project):
+    reference = "reference=lambda x: 1e-3 * x)"
+    (project / "log.py").write_text(PROBLEM.replace("line)})", f"line)}}, {reference}"))
+    outcome = Trial(read_config("log.yaml", {"seeds": 2}), project / "out", [], Burst()).outcome(
+        False
+    )
+    assert 10 < outcome.metrics[-1]["relative_l2"] < 1e4
+    assert np.isinf(outcome.scores).all()
+
+
 def test_adam_finds_the_floor_of_rosenbrocks_valley(project):
     adam = "{name: adam, rectifier: none, b1: 0.9, learning_rate: 0.1}"
     study = f"cases: rosenbrock\nset: {{steps: 5000}}\nvariants: {{adam: {{optimizer: {adam}}}}}"
