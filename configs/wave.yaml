@@ -12,7 +12,7 @@ model:
   fourier_scale: 4
 optimizer:
   name: soap
-  rectifier: radam
+  rectifier: acr
   learning_rate: 3e-3
   precondition_1d: true
 polish:
