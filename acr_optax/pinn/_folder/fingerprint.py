@@ -14,7 +14,6 @@ import jax
 import numpy as np
 
 from acr_optax.pinn._core import precision, programs
-from acr_optax.pinn._folder.storage import FORMAT_VERSION
 
 # Another processor rounds differently: a constant by a little, and a whole function by more.
 _CONSTANTS, _VALUES = 5e-7, 1e-4
@@ -28,7 +27,9 @@ def of_functions(functions: Mapping[str, tuple[Callable[..., Any], np.ndarray]])
 
     inputs = {name: rows for name, (_, rows) in functions.items()}
     values = jax.device_get(programs.Compiled(evaluate)(inputs))
-    tracer = f"{FORMAT_VERSION}, jax {jax.__version__}, flax {flax.__version__}"
+    tracer = (
+        f"2, jax {jax.__version__}, flax {flax.__version__}"  # functions are traced as in format 2
+    )
     prints = {}
     for name, (function, rows) in functions.items():
         parts = list(programs.parts(jax.make_jaxpr(_detached(function))(rows[0])))

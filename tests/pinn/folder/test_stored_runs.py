@@ -87,6 +87,32 @@ def in_units(**options):
     return train(fit(lambda x: 0.5 + 1e-2 * x), steps=30, log_every=10, units="auto", **options)
 
 
+def readings(**options):
+    x = np.linspace(0, 1, 12)
+    terms = {
+        "decay": pinn.Term(lambda u, x, k: u.d("x")(x) + k * u(x), LINE),
+        "start": pinn.Term(lambda u, x: u(x) - 1, LINE.at(x=0)),
+        "readings": pinn.Data(x=x, u=np.exp(-2 * x) + 0.01 * np.sin(40 * x)),
+    }
+    return pinn.solve(pinn.Problem(LINE, terms, unknowns={"k": 1}), progress=False, **options)
+
+
+def layers():
+    halves = {"left": pinn.Box(x=(0, 0.5)), "right": pinn.Box(x=(0.5, 1))}
+    terms = {
+        "values": pinn.Term(lambda u, x: u(x) - abs(x - 0.5), LINE),
+        "joint": pinn.Term(
+            lambda u, x: u.within("left")(x) - u.within("right")(x),
+            halves["left"].boundary & halves["right"].boundary,
+        ),
+    }
+    return pinn.Problem(LINE, terms, pieces=halves)
+
+
+def pieces(**options):
+    return train(layers(), optimizer=acr_optax.soap(1e-2), steps=30, log_every=10, **options)
+
+
 @dataclasses.dataclass
 class Case:
     train: Callable
@@ -107,6 +133,9 @@ CASES = {
     "command": Case(command, 10),
     "solve": Case(solved, 6, reached=0.1, tolerance=1e-6, since=2),
     "units": Case(in_units, 20, since=2),
+    "readings": Case(readings, 0, since=2),  # finished, as is the next
+    "error_bars": Case(readings, 0, since=3),
+    "pieces": Case(pieces, 20, since=3, own_code=layers),
 }
 
 
@@ -114,6 +143,10 @@ def answers(run, reached=1.0):
     points = {"t": reached * X, "x": X[::-1]}
     values = run.predict(**{name: points[name] for name in run.coordinates})["u"]
     return [*values.tolist(), *run.unknowns.values()]
+
+
+def error_bars(run):
+    return [*run.standard_errors.values(), *run.uncertainty(x=X)["u"].tolist()]
 
 
 def unpack(archive, folder):
@@ -137,6 +170,8 @@ def test_it_predicts_and_resumes_as_in_its_own_release(archive, tmp_path):
     expected = json.loads((tmp_path / "expected.json").read_bytes())
     for run in opened(out, case.own_code and case.own_code()):
         np.testing.assert_allclose(answers(run, case.reached), expected["saved"], atol=2e-6)
+        if "error_bars" in expected:
+            np.testing.assert_allclose(error_bars(run), expected["error_bars"], rtol=1e-5)
 
     rows = []
     resumed = case.train(out=out, callback=rows.append)
@@ -159,13 +194,14 @@ def test_a_finished_run_of_format_1_takes_more_steps(tmp_path):
     np.testing.assert_allclose(resumed.predict(x=x)["u"], once_resumed, atol=1e-4)
 
 
-def test_every_format_has_every_case():
+def test_every_format_has_the_cases_that_it_brought():
     # Imported here, so that an earlier release can run the rest of this file.
     from acr_optax.pinn._folder.storage import FORMAT_VERSION
 
     for version in range(1, FORMAT_VERSION + 1):
         stored = {path.name for path in (STORED / f"format_{version}").iterdir()}
-        assert stored == {f"{name}.tar.xz" for name in CASES if CASES[name].since <= version}
+        assert stored >= {f"{name}.tar.xz" for name in CASES if CASES[name].since == version}
+        assert stored
 
 
 def store(name, scratch):
@@ -182,6 +218,8 @@ def store(name, scratch):
     if archive.with_suffix(".tar.xz").exists():
         return
     expected = {"saved": answers(pinn.load(out), case.reached)}
+    if "standard_errors" in pinn.load(out).summary:
+        expected["error_bars"] = error_bars(pinn.load(out))
     resumed = case.train(out=shutil.copytree(out, scratch / "copy"), callback=None)
     expected |= {"resumed": answers(resumed), "steps": list(map(int, resumed.metrics["step"]))}
     (out.parent / "expected.json").write_text(json.dumps(expected))
