@@ -4,6 +4,7 @@
 """
 
 import importlib
+import inspect
 import itertools
 import statistics
 import sys
@@ -86,9 +87,12 @@ def milliseconds_per_update(loops, rounds=5):
 
 
 def against_peer():
-    peer = importlib.import_module("soap_jax").soap(1e-3)
+    peer = importlib.import_module("soap_jax").soap
+    # Its release 0.1.0 always rotates vectors; later ones do not by default.
+    alike = {"precondition_1d": "precondition_1d" not in inspect.signature(peer).parameters}
+    optimizers = peer(1e-3), acr_optax.soap(1e-3, b1=0.95, b2=0.95, **alike)
     for name, shapes in MODELS.items():
-        loops = [Loop(tx, shapes) for tx in (peer, acr_optax.soap(1e-3))]
+        loops = [Loop(tx, shapes) for tx in optimizers]
         theirs, ours = milliseconds_per_update(loops)
         compile_theirs, compile_ours = (loop.compile_seconds for loop in loops)
         print(
