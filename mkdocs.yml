@@ -5,12 +5,14 @@ theme:
 nav:
   - index.md
   - optimizers.md
+  - own-loop.md
   - PINNs:
       - solve.md
       - pinn.md
       - domains.md
       - parts.md
       - data.md
+      - using-results.md
       - precision.md
       - bad-data.md
       - runs.md
@@ -19,6 +21,7 @@ nav:
   - Gallery:
       - gallery/composite-wall.md
       - gallery/inclusion.md
+      - gallery/fin.md
       - gallery/membrane.md
       - gallery/creep.md
       - gallery/table.md
