@@ -1,4 +1,4 @@
-# Allen-Cahn at about the least cost at which SOAP alone ends below 1e-3
+# Allen-Cahn at a small size at which SOAP alone ends below 1e-3
 problem: allen_cahn
 steps: 5000
 batch_size: 256
@@ -11,7 +11,7 @@ model:
 optimizer:
   name: soap
   rectifier: acr
-  learning_rate: 1e-2
+  learning_rate: 2e-2
   b1: 0.95
   eps: 1e-12
   precondition_frequency: 5

@@ -1,4 +1,4 @@
-# Burgers at about the least cost at which SOAP alone ends below 1e-3
+# Burgers at a small size at which SOAP alone ends below 1e-3
 problem: burgers
 steps: 16000
 batch_size: 384

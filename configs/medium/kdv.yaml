@@ -1,4 +1,4 @@
-# KdV at about the least cost at which SOAP alone ends below 1e-3
+# KdV at a small size at which SOAP alone ends below 1e-3
 problem: kdv
 steps: 4500
 batch_size: 256
@@ -12,7 +12,7 @@ model:
 optimizer:
   name: soap
   rectifier: acr
-  learning_rate: 5e-3
+  learning_rate: 1e-2
   b1: 0.95
   eps: 1e-12
   precondition_1d: true

@@ -1,4 +1,4 @@
-# Wave at about the least cost at which SOAP alone ends below 1e-3
+# Wave at a small size at which SOAP alone ends below 1e-3
 problem: wave
 steps: 12000
 batch_size: 256

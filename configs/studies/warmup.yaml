@@ -1,5 +1,5 @@
 # Whether a rectifier can take the place of a warm-up
-cases: [medium/wave, medium/burgers]
+cases: [medium/wave, medium/burgers, medium/allen_cahn, medium/kdv]
 seeds: 8
 set: {optimizer.warmup: 0}
 variants:
