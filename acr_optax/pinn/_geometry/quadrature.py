@@ -115,8 +115,8 @@ def _patches(shape: Shape, order: int, cuts: Sequence[Seam | None]) -> Iterator[
         case Simplices():
             yield Patch(in_cells(shape, order, cuts))
         case Product():
-            factors = (_patches(factor, order, cuts) for factor in (shape.left, shape.right))
-            yield from (_product(*pair, order) for pair in itertools.product(*factors))
+            lefts, rights = (_patches(factor, order, cuts) for factor in (shape.left, shape.right))
+            yield from (_product(a, b, order) for a, b in itertools.product(lefts, rights))
         case Union():
             for number, part in enumerate(shape.parts):
                 # An overlap too small for sampling to notice still counts in an integral.
@@ -242,8 +242,8 @@ def _lattice(shape: Shape, order: int) -> Patch:
     count = max(order ** min(shape.dimension, 3), 64 * order)
     check_size(count, order)
     points, normals, kept = shape.place(fixed_lattice(count, shape.rank))
-    columns = jax.tree.map(lambda column: np.broadcast_to(column, count), (points, normals))
-    nodes = Nodes(np.full(count, shape.measure / count), *columns, {}, {})
+    points, normals = jax.tree.map(lambda column: np.broadcast_to(column, count), (points, normals))
+    nodes = Nodes(np.full(count, shape.measure / count), points, normals, {}, {})
     nodes = nodes if kept is None else nodes.take(kept)
     if isinstance(shape, Enclosed):
         nodes = nodes._replace(weights=nodes.weights * volume(shape) / nodes.weights.sum())

@@ -172,8 +172,8 @@ def _meetings(
             import shapely
 
             lines = (np.stack([c.ends(x).T, c.ends(y).T], axis=-1) for c in (first, second))
-            shared = shapely.intersection(*map(shapely.multilinestrings, lines))
-            return shapely.get_coordinates(shared)[:, 0]
+            ours, theirs = map(shapely.multilinestrings, lines)
+            return shapely.get_coordinates(shapely.intersection(ours, theirs))[:, 0]
         case Segments(), Ellipsoid():
             start, stop = np.stack([second.scaled(n, first.ends(n)) for n in (x, y)], axis=1)
             step = stop - start

@@ -141,11 +141,12 @@ def _read(data: Data, problem: Named) -> Table:
     renames |= {_noise_of(name): own for name, own in noise.items() if isinstance(own, str)}
     shared = [c for c in coordinates if all(c in own for own in problem.fields.values())]
     readings = [*quantities, *(n for n in map(_noise_of, noise) if n in renames | listed)]
+    reading: dict[str, Any] = data._format | {"columns": renames}
     columns = read_table(
         source,
         shared,
         [*(c for c in coordinates if c not in shared), *readings],
-        **data._format | {"columns": renames},
+        **reading,
         gaps=readings if has_gaps else (),
     )
 
@@ -193,7 +194,7 @@ def _values(
 
 
 def _noise(
-    stated: Mapping[str | None, Any],
+    stated: Mapping[Any, Any],
     columns: Mapping[str, np.ndarray],
     values: Mapping[str, np.ndarray],
 ) -> dict[str, np.ndarray]:

@@ -31,10 +31,10 @@ def summed(integral: Integral, domain: Domain, materials: Materials) -> Summed:
     middle = {name: sum(ends) / 2 for name, ends in where.bounds.items()}
     ranges = {n: (low, high if low < high else low + 1) for n, (low, high) in domain.bounds.items()}
     fixed = {name: low for name, (low, high) in domain.bounds.items() if low == high}
-    places = Box(**ranges).at(**fixed | middle)
+    places = Box(periodic=(), **ranges).at(**fixed | middle)
     if materials:
         rest = {name: ranges[name] for name in ranges if name not in middle}
-        homes = holders(where * Box(**rest) if rest else where, materials)
+        homes = holders(where * Box(periodic=(), **rest) if rest else where, materials)
         integrand = within(integrand, homes[0]) if homes else integrand
 
     def rule_of(order: int) -> Rule:

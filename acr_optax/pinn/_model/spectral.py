@@ -46,7 +46,7 @@ def _modes(size: int, periodic: bool, order: int, x: jax.Array) -> jax.Array:
         factors = np.pad(factors, [(0, size - len(factors)), (0, 0)])  # all orders share cosines
         angles = index * jnp.arccos(jnp.clip(x, -1, 1))
     # Even when idle, the product keeps XLA from taking a cosine for each entry of a Jacobian.
-    return sine_and_cosine(angles)[1] @ factors
+    return sine_and_cosine(jnp.asarray(angles))[1] @ factors
 
 
 @_modes.defjvp

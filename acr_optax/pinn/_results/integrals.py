@@ -132,6 +132,7 @@ def _sides(rule: Rule, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
 
 def _summed(by_side: Sequence[Evaluator], rule: Rule, sides: np.ndarray) -> _Sums:
     signed = absolute = np.zeros(1)
+    shapes, structure = [], jax.tree.structure(())
     for side in np.unique(sides).tolist():
         points, weights, normals = jax.tree.map(lambda a, side=side: a[sides == side], rule)
         leaves, structure = jax.tree.flatten(by_side[side](points, normals))

@@ -50,9 +50,8 @@ class _Slice:
         spans = [np.ptp(ticks) for ticks in self.ticks]
         aspect = "equal" if TIME not in self.axes and max(spans) <= 10 * min(spans) else "auto"
         extent = (*self.ticks[0][[0, -1]], *self.ticks[1][[0, -1]])
-        panel.imshow(
-            image.T, colours.cmap, colours.norm, origin="lower", extent=extent, aspect=aspect
-        )
+        drawn = panel.imshow(image.T, colours.cmap, origin="lower", extent=extent, aspect=aspect)
+        drawn.set_norm(colours.norm)
 
 
 class View:
