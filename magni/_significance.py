@@ -34,7 +34,7 @@ def risks_by_leverage(
 
         control - left_out[k] = r[k]' (I - H[k, k])^-1 r[k]
 
-    Time and memory go as ``N P^2``, so it is for models with few parameters.
+    Time goes as ``N P^2``, so it is for models with few parameters.
 
     Args:
         residuals: Shape ``(N,)``, each over its noise, up to one factor common to all. To ignore
@@ -68,7 +68,10 @@ def risks_by_leverage(
         require("spans", ends, lambda n: (n >= 0) & (n < num_groups), "pass numbers of groups")
 
     def summed(rows: Array) -> Array:
-        totals = jnp.stack([jax.ops.segment_sum(rows, own, num_groups) for own in numbers]).sum(0)
+        def by_group(own: Array) -> Array:
+            return jax.ops.segment_sum(rows, own, num_groups)
+
+        totals = jax.lax.map(by_group, jnp.stack(numbers)).sum(0)
         if spans is None:
             return totals
         running = jnp.cumsum(jnp.concatenate([jnp.zeros_like(totals[:1]), totals]), axis=0)
@@ -81,9 +84,8 @@ def risks_by_leverage(
     ridge = jnp.finfo(basis.dtype).eps ** (2 / 3)
     if pattern is None:
         pulls = summed(basis * residuals[:, None])
-        rest = (1 + ridge) * jnp.eye(basis.shape[1])[None] - summed(
-            basis[..., None] * basis[:, None]
-        )
+        grams = jax.lax.map(lambda column: summed(basis * column[:, None]), basis.T)
+        rest = (1 + ridge) * jnp.eye(basis.shape[1])[None] - grams.swapaxes(0, 1)
         moves = jnp.linalg.solve(rest, pulls[..., None])[..., 0]
         gains = summed(residuals**2) + jnp.sum(pulls * moves, axis=1)
     else:

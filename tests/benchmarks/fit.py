@@ -1,6 +1,6 @@
 """Fits to noisy readings: against SciPy, the coverage of error bars, bad sensors, and time.
 
-python -m tests.benchmarks.fit {scipy,coverage,faults,time} [CASE ...] [--draws N]
+python -m tests.benchmarks.fit {scipy,clean,faults,time} [CASE ...] [--draws N]
 
 Each draw is a line of `--log`, and is not made again. Seeds from 1000 up were used in tuning.
 """
@@ -17,6 +17,7 @@ import numpy as np
 
 from acr_optax import pinn
 from acr_optax.pinn._methods.kernels import Kernels
+from acr_optax.pinn._solve import systems
 from tests.benchmarks import fit_cases as cases
 
 BIAS = 0.5  # the solutions peak at 1, and the noise is 0.05
@@ -65,8 +66,6 @@ FAULTS = {
     "time_block": (cases.heat, time_block),
     "drift": (cases.heat, drift),
     "stuck": (cases.heat, stuck),
-    "clean_rod": (cases.rod, nothing),
-    "clean_heat": (cases.heat, nothing),
     "wrong_load": (lambda: cases.rod(shape=lambda x: 1 - x), nothing),
     "wrong_start": (lambda: cases.heat(ripple=0.2), nothing),
 }
@@ -80,6 +79,7 @@ def share_traces():
         return shared.setdefault((kernels.objective.network.model, *key), own(kernels, *key))
 
     Kernels._program = program
+    systems._FIRST_ROOM = 45, 21, 19, 11  # spare modes only save compilations, and cost time
     return shared
 
 
@@ -95,7 +95,8 @@ def against_scipy(name, seed):
     case = case_of(name)
     readings = case.draw(np.random.default_rng(seed))
     guess = 100.0 ** (2 * (seed >> np.arange(len(case.truth)) & 1) - 1)
-    (run, warned), (values, errors) = solve(case.problem(readings, guess)), case.by_scipy(readings)
+    run, warned = solve(case.problem(readings, guess))
+    values, errors = case.by_scipy(readings)
     ours = np.array(
         [[run.unknowns[n], (run.standard_errors or {}).get(n)] for n in case.truth], float
     )
@@ -112,19 +113,29 @@ def scipy_in_words(rows):
     )
 
 
-def coverage(name, seed):
+def clean(name, seed):
+    """Where nothing is set aside, the robust fit is the plain one."""
     case = case_of(name)
-    run, warned = solve(case.problem(case.draw(np.random.default_rng(seed))))
-    misses = [(run.unknowns[n] - case.truth[n]) / run.standard_errors[n] for n in case.truth]
+    readings = case.draw(np.random.default_rng(seed))
+    run, warned = solve(case.problem(readings), robust=True)
+    is_cut = any(row["turned_down"] for row in run.summary["weights"])
+    plain = solve(case.problem(readings))[0] if is_cut else run
+    errors, robust = ([own.unknowns[n] - case.truth[n] for n in case.truth] for own in (plain, run))
+    misses = list(np.divide(errors, list(plain.standard_errors.values())))
     if not case.measures:
-        fit, band = (own(**case.places)[case.column] for own in (run.predict, run.uncertainty))
+        fit, band = (own(**case.places)[case.column] for own in (plain.predict, plain.uncertainty))
         misses.append(((fit - case.exact()) / band)[len(fit) // 2])
-    return {"covered": (np.abs(misses) < 1.96).tolist(), "warned": warned}
+    covered = (np.abs(misses) < 1.96).tolist()
+    return {"covered": covered, "plain": errors, "robust": robust, "alarm": warned or is_cut}
 
 
-def coverage_in_words(rows):
+def clean_in_words(rows):
     shares = ", ".join(f"{share:.1%}" for share in rows["covered"].mean(0))
-    return f"covered, by unknown and then a field: {shares}; warnings {rows['warned'].mean():.1%}"
+    ratio = np.sqrt(np.mean(rows["robust"] ** 2, 0) / np.mean(rows["plain"] ** 2, 0)).max()
+    return (
+        f"covered, by unknown and then a field: {shares}; robust over plain {ratio:.3f}; "
+        f"alarms {rows['alarm'].mean():.1%}"
+    )
 
 
 def faulty(name, seed):
@@ -187,7 +198,7 @@ def case_of(name):
 
 PARTS = {
     "scipy": (against_scipy, scipy_in_words, FITS, 4),
-    "coverage": (coverage, coverage_in_words, FITS, 200),
+    "clean": (clean, clean_in_words, ("reactions", "fin", "rod", "heat"), 200),
     "faults": (with_fault, faults_in_words, FAULTS, 50),
     "time": (timed, time_in_words, ["plain-1000"], 1),  # give each a process, for its compilation
 }
@@ -202,7 +213,7 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     draw, in_words, names, draws = PARTS[arguments.part]
     arguments.log.parent.mkdir(parents=True, exist_ok=True)
-    traces = share_traces()
+    traces = {} if arguments.part == "time" else share_traces()
     with arguments.log.open("a+") as log:
         log.seek(0)
         done = {tuple(key): row for key, row in map(json.loads, log)}

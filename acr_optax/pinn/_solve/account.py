@@ -28,6 +28,7 @@ class Account:
         is_poor: Whether the fit does not even follow the readings.
         arrays: The parameters' `DEVIATIONS`, and for each reading its `fit`, its `noise` and
             whether it `is_suspect`.
+        blur: The least relative error that the noise causes in any field or unknown.
     """
 
     summary: Mapping[str, Any]
@@ -35,6 +36,7 @@ class Account:
     doubts: Sequence[str]
     is_poor: bool
     arrays: Mapping[str, np.ndarray]
+    blur: float = 0.0
 
     @property
     def undecided(self) -> list[str]:
@@ -99,7 +101,11 @@ def account_of(
         doubts.append(
             f"The readings hardly tell {in_a_list(names)} apart, so those error bars are rough."
         )
-    return Account(summary, remarks, doubts, is_poor, arrays)
+    blurs = [
+        *np.linalg.norm(reduced.elimination.outputs @ steps, axis=(0, 2)),
+        *(own / abs(values[name]) for name, own in summary["standard_errors"].items() if own),
+    ]
+    return Account(summary, remarks, doubts, is_poor, arrays, float(min(blurs)) * has_errors)
 
 
 def _noise(reduced: Reduced, weighing: Weighing, floor: float) -> tuple[np.ndarray, bool]:

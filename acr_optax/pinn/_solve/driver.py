@@ -201,6 +201,8 @@ class Solving:
         is_cut_short = not self._rung.is_over or self._seconds_left() < 0
         if is_cut_short and not answer.finding.voids:
             return dataclasses.replace(answer, finding=Finding.OUT_OF_TIME)
+        if answer.finding is Finding.SENSITIVE and answer.is_within_noise:
+            return dataclasses.replace(answer, finding=Finding.WITHIN_NOISE)
         return answer
 
     def _result(self) -> tuple[Run, Sequence[str]]:

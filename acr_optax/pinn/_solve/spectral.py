@@ -70,7 +70,7 @@ class SpectralRung:
         self._control, self._twins = Control(self._layout, axis, self._first_goal), Twins()
         self._start: Sequence[Piece] = ()  # the last try, if the next is to go on from it
         self._trust, self._doubts, self._is_hurried = CONDITION_WEIGHT, 0, False
-        self.status = "", np.inf
+        self.status, self._last_error = ("", np.inf), np.inf
         readings, terms = Readings.of(problem), problem.terms.values()
         is_exact = any(isinstance(term, Term) and term.weight for term in terms)
         is_fit = readings and is_exact and axis is None
@@ -113,6 +113,9 @@ class SpectralRung:
             return False
         if self._is_hurried or control.goal <= _LEAST_GOAL:
             return False
+        if best and best.is_within_noise and answer.error > self._last_error / 3:
+            return False
+        self._last_error = answer.error
         factor = min(0.3 * self._tolerance / answer.error, 0.5 if control.time is None else 0.1)
         goal = self._first_goal if findings else min(control.goal, twins.residual) * factor
         self._control = Control(self._layout, control.time, max(goal, _LEAST_GOAL), control.degrees)

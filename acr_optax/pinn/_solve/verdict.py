@@ -35,6 +35,9 @@ class Finding(enum.Enum):
         "Every term is met, but the solution magnifies small errors, as an unstable or chaotic "
         "system does; shorten the domain or raise the tolerance."
     )
+    WITHIN_NOISE = (
+        "That is small beside the error bars, and more modes gained little; raise the tolerance."
+    )
     NO_SOLUTION = (
         "The problem seems to have no solution: term {term!r} cannot be met near {place}, however "
         "fine the fields. Check the conditions against each other, or give a guess."
@@ -66,7 +69,8 @@ class Finding(enum.Enum):
     @property
     def voids(self) -> bool:
         """Whether no estimate of the error means anything."""
-        return self.name not in ("UNRESOLVED", "OUT_OF_TIME", "SENSITIVE", "COARSE_RULE")
+        keep = "UNRESOLVED", "OUT_OF_TIME", "SENSITIVE", "WITHIN_NOISE", "COARSE_RULE"
+        return self.name not in keep
 
 
 class Comparison(NamedTuple):
@@ -144,6 +148,10 @@ class Answer:
     @property
     def error(self) -> float:
         return max(self.estimates.values())
+
+    @property
+    def is_within_noise(self) -> bool:
+        return bool(self.account and self.error < self.account.blur / 5)
 
     def replaces(self, older: "Answer") -> bool:
         """What a closer look finds wrong with the problem itself holds for an older answer too."""

@@ -13,7 +13,8 @@ import numpy as np
 from acr_optax.pinn._loss.readings import Readings
 from acr_optax.pinn._model.derivatives import TIME
 
-_MOST_BINS, _CENTRES = 64, 24
+_MOST_BINS, _CENTRES = 64, 64
+_MOST_DISTANCES = 1_000_000
 _WORK = 400_000  # suspects of one kind, times the square of the parameters
 
 
@@ -83,7 +84,8 @@ def _line_ups(readings: Readings) -> Iterator[tuple[np.ndarray, np.ndarray, bool
     is_space = (np.array(readings.coordinates) != TIME) & (extents > 0)
     if is_space.sum() > 1:
         places = readings.places[:, is_space]
-        for centre in np.random.default_rng(0).permutation(np.unique(places, axis=0))[:_CENTRES]:
+        most = np.clip(_MOST_DISTANCES // len(places), 8, _CENTRES)
+        for centre in np.random.default_rng(0).permutation(np.unique(places, axis=0))[:most]:
             yield readings.owners, np.linalg.norm(places - centre, axis=1), True
 
 
