@@ -83,6 +83,8 @@ def account_of(
         remarks.append(f"Set aside, since the rest contradict them: {named}.")
     elif named:
         doubts.append(f"The other readings contradict {named}; robust=True fits without them.")
+    if robust and (stayed := int(np.sum(weighing.kept & ~blame.faults.kept))):
+        doubts.append(f"The test did not settle, and doubts {stayed:,} of the readings that stay.")
     if blame.rivals and named:
         rivals = in_a_list(list(map(repr, blame.rivals)), "or")
         doubts.append(f"A smooth change to term {rivals} would explain the suspects about as well.")

@@ -25,7 +25,7 @@ from acr_optax.pinn._model.problem import Problem
 from acr_optax.pinn._results import error_bars, export, scoring, summary
 from acr_optax.pinn._results.run import Run
 from acr_optax.pinn._results.solution import Solution
-from acr_optax.pinn._solve.account import Account
+from acr_optax.pinn._solve.account import Account, in_a_list
 from acr_optax.pinn._solve.deep import DeepRung
 from acr_optax.pinn._solve.spectral import SpectralRung
 from acr_optax.pinn._solve.verdict import AccuracyWarning, Answer, Finding, with_error_of_rules
@@ -233,13 +233,13 @@ class Solving:
 
     def _about_readings(self, answer: Answer) -> tuple[Sequence[str], Sequence[str]]:
         """Remarks and doubts for the message."""
-        if account := answer.account:
-            has_fit = answer.finding in (Finding.MANY_SOLUTIONS, Finding.POOR_FIT)
-            return (
-                (account.remarks, account.doubts)
-                if has_fit or not answer.finding.voids
-                else ([], [])
-            )
+        account, finding = answer.account, answer.finding
+        if account and (not finding.voids or finding is Finding.POOR_FIT):
+            names = account.undecided
+            loose = [f"The readings do not decide {in_a_list(names)}."] if names else []
+            return account.remarks, [*loose, *account.doubts]
+        if account and finding is Finding.MANY_SOLUTIONS:
+            return account.remarks, account.doubts
         if not self._readings or answer.finding.voids:
             return [], []
         how = "the readings were fitted as terms like any other"
