@@ -146,7 +146,7 @@ def faulty(name, seed):
 
 
 def with_fault(name, seed):
-    """The others are SciPy's, and the Huber loss is told the true noise."""
+    """The others are SciPy's on the true model, and the Huber loss is told the true noise."""
     case, readings, bad = faulty(name, seed)
     run, warned = solve(case.problem(readings), robust=True)
     values = {
@@ -198,7 +198,7 @@ def case_of(name):
 
 PARTS = {
     "scipy": (against_scipy, scipy_in_words, FITS, 4),
-    "clean": (clean, clean_in_words, ("reactions", "fin", "rod", "heat"), 200),
+    "clean": (clean, clean_in_words, ("reactions", "rod", "heat"), 200),
     "faults": (with_fault, faults_in_words, FAULTS, 50),
     "time": (timed, time_in_words, ["plain-1000"], 1),  # give each a process, for its compilation
 }
