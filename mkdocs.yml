@@ -8,6 +8,7 @@ nav:
   - own-loop.md
   - PINNs:
       - solve.md
+      - fitting.md
       - pinn.md
       - domains.md
       - parts.md
