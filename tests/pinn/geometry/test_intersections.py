@@ -85,9 +85,7 @@ def test_a_section_of_a_ball_has_a_rim_in_its_plane(solid):
     np.testing.assert_allclose(points, normals, atol=1e-12)
 
 
-@pytest.mark.parametrize(
-    "in_time", [lambda a: a, lambda a: TIME * a, lambda a: TIME * SQUARE & a], ids=str
-)
+@pytest.mark.parametrize("in_time", [lambda a: a, lambda a: TIME * a, lambda a: TIME * SQUARE & a])
 def test_an_interface_has_the_normal_of_its_first_side(in_time):
     whole, plate, disk = in_time(SQUARE), in_time(SQUARE) - DISK, in_time(DISK)
     for interface, sign in [
