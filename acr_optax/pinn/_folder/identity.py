@@ -15,6 +15,7 @@ import numpy as np
 from acr_optax.pinn._folder import fingerprint
 from acr_optax.pinn._geometry import Domain, host_sample
 from acr_optax.pinn._model import derivatives
+from acr_optax.pinn._model.cells import Cells
 from acr_optax.pinn._model.data import Data, read_measurements
 from acr_optax.pinn._model.models import MODELS
 from acr_optax.pinn._model.modules import PureModule
@@ -85,12 +86,13 @@ def settings_of(model: Any) -> dict[str, Any]:
 def model_from(settings: Mapping[str, Any]) -> Any:
     if settings["name"] == "spectral":
         return Spectral(tuple(settings["sizes"]))
-    return MODELS[settings["name"]](**{n: v for n, v in settings.items() if n != "name"})
+    kind = {**MODELS, "cells": Cells}[settings["name"]]
+    return kind(**{n: v for n, v in settings.items() if n != "name"})
 
 
 def is_built_in(model: Any) -> bool:
     """Whether its settings say all about it."""
-    return isinstance(model, Spectral) or (
+    return isinstance(model, Spectral | Cells) or (
         type(model) in MODELS.values() and isinstance(model.activation, str)
     )
 

@@ -76,8 +76,8 @@ def quadrature(where: Domain, order: int, split_by: Sequence[Domain] = ()) -> Ru
     shape = where._shape
     splits = [seam for domain in split_by for seam in seams_of(domain._shape) if seam]
     is_low = shape.dimension <= _MOST_GAUSS_DIMENSIONS
-    patches = _patches(shape, order, splits) if is_low else [_lattice(shape, order)]
-    parts = [sweep(_cut(patch, splits), order, shape.bounds) for patch in patches]
+    patches = patches_of(shape, order, splits) if is_low else [_lattice(shape, order)]
+    parts = [sweep(with_seams(patch, splits), order, shape.bounds) for patch in patches]
 
     def stacked(columns: Callable[[Nodes, str], np.ndarray], names: Sequence[str]) -> np.ndarray:
         return np.stack([np.concatenate([columns(p, n) for p in parts]) for n in names], axis=1)
@@ -97,7 +97,7 @@ def holds_behind(domain: Domain, points: Columns, normals: Columns) -> np.ndarra
     return domain._shape.closure_holds({**points, **behind}, DOUBLE)
 
 
-def _patches(shape: Shape, order: int, cuts: Sequence[Seam | None]) -> Iterator[Patch]:
+def patches_of(shape: Shape, order: int, cuts: Sequence[Seam | None]) -> Iterator[Patch]:
     """`cuts` are seams that the caller will add. A mesh needs them now, since it is not swept."""
     match shape:
         case Table():
@@ -107,7 +107,7 @@ def _patches(shape: Shape, order: int, cuts: Sequence[Seam | None]) -> Iterator[
             box = _box(shape.bounds)
             yield dataclasses.replace(box, start=box.start._replace(normals=normals))
         case Round() | Filled() if not shape.has_normals:
-            yield _cut(_box(shape.bounds), list(seams_of(shape)), _inside(shape))
+            yield with_seams(_box(shape.bounds), list(seams_of(shape)), _inside(shape))
         case Round():
             yield _sphere(shape)
         case Edges():
@@ -115,19 +115,19 @@ def _patches(shape: Shape, order: int, cuts: Sequence[Seam | None]) -> Iterator[
         case Simplices():
             yield Patch(in_cells(shape, order, cuts))
         case Product():
-            lefts, rights = (_patches(factor, order, cuts) for factor in (shape.left, shape.right))
+            lefts, rights = (patches_of(factor, order, cuts) for factor in (shape.left, shape.right))
             yield from (_product(a, b, order) for a, b in itertools.product(lefts, rights))
         case Union():
             for number, part in enumerate(shape.parts):
                 # An overlap too small for sampling to notice still counts in an integral.
                 earlier = [other for other in shape.parts[:number] if _may_overlap(part, other)]
                 seams = [seam for own in (part, *earlier) if earlier for seam in seams_of(own)]
-                for patch in _patches(part, order, [*cuts, *seams]):
-                    yield _cut(patch, seams, _outside(earlier)) if earlier else patch
+                for patch in patches_of(part, order, [*cuts, *seams]):
+                    yield with_seams(patch, seams, _outside(earlier)) if earlier else patch
         case Filtered():
             seams = list(seams_of(shape))
-            for patch in _patches(shape.envelope, order, [*cuts, *seams]):
-                yield _cut(patch, seams, shape._filter)
+            for patch in patches_of(shape.envelope, order, [*cuts, *seams]):
+                yield with_seams(patch, seams, shape._filter)
         case _:
             yield _lattice(shape, order)
 
@@ -150,7 +150,7 @@ def _outside(shapes: Sequence[Shape]) -> Callable[[Draw], Draw]:
     return lambda draw: draw.where(~any_of(shape.holds(draw.points, DOUBLE) for shape in shapes))
 
 
-def _cut(
+def with_seams(
     patch: Patch, seams: Sequence[Seam | None], test: Callable[[Draw], Draw] = lambda draw: draw
 ) -> Patch:
     names = {*patch.start.points, *(step.name for step in patch.steps)}

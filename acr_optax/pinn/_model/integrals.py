@@ -21,8 +21,9 @@ _PLACES = 16  # a step, where the integral holds at every time
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Summed(Term):
-    """`doubt` is written like a residual, and gives the rule's relative error."""
+    """`doubt` is written like a residual, and gives the relative error of the `integral`'s rule."""
 
+    integral: Integral
     doubt: Callable[..., jax.Array]
 
 
@@ -58,7 +59,7 @@ def summed(integral: Integral, domain: Domain, materials: Materials) -> Summed:
         size = finer.weights @ abs(theirs)
         return jnp.abs(rule.weights @ ours - finer.weights @ theirs) / jnp.where(size > 0, size, 1)
 
-    return Summed(residual, places, integral.weight, _PLACES, doubt=doubt)
+    return Summed(residual, places, integral.weight, _PLACES, integral=integral, doubt=doubt)
 
 
 def _highest_order(rule_of: Callable[[int], Rule], most: int) -> int:

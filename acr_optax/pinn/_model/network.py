@@ -11,6 +11,7 @@ import numpy as np
 from acr_optax import _taylor as taylor
 from acr_optax.pinn._core import checks, programs
 from acr_optax.pinn._model import derivatives
+from acr_optax.pinn._model.cells import Cells
 from acr_optax.pinn._model.layout import Layout, Params, Piece
 from acr_optax.pinn._model.modules import PureModule
 from acr_optax.pinn._model.spectral import Spectral
@@ -101,10 +102,10 @@ class Network:
 
     def periodic(self, part: Part) -> list[bool]:
         """For each of its coordinates, whether the part closes on itself."""
-        inner = self._inner_bounds(part)
+        inner = self.inner_bounds(part)
         return [name in self.layout.periodic and name not in inner for name in part.coordinates]
 
-    def _inner_bounds(self, part: Part) -> dict[str, tuple[float, float]]:
+    def inner_bounds(self, part: Part) -> dict[str, tuple[float, float]]:
         """The ranges in which a piece is narrower than the domain."""
         if part.piece is None:
             return {}
@@ -118,7 +119,7 @@ class Network:
             part.coordinates,
             self.periodic(part),
         )
-        if isinstance(model, Spectral):
+        if isinstance(model, Spectral | Cells):
             model = model.along([layout.coordinates.index(name) for name in own], periodic)
         inputs = len(own) + sum(periodic) * max(2 * self._harmonics - 1, 0)
         fields = [name for name in layout.fields if layout.fields[name] == own]
@@ -138,7 +139,7 @@ class Network:
         module, layout, frame, own = self.modules[part], self.layout, piece.frame, part.coordinates
         axes = np.array([layout.coordinates.index(name) for name in own])
         low, high = _take(frame.low, axes), _take(frame.high, axes)
-        for name, (start, stop) in self._inner_bounds(part).items():
+        for name, (start, stop) in self.inner_bounds(part).items():
             low, high = low.at[own.index(name)].set(start), high.at[own.index(name)].set(stop)
         scaled = (point - (low + high) / 2) * (2 / jnp.where(high > low, high - low, 2))
         outputs = module.apply(piece.params["networks"][module.name], self._features(part, scaled))

@@ -15,6 +15,7 @@ from acr_optax.pinn._solve.verdict import Finding
 ROUGH = 1e-3  # the largest weighted residual that counts as a solution
 _FIRST_DEGREES, _TIME_DEGREES = (20, 14, 10, 6), (24, 12, 12, 8)  # by the number of coordinates
 _MOST_MODES, _MOST_IN_A_BLOCK, _MOST_WHEN_ROUGH, _MOST_DEGREE = 5000, 3500, 1000, 1000
+_MOST_WHEN_BRIEF = (400, 1200, 1500)  # by the number of coordinates
 _ROUNDING = 1e-11
 
 
@@ -28,6 +29,7 @@ class Control:
         share: Of all time, for the next block.
         tried: The residuals of the tries on this block.
         is_rough: Whether the tolerance is lost already, so that the rest should be cheap.
+        is_brief: Whether cells can take over, which are quicker than many modes.
     """
 
     layout: Layout
@@ -37,6 +39,7 @@ class Control:
     share: float = 1.0
     tried: Sequence[float] = ()
     is_rough: bool = False
+    is_brief: bool = False
 
     @property
     def basis(self) -> Basis:
@@ -111,6 +114,8 @@ class Control:
     def grow(self, axes: np.ndarray, factor: float = 1.4) -> bool:
         """Raises some degrees, by less than `factor` if the modes would be too many."""
         most = _MOST_MODES if self.time is None else _MOST_IN_A_BLOCK
+        if self.is_brief and (len(axes) < 3 or self._is_slow):
+            most = _MOST_WHEN_BRIEF[len(axes) - 1]
         most = (self.time is not None) * _MOST_WHEN_ROUGH if self.is_rough else most
         for smaller in (factor, 1.25, 1.12):
             finer = self.basis.scaled(np.where(axes & self.is_space, smaller, 1))
@@ -138,6 +143,10 @@ class Control:
         return (allowed / max(shares[self.time], 1e-300)) ** (
             1 / (self.basis.degrees[self.time] - 1)
         )
+
+    @property
+    def _is_slow(self) -> bool:
+        return len(self.tried) > 1 and self.tried[-1] > self.tried[-2] / 5
 
     @property
     def _times(self) -> Window:

@@ -18,6 +18,7 @@ from acr_optax.pinn._folder.storage import RunFolder, as_csv
 from acr_optax.pinn._loss import blocks, interfaces, review
 from acr_optax.pinn._loss.jumps import find_jump
 from acr_optax.pinn._loss.readings import Readings
+from acr_optax.pinn._methods.local.laws import laws_of
 from acr_optax.pinn._model.layout import Layout, Piece
 from acr_optax.pinn._model.models import MLP
 from acr_optax.pinn._model.network import Network
@@ -27,10 +28,12 @@ from acr_optax.pinn._results.run import Run
 from acr_optax.pinn._results.solution import Solution
 from acr_optax.pinn._solve.account import Account, in_a_list
 from acr_optax.pinn._solve.deep import DeepRung
+from acr_optax.pinn._solve.local import LocalRung
 from acr_optax.pinn._solve.spectral import SpectralRung
 from acr_optax.pinn._solve.verdict import AccuracyWarning, Answer, Finding, with_error_of_rules
 
-_MOST_ROWS, _MOST_READINGS, _MOST_SPECTRAL_COORDINATES = 20_000, 1_000_000, 4
+_MOST_ROWS, _MOST_READINGS = 20_000, 1_000_000
+_MOST_SPECTRAL_COORDINATES, _MOST_LOCAL_COORDINATES = 4, 3
 _SECONDS_BETWEEN_CHECKPOINTS = 30
 _LEAST_SECONDS_FOR_DEEP = 60  # in less it would only compile
 _USEFUL_FIT = 1e-2  # an error with which error bars are worth more than the digits of deep networks
@@ -102,7 +105,10 @@ class Solving:
         if settings.robust and not self._readings:
             raise ValueError("robust=True sets bad readings aside, and the problem has no Data")
         self._scorer = None if problem.reference is None else scoring.Scorer(problem)
-        is_small = len(problem.domain.coordinates) <= _MOST_SPECTRAL_COORDINATES
+        count = len(problem.domain.coordinates)
+        with precision.on_host():
+            self._laws = laws_of(problem) if count <= _MOST_LOCAL_COORDINATES else None
+        is_small = count <= _MOST_SPECTRAL_COORDINATES
         self._rung: Rung = self._spectral() if is_small else self._deep()
         self._best: Answer | None = None
         self._progress, self._earlier_seconds, self._record = Progress(), 0.0, None
@@ -140,11 +146,11 @@ class Solving:
 
     def _rows(self) -> Iterator[tuple[Row, str]]:
         """Works, and yields a row of metrics and a line of progress after each piece of work."""
-        saved_at, took = time.monotonic(), 0.0
+        saved_at, took, rung = time.monotonic(), 0.0, self._rung
         while self._find_work():
             if self._record:
                 self._record.exit_if_terminated()
-            rung, began = self._rung, time.monotonic()
+            rung, took, began = self._rung, took * (rung is self._rung), time.monotonic()
             if self._jump or self._seconds_left() < max(3 * took, self._settings.max_seconds / 10):
                 rung.hurry()
             if (answer := rung.advance()) and (not self._best or answer.replaces(self._best)):
@@ -174,6 +180,9 @@ class Solving:
         is_rough = last and last.finding is Finding.UNRESOLVED
         if last and last.account and last.error < _USEFUL_FIT:
             return False
+        if last and is_rough and self._laws and isinstance(rung, SpectralRung):
+            self._rung = self._local(rung.time, rung.start_for_another())
+            return True
         if is_rough and self._seconds_left() > _LEAST_SECONDS_FOR_DEEP:
             with contextlib.suppress(FloatingPointError, MemoryError):  # the first answer stands
                 self._rung = self._deep()
@@ -183,7 +192,14 @@ class Solving:
     def _spectral(self) -> SpectralRung:
         own = self._settings
         return SpectralRung(
-            self._problem, own.tolerance, own.seed, own.robust, lambda: self._seconds_left() < 0
+            self._problem, own.tolerance, own.seed, own.robust, self._is_late, bool(self._laws)
+        )
+
+    def _local(self, time: int | None, rough: Solution | None) -> LocalRung:
+        assert self._laws
+        own = self._settings
+        return LocalRung(
+            self._problem, self._laws, time, rough, own.tolerance, own.seed, self._is_late
         )
 
     def _deep(self) -> DeepRung:
@@ -311,6 +327,9 @@ class Solving:
 
     def _seconds(self) -> float:
         return self._earlier_seconds + time.monotonic() - self._began
+
+    def _is_late(self) -> bool:
+        return self._seconds_left() < 0
 
     def _seconds_left(self) -> float:
         return self._settings.max_seconds - (time.monotonic() - self._began)

@@ -23,6 +23,7 @@ from acr_optax.pinn._methods.scaling import CONDITION_WEIGHT, Space, rms
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.layout import Piece
 from acr_optax.pinn._model.problem import Problem, Term
+from acr_optax.pinn._results.solution import Solution
 from acr_optax.pinn._solve import continuation, verdict
 from acr_optax.pinn._solve.account import POOR_FIT, Account, in_a_list
 from acr_optax.pinn._solve.basis import Basis, held
@@ -33,6 +34,8 @@ from acr_optax.pinn._solve.twins import Link, Twins
 from acr_optax.pinn._solve.verdict import Answer, Comparison, Finding
 
 _LEAST_GOAL = 1e-12
+_FEW_MODES = 700  # with more, load stepping takes longer than cells would
+_USEFUL_START = 0.1
 _MOST_GAIN = 1e6  # of error per unit of residual
 
 
@@ -51,7 +54,7 @@ class Check(NamedTuple):
 
 
 class SpectralRung:
-    """A `Rung`, for up to four coordinates."""
+    """A `Rung`, for up to four coordinates. One that `is_brief` gives up early, for another."""
 
     def __init__(
         self,
@@ -60,6 +63,7 @@ class SpectralRung:
         seed: int,
         robust: bool,
         is_late: Callable[[], bool],
+        is_brief: bool,
     ) -> None:
         self._problem, self._tolerance, self._is_late = problem, tolerance, is_late
         with precision.on_host():
@@ -67,7 +71,7 @@ class SpectralRung:
         self._layout, axis = self._systems.layout, self._systems.time
         # A pass through time is costly to repeat, where one more try on the whole is not.
         self._first_goal = min(tolerance * (100 if axis is None else 1), ROUGH)
-        self._control, self._twins = Control(self._layout, axis, self._first_goal), Twins()
+        self.time, self._twins = axis, Twins()
         self._start: Sequence[Piece] = ()  # the last try, if the next is to go on from it
         self._trust, self._doubts, self._is_hurried = CONDITION_WEIGHT, 0, False
         self.status, self._last_error = ("", np.inf), np.inf
@@ -76,6 +80,9 @@ class SpectralRung:
         is_fit = readings and is_exact and axis is None
         self._fitting = Fitting(readings, tolerance, robust) if readings and is_fit else None
         self._account: Account | None = None
+        # Only this rung gives error bars, so a fit keeps all its modes.
+        is_brief &= not self._fitting
+        self._control = Control(self._layout, axis, self._first_goal, is_brief=is_brief)
 
     @property
     def is_over(self) -> bool:
@@ -85,14 +92,21 @@ class SpectralRung:
             Finding.ENDS_EARLY.name,
             Finding.NOT_FINITE.name,
         )
-        return (
-            is_stuck or self._control.time is None or self._reached == self._layout.bounds[TIME][1]
-        )
+        return is_stuck or self._is_whole or self._has_given_up
+
+    @property
+    def _is_whole(self) -> bool:
+        return self._control.time is None or self._reached == self._layout.bounds[TIME][1]
+
+    @property
+    def _has_given_up(self) -> bool:
+        is_unresolved = self._twins.links[-1].finding == Finding.UNRESOLVED.name
+        return self._control.is_brief and is_unresolved and not self._is_whole
 
     def advance(self) -> Answer | None:
         with precision.on_host():
             self._try(self._window())
-        return self.answer() if self.is_over else None
+        return self.answer() if self.is_over and not self._has_given_up else None
 
     def answer(self) -> Answer | None:
         if not (twins := self._twins).links:
@@ -106,6 +120,19 @@ class SpectralRung:
                 solution, errors, *twins.finding(), twins.residuals_by_term(), self._account
             )
 
+    def start_for_another(self) -> Solution:
+        """Its answer, or its own first guess if the answer may lead Newton's method astray."""
+        if (answer := self.answer()) and answer.error < _USEFUL_START and self.time is None:
+            return answer.solution
+        with precision.on_host():
+            # Many modes swing wildly between the conditions, so only a given shape gets them.
+            has_shape = self._problem.guess or self.time is not None
+            degrees = () if has_shape else [1] * len(self._layout.bounds)
+            basis = Control(self._layout, self.time, ROUGH, degrees).basis
+            system = self._system(basis, None, (), CONDITION_WEIGHT)
+            vector = first_guess(system, self._systems.zero(), self._problem)
+            return self._systems.solution([Piece(system.kernels.unravel(vector), system.block.frame)])
+
     def tighten(self, best: Answer | None) -> bool:
         control, twins, answer = self._control, self._twins, self.answer()
         findings = {link.finding for link in twins.links} - {None}
@@ -118,7 +145,8 @@ class SpectralRung:
         self._last_error = answer.error
         factor = min(0.3 * self._tolerance / answer.error, 0.5 if control.time is None else 0.1)
         goal = self._first_goal if findings else min(control.goal, twins.residual) * factor
-        self._control = Control(self._layout, control.time, max(goal, _LEAST_GOAL), control.degrees)
+        goal, degrees = max(goal, _LEAST_GOAL), control.degrees
+        self._control = Control(self._layout, self.time, goal, degrees, is_brief=control.is_brief)
         self._start, self._twins = twins.ours if control.time is None else (), Twins()
         return True
 
@@ -221,7 +249,7 @@ class SpectralRung:
     def _wants_weak_form(self, system: LeastSquares, fit: Fit, finding: Finding | None) -> bool:
         """When the modes have run out, or if more gain little and it may meet the tolerance."""
         terms, tried = system.kernels.objective.conditions, self._control.tried
-        if fit.residual <= ROUGH or self._is_late() or not fit.converged:
+        if fit.residual <= ROUGH or self._is_late() or not fit.converged or self._control.is_brief:
             return False
         is_slow = len(tried) > 1 and tried[-1] > tried[-2] / 2
         may_suffice = is_slow and weak_form.ROUGH_WEIGHT * fit.residual < 10 * self._tolerance
@@ -258,6 +286,7 @@ class SpectralRung:
         if fit.misfit and (is_stalled or system.trust < CONDITION_WEIGHT):
             return continuation.stiffened(system, fit, control.goal, self._tolerance / 100)
         is_astray = is_stalled and is_whole and fit.residual > ROUGH and len(control.tried) < 3
+        is_astray &= not control.is_brief or len(fit.lengths) < _FEW_MODES
         if is_astray and not continuation.is_linear(system, fit):
             zero, problem = self._systems.zero(), self._problem
             start = first_guess(system, zero, problem) if problem.guess else at_rest(system, zero)

@@ -89,11 +89,17 @@ class Comparison(NamedTuple):
 
     @classmethod
     def of(
-        cls, first: np.ndarray, second: np.ndarray, scale: Any, share: float = 1
+        cls,
+        first: np.ndarray,
+        second: np.ndarray,
+        scale: Any,
+        share: float = 1,
+        weights: np.ndarray | None = None,
     ) -> "Comparison":
         with np.errstate(all="ignore"):
-            distance = np.sqrt(np.mean((first - second) ** 2, axis=0))
-            parts = first.mean(0), first.std(0), distance, scale
+            mean = np.average(first, 0, weights)
+            sizes = (np.average((first - other) ** 2, 0, weights) for other in (mean, second))
+            parts = mean, *map(np.sqrt, sizes), scale
         return cls(share, *(np.asarray(part).tolist() for part in parts))
 
 
@@ -108,7 +114,7 @@ def distances(
     fields = dict(zip(layout.fields, _of_fields(parts, tolerance).tolist(), strict=True))
     sizes = {n: abs(value) or abs(layout.guesses[n]) or 1 for n, value in unknowns.items()}
     apart = {name: abs(unknowns[name] - others[name]) / sizes[name] for name in unknowns}
-    return fields | {name: float(np.nan_to_num(apart[name], nan=1)) for name in apart}
+    return fields | {name: np.nan_to_num(apart[name], nan=1).item() for name in apart}
 
 
 def _of_fields(parts: Sequence[Comparison], tolerance: float) -> np.ndarray:

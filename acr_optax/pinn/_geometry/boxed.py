@@ -1,0 +1,95 @@
+"""Gauss rules on the part of a domain that lies in a box, however small the box is."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from acr_optax.pinn._geometry.columns import DOUBLE, TIME, Draw
+from acr_optax.pinn._geometry.domain import Domain
+from acr_optax.pinn._geometry.quadrature import Rule, patches_of, with_seams
+from acr_optax.pinn._geometry.quadrature_sweep import Patch, sweep
+from acr_optax.pinn._geometry.seams import Planes, Seam, Segments, planes
+from acr_optax.pinn._geometry.seams_of import seams_of
+
+ROUNDING = 1e-13  # of a coordinate's size
+
+
+class Boxed:
+    """A domain or rim that is asked about many boxes. A box has the axes (end, coordinate).
+
+    Attributes:
+        is_swept: Whether it has rules in any box. A mesh has only the points of its own cells.
+    """
+
+    def __init__(self, where: Domain, coordinates: Sequence[str]) -> None:
+        self._shape, self._names = where._shape, tuple(coordinates)
+        self.bounds = np.array([where.bounds[name] for name in coordinates]).T
+        self._slack = ROUNDING * abs(self.bounds).max(0)
+        self._patches = list(patches_of(self._shape, 1, ()))
+        self.is_swept = all(len(patch.steps) >= where.dimension for patch in self._patches)
+        self._edges = [seam for seam in seams_of(self._shape) if isinstance(seam, Segments)]
+
+    def holds(self, points: np.ndarray) -> np.ndarray:
+        columns = dict(zip(self._names, points.T, strict=True))
+        return np.asarray(self._shape.closure_holds(columns, DOUBLE))
+
+    def may_meet(self, boxes: np.ndarray) -> np.ndarray:
+        low, high = self.bounds[0] - self._slack, self.bounds[1] + self._slack
+        return ((boxes[..., 0, :] <= high) & (low <= boxes[..., 1, :])).all(-1)
+
+    def rule(self, box: np.ndarray, order: int, frame: np.ndarray) -> Rule | None:
+        """`order` points span the `frame`. The walls of the box count as inside it."""
+        bounds = dict(zip(self._names, map(tuple, frame.T), strict=True))
+        clipped = (self._clipped(patch, box) for patch in self._patches)
+        parts = [sweep(patch, order, bounds) for patch in clipped if patch]
+        if not (parts := [part for part in parts if len(part.weights)]):
+            return None
+        points = np.vstack([np.column_stack([p.points[n] for n in self._names]) for p in parts])
+        weights, space = np.hstack([p.weights for p in parts]), [n for n in bounds if n != TIME]
+        if not self._shape.has_normals:
+            return Rule(points, weights, None)
+        normals = [np.column_stack([p.normals.get(n, 0 * p.weights) for n in space]) for p in parts]
+        return Rule(points, weights, np.vstack(normals))
+
+    def _clipped(self, patch: Patch, box: np.ndarray) -> Patch | None:
+        inner = dict(zip(self._names, box.T, strict=True))
+        outer = dict(zip(self._names, (box + [-self._slack, self._slack]).T, strict=True))
+
+        def within(name: str, values: np.ndarray) -> np.ndarray:
+            return (outer[name][0] <= values) & (values <= outer[name][1])
+
+        start = patch.start
+        spans = {
+            name: (np.maximum(low, inner[name][0]), np.minimum(high, inner[name][1]))
+            for name, (low, high) in start.spans.items()
+        }
+        tests = [low < high for low, high in spans.values()]
+        tests += [within(name, values) for name, values in start.points.items()]
+        if not (kept := np.all(tests, axis=0)).any():
+            return None
+
+        def test(draw: Draw) -> Draw:
+            return draw.where(np.all([within(n, c) for n, c in draw.points.items()], axis=0))
+
+        is_lifted = any(step.lift for step in patch.steps)
+        seams = [*patch.seams, *(self._edges if is_lifted else ())]
+        seams = [near for seam in seams if (near := _near(seam, outer))]
+        if is_lifted or not all(isinstance(seam, Planes) for seam in seams):
+            seams += [planes(name, ends) for name, ends in inner.items()]
+        start = start._replace(spans=spans).take(kept)
+        return with_seams(Patch(start, patch.steps, (), patch.test, patch.is_charted), seams, test)
+
+
+def _near(seam: Seam, box: dict[str, np.ndarray]) -> Seam | None:
+    """What of a seam may pass through a box. The rest would only multiply the points."""
+    if isinstance(seam, Planes):
+        low, high = box[seam.names[0]]
+        values = [value for value in seam.values if low <= value <= high]
+        return planes(seam.names[0], values, seam.grazed) if values else None
+    if isinstance(seam, Segments):
+        ends = [(np.sort(seam.ends(name), axis=0), box[name]) for name in seam.names]
+        meets = np.all([(own[0] <= high) & (low <= own[1]) for own, (low, high) in ends], axis=0)
+        return Segments(seam.names, seam.edges[meets]) if meets.any() else None
+    ends = np.array([seam.scaled(name, box[name]) for name in seam.names])
+    nearest, farthest = np.clip(0, *ends.T), abs(ends).max(1)
+    return seam if nearest @ nearest <= 1 <= farthest @ farthest else None

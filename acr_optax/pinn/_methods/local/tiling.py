@@ -1,0 +1,141 @@
+"""Boxes that cover each piece of a domain, and the polynomials on them."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from acr_optax.pinn._model.cells import degrees_of, differentiation
+
+
+class Cell(NamedTuple):
+    """Boxes have the axes (end, coordinate).
+
+    Attributes:
+        piece: The number of its piece of the domain.
+        tile: The box whose points it owns.
+        frame: A box around what the piece has of the tile.
+        volume: Of that, as a share of the box around the domain.
+        is_cut: Whether the piece fills less than the frame.
+    """
+
+    piece: int
+    tile: np.ndarray
+    frame: np.ndarray
+    volume: float
+    is_cut: bool
+
+    @property
+    def key(self) -> tuple[int, bytes]:
+        return self.piece, self.tile.tobytes()
+
+    @property
+    def widths(self) -> np.ndarray:
+        return self.frame[1] - self.frame[0]
+
+
+class Modes:
+    """A cell's polynomials at some points."""
+
+    def __init__(self, frame: np.ndarray, points: np.ndarray, degree: int) -> None:
+        self._degree, self._stretch = degree, 2 / (frame[1] - frame[0])
+        local = (points - frame.mean(0)) * self._stretch
+        self._tables = np.polynomial.chebyshev.chebvander(local.T, degree)
+
+    def __call__(self, degree: int, axes: Sequence[int] = ()) -> np.ndarray:
+        """A derivative of those up to a `degree`, with the axes (point, mode)."""
+        factors = []
+        for axis, degrees in enumerate(degrees_of(len(self._tables), degree).T):
+            table, order = self._tables[axis], axes.count(axis)
+            if order:
+                table = table @ (differentiation(self._degree, order) * self._stretch[axis] ** order)
+            factors.append(table.T[degrees])
+        return functools.reduce(np.multiply, factors).T
+
+
+@dataclasses.dataclass(frozen=True)
+class Patchwork:
+    """Fields on cells.
+
+    Attributes:
+        modes: With the axes (cell, field, mode).
+        unknowns: In the order of the layout.
+    """
+
+    cells: Sequence[Cell]
+    degree: int
+    modes: np.ndarray
+    unknowns: np.ndarray
+
+    def at(self, piece: int, points: np.ndarray, axes: Sequence[int] = ()) -> np.ndarray:
+        """A derivative of every field, with the axes (point, field)."""
+        values = np.empty((len(points), self.modes.shape[1]))
+        for cell, rows in grouped(self._tiles.owners(piece, points)):
+            modes = Modes(self.cells[cell].frame, points[rows], self.degree)
+            values[rows] = modes(self.degree, axes) @ self.modes[cell].T
+        return values
+
+    def of_degree(self, degree: int) -> "Patchwork":
+        count = len(degrees_of(len(self.cells[0].widths), degree))
+        modes = np.pad(self.modes, [(0, 0), (0, 0), (0, count)])[..., :count].copy()
+        return dataclasses.replace(self, degree=degree, modes=modes)
+
+    def arrays(self) -> list[np.ndarray]:
+        columns = map(np.array, zip(*self.cells, strict=True))
+        return [*columns, np.array([self.degree]), self.modes, self.unknowns]
+
+    @classmethod
+    def from_arrays(cls, arrays: Sequence[np.ndarray]) -> "Patchwork":
+        *columns, degree, modes, unknowns = map(np.asarray, arrays)
+        return cls(list(map(Cell, columns[0].tolist(), *columns[1:])), degree.item(), modes, unknowns)
+
+    @functools.cached_property
+    def _tiles(self) -> "Tiles":
+        return Tiles(self.cells)
+
+
+class Tiles:
+    """Searches among cells."""
+
+    def __init__(self, cells: Sequence[Cell]) -> None:
+        self.pieces = np.array([cell.piece for cell in cells])
+        self.boxes = np.array([cell.tile for cell in cells])
+        self._spans = np.ptp(self.boxes, axis=(0, 1))
+
+    def owners(self, piece: int, points: np.ndarray) -> np.ndarray:
+        """The cell of a piece that holds each point, or else the nearest."""
+        own, found = np.flatnonzero(self.pieces == piece), []
+        for chunk in np.array_split(points, len(points) // 512 + 1):
+            hull = np.array([chunk.min(0), chunk.max(0)])
+            near = own[meet(self.boxes[own], hull)]
+            near = near if len(near) else own
+            low, high = self.boxes[near, 0], self.boxes[near, 1]
+            gaps = np.maximum(low - chunk[:, None], chunk[:, None] - high) / self._spans
+            found.append(near[gaps.max(2).argmin(1)])
+        return np.concatenate(found)
+
+    def faces(self, cell: int, axis: int, period: np.ndarray | None) -> Iterator[int]:
+        """The cells of its piece that lie against its upper face, or across a period from it."""
+        tile, low, high = self.boxes[cell], self.boxes[:, 0], self.boxes[:, 1]
+        wall = period[0] if period is not None and tile[1, axis] == period[1] else tile[1, axis]
+        overlaps = (low < tile[1]) & (tile[0] < high)
+        overlaps[:, axis] = low[:, axis] == wall
+        yield from np.flatnonzero(overlaps.all(1) & (self.pieces == self.pieces[cell])).tolist()
+
+
+def meet(boxes: np.ndarray, box: np.ndarray) -> np.ndarray:
+    """Whether each one overlaps or touches it."""
+    return ((boxes[:, 0] <= box[1]) & (box[0] <= boxes[:, 1])).all(1)
+
+
+def shared_box(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.array([np.maximum(first[0], second[0]), np.minimum(first[1], second[1])])
+
+
+def grouped(labels: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Each label, and the rows that have it."""
+    order = np.argsort(labels, kind="stable")
+    values, starts = np.unique(labels[order], return_index=True)
+    return zip(values.tolist(), np.split(order, starts[1:]), strict=False)

@@ -1,0 +1,75 @@
+"""Local networks: boxes tile the domain, and each has a frozen layer of Chebyshev polynomials."""
+
+import functools
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+class Cells(nn.Module):
+    """`count` boxes, each with the products of polynomials up to a total `degree`.
+
+    A box of `tiles` owns its points. The polynomials see its box of `frames`, which is smaller
+    where the domain fills only a part of the tile, as -1 to 1.
+    """
+
+    count: int
+    degree: int
+    periodic: tuple[bool, ...] = ()
+    outputs: int | None = None
+    harmonics = 0  # it takes a periodic coordinate as it is
+
+    @nn.nowrap
+    def along(self, axes: list[int], periodic: list[bool]) -> "Cells":
+        return self.clone(periodic=tuple(periodic))
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        own, zeros = degrees_of(len(x), self.degree), nn.initializers.zeros
+        tiles, frames = (
+            jnp.asarray(self.param(name, zeros, (self.count, 2, len(x)), float))
+            for name in ("tiles", "frames")
+        )
+        modes = jnp.asarray(self.param("modes", zeros, (self.count, len(own), self.outputs), float))
+        place = jax.lax.stop_gradient(x)
+        periods = 2 * jnp.round(place / 2) * np.array(self.periodic)
+        place = (place - periods)[None]
+        cell = jnp.maximum(tiles[:, 0] - place, place - tiles[:, 1]).max(1).argmin()
+        low, high = frames[cell]
+        local = (x - periods - (low + high) / 2) * (2 / (high - low))
+        factors = [_chebyshev(self.degree, 0, at)[of] for at, of in zip(local, own.T, strict=True)]
+        return functools.reduce(jnp.multiply, factors) @ modes[cell]
+
+
+@functools.cache
+def degrees_of(dimension: int, degree: int) -> np.ndarray:
+    """Of each mode along each axis. Those of a lower total degree come first."""
+    degrees = np.indices([degree + 1] * dimension).reshape(dimension, -1).T
+    degrees = degrees[np.argsort(degrees.sum(1), kind="stable")]
+    return degrees[degrees.sum(1) <= degree]
+
+
+@functools.cache
+def differentiation(degree: int, order: int) -> np.ndarray:
+    """From the values of Chebyshev's polynomials, on its left, to those of a derivative."""
+    factors = np.polynomial.chebyshev.chebder(np.eye(degree + 1), order)
+    return np.pad(factors, [(0, degree + 1 - len(factors)), (0, 0)])
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _chebyshev(degree: int, order: int, x: jax.Array) -> jax.Array:
+    """By the recurrence, which also holds a little outside the frame."""
+    values = jnp.stack([jnp.ones_like(x), x])
+    while len(values) <= degree:  # T(n + k) = 2 T(n) T(k) - T(n - k)
+        values = jnp.concatenate([values, 2 * values[-1] * values[1:] - values[-2::-1]])
+    return values[: degree + 1] @ differentiation(degree, order)
+
+
+@_chebyshev.defjvp
+def _chebyshev_jvp(
+    degree: int, order: int, primals: tuple[jax.Array], tangents: tuple[jax.Array]
+) -> tuple[jax.Array, jax.Array]:
+    (x,), (dx,) = primals, tangents
+    return _chebyshev(degree, order, x), _chebyshev(degree, order + 1, x) * dx
