@@ -180,7 +180,9 @@ class Solving:
         is_rough = last and last.finding is Finding.UNRESOLVED
         if last and last.account and last.error < _USEFUL_FIT:
             return False
-        if last and is_rough and self._laws and isinstance(rung, SpectralRung):
+        # A layer that is far too thin for the modes looks like a contradiction.
+        is_open = is_rough or (last and last.finding is Finding.NO_SOLUTION)
+        if is_open and self._laws and isinstance(rung, SpectralRung):
             self._rung = self._local(rung.time, rung.start_for_another())
             return True
         if is_rough and self._seconds_left() > _LEAST_SECONDS_FOR_DEEP:

@@ -71,9 +71,9 @@ class LocalRung:
     ) -> None:
         self._problem, self._layout, self._time = problem, Layout.of(problem), time
         self._rough, self._tolerance, self._is_late = rough, tolerance, is_late
-        self._survey = Survey(problem, laws, _degree(self._layout, tolerance))
+        self._survey = Survey(problem, laws, _degree(self._layout, time, tolerance))
         self._sites = Sites(problem, seed)
-        self._course = Course(min(tolerance * (1 if time is None else 0.3), ROUGH))
+        self._course = Course(min(tolerance * (10 if time is None else 1), 10 * ROUGH))
         self._twins, self._state = Twins(), None
         self.status, self._is_hurried, self._last_error = ("", np.inf), False, np.inf
 
@@ -133,7 +133,7 @@ class LocalRung:
         goal, system = course.goal, self._system(state, self._twins.ours)
         state = state.of_degree(self._survey.degree)
         last = course.rounds[-1] if course.rounds else 0
-        outcome = system.fit(state, 10 if window else 25, max(goal / 10, last / 300))
+        outcome = system.fit(state, 10 if window else 5, max(goal / 10, last / 300))
         misses = Misses.of(outcome, outcome.parts, outcome.weights)
         if norm(misses.shares) <= goal:
             misses = self._checked(system, outcome, misses, window)
@@ -161,28 +161,38 @@ class LocalRung:
             return Finding.ENDS_EARLY
         if self._is_hurried and (not window or course.rounds[-1] < ROUGH or self._is_late()):
             return Finding.OUT_OF_TIME
-        axes = refinement.axes_to_split(survey, outcome, self._time)
-        shares = misses.shares * axes.any(1)
-        if norm(shares) < 0.3 * norm(misses.shares):
+        axes, peaks = refinement.axes_to_split(survey, outcome, self._time), misses.peaks
+        can_split = axes.any(1)
+        if norm(misses.shares * can_split) < max(0.7 * course.goal, 1e-4 * norm(misses.shares)):
             return Finding.UNRESOLVED
-        room = _MOST_PARAMETERS[axes.shape[1] - 1] // state.modes[0].size - len(state.cells)
-        least = max(0.1 * shares.max(), 0.3 * course.goal / len(shares) ** 0.5)
-        marked = np.argsort(-shares)[: np.sum(shares > least)]
-        marked = marked[np.cumsum(2 ** axes[marked].sum(1) - 1) <= room]
-        if norm(shares[marked]) < 0.5 * norm(shares):
-            return Finding.UNRESOLVED
+        rough = np.where(misses.is_hidden, misses.residuals, refinement.roughness(outcome))
+        shares = rough * outcome.reaches * can_split
         # Where a split has gained little, and few cells are to blame, more would follow anyway.
         parents = np.array(course.parents or np.zeros(len(shares)))
-        is_stubborn = (parents > 0) & (misses.residuals > 0.15 * parents) & (shares > 0.3 * shares.max())
-        levels = np.where(is_stubborn & (len(marked) <= max(8, len(shares) / 8)), 3, 1)
+        is_stubborn = (parents > 0) & (rough > 0.1 * parents) & (shares > 0.1 * shares.max())
+        is_stubborn &= is_stubborn.sum() <= max(12, len(shares) / 10)
+        if norm(shares) < 1e-3 * norm(misses.shares * can_split):
+            if norm(rough * outcome.reaches) > 1e-3 * norm(misses.shares):
+                return Finding.UNRESOLVED
+            shares, axes, peaks = refinement.walls(outcome)
+            is_stubborn = refinement.may_hide_layer(outcome)
+            if not (shares := shares * is_stubborn * can_split).any():
+                return Finding.NO_SOLUTION if course.rounds[-1] > 1e-9 else Finding.SENSITIVE
+        levels = np.where(is_stubborn, 3, 1)
+        least = max(0.15 * shares[~is_stubborn].max(initial=0), 1e-3 * shares.max(), 0.1 * course.goal / len(shares) ** 0.5)
+        room = _MOST_PARAMETERS[axes.shape[1] - 1] // state.modes[0].size - len(state.cells)
+        marked = np.argsort(-shares)[: np.sum(shares > min(least, 0.15 * shares.max()))]
+        marked = marked[np.cumsum((levels * (2 ** axes.sum(1) - 1))[marked]) <= room]
+        if norm(shares[marked]) < 0.5 * norm(shares):
+            return Finding.UNRESOLVED
         families = [[cell] for cell in state.cells]
         for own in marked:
             families[own] = refinement.graded(
-                survey, state.cells[own], axes[own], misses.peaks[own], levels[own]
+                survey, state.cells[own], axes[own], peaks[own], levels[own]
             )
         cells = [cell for family in families for cell in family]
         sizes = np.array(list(map(len, families)))
-        course.parents = np.repeat(misses.residuals * (sizes > 1) / levels, sizes).tolist()
+        course.parents = np.repeat(rough * (sizes > 1) / levels, sizes).tolist()
         self._state = refinement.projected(survey, cells, state.at, state.unknowns, state)
         return None
 
@@ -329,6 +339,7 @@ class LocalRung:
             np.where(is_worse, other.shares, misses.shares),
             np.where(is_worse[:, None], other.peaks, misses.peaks),
             np.where(is_worse, other.terms, misses.terms).tolist(),
+            is_worse,
         )
 
     def _window(self, state: Patchwork) -> Window | None:
@@ -363,10 +374,10 @@ class LocalRung:
         return Solution(network, pieces)
 
 
-def _degree(layout: Layout, tolerance: float) -> int:
+def _degree(layout: Layout, time: int | None, tolerance: float) -> int:
     digits, fields = -math.log10(tolerance), len(layout.fields)
     if "DEGREE" in os.environ: return int(os.environ["DEGREE"])
-    wanted = (10 + digits, 8 + digits - 2 * (fields > 1), 5 + digits / 2)[len(layout.bounds) - 1]
+    wanted = (10 + digits, 8 + digits - 2 * (fields > 1), 6 if time is None else 8)[len(layout.bounds) - 1]
     return 2 * round(wanted / 2)
 
 

@@ -125,12 +125,11 @@ class SpectralRung:
         if (answer := self.answer()) and answer.error < _USEFUL_START and self.time is None:
             return answer.solution
         with precision.on_host():
-            # Many modes swing wildly between the conditions, so only a given shape gets them.
-            has_shape = self._problem.guess or self.time is not None
-            degrees = () if has_shape else [1] * len(self._layout.bounds)
-            basis = Control(self._layout, self.time, ROUGH, degrees).basis
-            system = self._system(basis, None, (), CONDITION_WEIGHT)
-            vector = first_guess(system, self._systems.zero(), self._problem)
+            problem, basis = self._problem, Control(self._layout, self.time, ROUGH).basis
+            system, zero = self._system(basis, None, (), CONDITION_WEIGHT), self._systems.zero()
+            # Between bare conditions the first guess may swing wildly.
+            has_shape = problem.guess or problem.unknowns or self.time is not None
+            vector = first_guess(system, zero, problem) if has_shape else at_rest(system, zero)
             return self._systems.solution([Piece(system.kernels.unravel(vector), system.block.frame)])
 
     def tighten(self, best: Answer | None) -> bool:

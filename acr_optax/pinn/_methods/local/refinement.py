@@ -1,6 +1,7 @@
 """Which cells to split and along which axes, and the fields on the new ones."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from acr_optax.pinn._methods.local.tiling import Cell, Patchwork, Tiles
 from acr_optax.pinn._model.cells import degrees_of
 
 _NARROWEST = 2e-8  # of a coordinate's size; narrower cells would see its rounding
-_RIDGE = 1e-13
+_RIDGE, _FAINT = 1e-13, 3e-3
 
 
 class Misses(NamedTuple):
@@ -28,6 +29,7 @@ class Misses(NamedTuple):
     shares: np.ndarray
     peaks: np.ndarray
     terms: list[str]
+    is_hidden: np.ndarray | bool = False
 
     @classmethod
     def of(
@@ -50,21 +52,72 @@ class Misses(NamedTuple):
         return cls(np.sqrt(squares), np.sqrt(squares) * outcome.reaches, peaks, terms)
 
 
+def roughness(outcome: Outcome) -> np.ndarray:
+    """Of each cell's weighted residual, the part that a split could remove.
+
+    Least squares also spreads a smooth residual far around a cell that is too coarse.
+    """
+    state = outcome.state
+    squares, dimension = np.zeros(len(state.cells)), len(state.cells[0].widths)
+    for (law, site, residuals, _), factors in zip(outcome.parts, outcome.weights, strict=True):
+        rows = factors * residuals
+        if not law:
+            rows = rows[math.comb(state.degree // 2 + dimension - 1, dimension - 1) :]
+        elif law.condition.size or law.is_summed:
+            continue
+        else:
+            modes = site.modes[0](state.degree // (2 if law.condition.interior else 4))
+            smooth = np.linalg.qr(np.sqrt(site.batch.weights)[:, None] * modes)[0]
+            rows = rows - smooth @ (smooth.T @ rows)
+        squares[list(site.cells)] += np.sum(rows**2) / len(site.cells)
+    return np.sqrt(squares)
+
+
+def may_hide_layer(outcome: Outcome) -> np.ndarray:
+    """For each cell, whether an equation's highest derivatives count for little on its scale."""
+    cells = outcome.state.cells
+    found = np.zeros(len(cells), bool)
+    for law, site, _, slopes in outcome.parts:
+        if law and law.reads and law.condition.interior and not law.is_summed:
+            stretches = 2 / cells[site.cells[0]].widths
+            sizes = abs(slopes[..., : len(law.reads)]).mean(0)
+            for field in {request.field for request in law.reads}:
+                own = sizes * [(r.field == field) * stretches[list(r.axes)].prod() for r in law.reads]
+                orders = (own > 0) * [len(request.axes) for request in law.reads]
+                highest = np.sum(own * (orders == orders.max(1, keepdims=True)), axis=1)
+                found[site.cells[0]] |= np.any(highest < _FAINT * own.sum(1))
+    return found
+
+
+def walls(outcome: Outcome) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each cell: the weighted residual of its worst condition, the axes across it, and a point."""
+    cells = outcome.state.cells
+    sizes, points = np.zeros(len(cells)), np.array([cell.frame[0] for cell in cells])
+    axes = np.zeros(points.shape, bool)
+    for (law, site, residuals, _), factors in zip(outcome.parts, outcome.weights, strict=True):
+        if law and not (law.condition.interior or law.condition.measured or law.is_summed):
+            size, is_flat = np.linalg.norm(factors * residuals), np.ptp(site.batch.points, axis=0) == 0
+            for cell in (cell for cell in site.cells if size > sizes[cell]):
+                sizes[cell], points[cell] = size, site.batch.points[0]
+                axes[cell] = is_flat | ~is_flat.any()
+    return sizes, axes, points
+
+
 def tails(outcome: Outcome) -> np.ndarray:
     """For each cell and axis, the size of the last two degrees, over the fields' scales."""
     state = outcome.state
     degrees = degrees_of(len(state.cells[0].widths), state.degree)
     is_last = degrees.sum(1) >= state.degree - 1
     squares = np.sum((state.modes[..., is_last] / outcome.scales[:, None]) ** 2, axis=1)
-    leanings = degrees[is_last] / degrees[is_last].max(1, keepdims=True)
-    return np.sqrt(squares @ leanings**6)
+    leanings = degrees[is_last] / degrees[is_last].sum(1, keepdims=True)
+    return np.sqrt(squares @ leanings**16)
 
 
 def axes_to_split(survey: Survey, outcome: Outcome, time: int | None) -> np.ndarray:
     """For each cell, along which axes it would gain from a split, and may have one."""
     cells, sizes = outcome.state.cells, tails(outcome)
     widths = np.array([cell.widths for cell in cells])
-    wanted = sizes >= 0.1 * sizes.max(1, keepdims=True)
+    wanted = sizes >= 0.2 * sizes.max(1, keepdims=True)
     # A cut cell's modes cancel one another, and say little.
     wanted |= np.outer([cell.is_cut for cell in cells], np.arange(widths.shape[1]) != time)
     return wanted & (widths > narrowest(survey))

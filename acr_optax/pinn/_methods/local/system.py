@@ -23,7 +23,7 @@ from acr_optax.pinn._methods.local.survey import Face, Patch, Survey
 from acr_optax.pinn._methods.local.tiling import Cell, Patchwork, Tiles
 from acr_optax.pinn._model.cells import degrees_of
 
-_RIDGE, _FIRST_DAMPING, _MOST_DAMPING = 1e-13, 1e-4, 1e2
+_RIDGE, _FIRST_DAMPING, _MOST_DAMPING = 1e-13, 1e-3, 1e2
 _ROUNDING, _LOADS = 1e-13, 3
 import os
 GAMMA = float(os.environ.get("GAMMA", 0))
@@ -105,10 +105,10 @@ class LocalSystem:
             del factor  # it is large
             factor = self._factor(state, parts, weights, local, damping)
             (modes, unknowns), predicted = factor.solve(), factor.residual
-            step = dataclasses.replace(state, modes=modes.reshape(state.modes.shape), unknowns=unknowns)
+            step = dataclasses.replace(state, modes=modes.reshape(state.modes.shape), unknowns=unknowns * _usual(state))
             linear = state, parts, weights, scales
             after = np.inf
-            for share in (1, 0.5, 0.2):
+            for share in (1, 0.5, 0.2, 0.05):
                 moved = _moved(state, step, share)
                 if (after := _size(found := self.parts(moved), weights)) < before + _ROUNDING:
                     state, parts = moved, found
@@ -340,7 +340,7 @@ class LocalSystem:
             tail = np.zeros((*factors.shape, len(state.unknowns) + 1))
             tail[..., -1] = -part.residuals.T
             if law:
-                tail[..., :-1] = part.slopes[..., len(law.reads) :].swapaxes(0, 1)
+                tail[..., :-1] = part.slopes[..., len(law.reads) :].swapaxes(0, 1) * _usual(state)
             tail *= factors[..., None]
             blocks: dict[int, np.ndarray] = {}
             if law and law.is_summed:
@@ -350,9 +350,17 @@ class LocalSystem:
                 block = block.reshape(-1, block.shape[-1])
                 blocks[cell] = blocks[cell] + block if cell in blocks else block
             if not (law and law.is_summed):
-                yield frontal.Rows([*blocks], [*blocks.values()], tail.reshape(factors.size, -1))
+                kept = slice(None) if law or len(blocks) < 2 else self._live(part, state.degree)
+                own = [block[kept] for block in blocks.values()]
+                yield frontal.Rows([*blocks], own, tail.reshape(factors.size, -1)[kept])
         for blocks, tail in sums.values():
             yield frontal.Rows([*blocks], [*blocks.values()], tail)
+
+    def _live(self, part: Part, degree: int) -> np.ndarray:
+        """A derivative across a face has a lower degree on it, and so fewer moments."""
+        along = len(self.survey.spans) - 1
+        counts = [math.comb(degree - order + along, along) for _, order in self._continuous[part.site.axis]]
+        return np.greater.outer(counts, range(len(part.residuals))).ravel()
 
     def _factor(
         self,
@@ -368,7 +376,7 @@ class LocalSystem:
             pulls = (-(_RIDGE**2) / size * modes * (np.arange(count) > 0) / scales[:, None]).ravel()
             tail = np.column_stack([np.zeros((len(pulls), len(state.unknowns))), pulls])
             ridges.append(frontal.Rows([cell], [np.repeat(size / scales, count)], tail))
-        shared = size / scaling.nonzero(abs(state.unknowns))
+        shared = np.full(len(state.unknowns), size)
         return frontal.factor(self._rows(parts, weights, state), ridges, shared)
 
     def _reaches(
@@ -387,13 +395,12 @@ class LocalSystem:
             roots = np.sqrt(batch.weights * (cell.volume / volume / batch.weights.sum()))
             noise = random.normal(size=(len(scales), len(roots), _LOADS)) * roots[:, None]
             loads.append((modes(state.degree).T @ noise / scales[:, None, None]).reshape(-1, _LOADS))
-        usual = scaling.nonzero(abs(state.unknowns))[:, None]
-        shared = random.choice([-1, 1], (len(usual), _LOADS)) / usual
+        shared = random.choice([-1, 1], (len(state.unknowns), _LOADS))
         modes, unknowns = factor.normal_solve(np.array(loads), shared)
         by_field = (modes * loads).reshape(len(self.cells), len(scales), -1).sum((0, 2))
         gains = np.sqrt(abs(np.append(by_field, (unknowns * shared).sum(1))) / _LOADS)
         squares = np.zeros(len(self.cells))
-        for own, others in zip(np.moveaxis(modes, 2, 0), unknowns.T, strict=True):
+        for own, others in zip(np.moveaxis(modes, 2, 0), unknowns.T * _usual(state), strict=True):
             change = dataclasses.replace(state, modes=own.reshape(state.modes.shape), unknowns=others)
             for part, factors in zip(parts, weights, strict=True):
                 cells = list(part.site.cells)
@@ -413,6 +420,11 @@ class LocalSystem:
             sum(map(np.matmul, blocks, state.modes[list(face.cells), field]))
             for field, blocks in self._jumps(face, state.degree)
         ])  # fmt: skip
+
+
+def _usual(state: Patchwork) -> np.ndarray:
+    """The unit of each unknown's column."""
+    return scaling.nonzero(abs(state.unknowns))
 
 
 def _moved(state: Patchwork, step: Patchwork, share: float) -> Patchwork:
