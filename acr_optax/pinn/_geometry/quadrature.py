@@ -115,7 +115,9 @@ def patches_of(shape: Shape, order: int, cuts: Sequence[Seam | None]) -> Iterato
         case Simplices():
             yield Patch(in_cells(shape, order, cuts))
         case Product():
-            lefts, rights = (patches_of(factor, order, cuts) for factor in (shape.left, shape.right))
+            lefts, rights = (
+                patches_of(factor, order, cuts) for factor in (shape.left, shape.right)
+            )
             yield from (_product(a, b, order) for a, b in itertools.product(lefts, rights))
         case Union():
             for number, part in enumerate(shape.parts):

@@ -82,6 +82,8 @@ class Control:
         has_grown = not is_lost and self._grow_for(shares)
         share, of_time = np.ptp(window) / self._span, shares[self.time] / shares.max()
         is_too_long = is_lost or of_time >= (0.1 if has_grown else 1)
+        lacks_modes = not has_grown and shares[self.is_space].max(initial=0) > self.goal
+        may_shorten &= not (self.is_brief and lacks_modes and len(self.tried) > 3)
         if is_too_long and may_shorten and share > (1e-11 if is_ode else 1e-5):
             self.share = float(
                 share * (0.2 if is_lost else np.clip(self._stretch(shares), 0.15, 0.7))
@@ -91,7 +93,7 @@ class Control:
             return None
         if window[0] == self._times[0] and (is_smooth or not np.isfinite(fit.residual)):
             return Finding.NO_SOLUTION if is_smooth else Finding.NOT_FINITE
-        is_hopeless = fit.residual > ROUGH and (is_lost or is_ode)
+        is_hopeless = fit.residual > ROUGH and (is_ode or (is_lost and not self.is_brief))
         return Finding.ENDS_EARLY if is_hopeless else Finding.UNRESOLVED
 
     def move_on(self, tails: np.ndarray, residual: float, window: Window) -> None:

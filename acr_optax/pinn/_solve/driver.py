@@ -109,7 +109,8 @@ class Solving:
         with precision.on_host():
             self._laws = laws_of(problem) if count <= _MOST_LOCAL_COORDINATES else None
         is_small = count <= _MOST_SPECTRAL_COORDINATES
-        self._rung: Rung = self._spectral() if is_small else self._deep()
+        self._first = self._spectral() if is_small else None
+        self._rung: Rung = self._first or self._deep()
         self._best: Answer | None = None
         self._progress, self._earlier_seconds, self._record = Progress(), 0.0, None
         if out is not None:
@@ -182,8 +183,8 @@ class Solving:
             return False
         # A layer that is far too thin for the modes looks like a contradiction.
         is_open = is_rough or (last and last.finding is Finding.NO_SOLUTION)
-        if is_open and self._laws and isinstance(rung, SpectralRung):
-            self._rung = self._local(rung.time, rung.start_for_another())
+        if is_open and self._laws and not self._is_late():
+            self._rung = self._local()
             return True
         if is_rough and self._seconds_left() > _LEAST_SECONDS_FOR_DEEP:
             with contextlib.suppress(FloatingPointError, MemoryError):  # the first answer stands
@@ -197,11 +198,12 @@ class Solving:
             self._problem, own.tolerance, own.seed, own.robust, self._is_late, bool(self._laws)
         )
 
-    def _local(self, time: int | None, rough: Solution | None) -> LocalRung:
+    def _local(self) -> LocalRung:
         assert self._laws
+        assert self._first
         own = self._settings
         return LocalRung(
-            self._problem, self._laws, time, rough, own.tolerance, own.seed, self._is_late
+            self._problem, self._laws, self._first, own.tolerance, own.seed, self._is_late
         )
 
     def _deep(self) -> DeepRung:
@@ -289,6 +291,7 @@ class Solving:
             "model": identity.settings_of(answer.solution.network.model),
             "best": self._best and self._best.plain(),
             "is_deep": isinstance(self._rung, DeepRung),
+            "is_local": isinstance(self._rung, LocalRung),
             "rung": plain,
             "robust": bool(self._settings.robust),
         }
@@ -325,6 +328,8 @@ class Solving:
             self._best = Answer.from_plain(Solution(network, pieces), notes["best"], account)
         if notes["is_deep"] and not isinstance(self._rung, DeepRung):
             self._rung = self._deep()
+        if notes.get("is_local"):
+            self._rung = self._local()
         self._rung.restore(notes["rung"], saved.state)
 
     def _seconds(self) -> float:

@@ -71,7 +71,7 @@ class SpectralRung:
         self._layout, axis = self._systems.layout, self._systems.time
         # A pass through time is costly to repeat, where one more try on the whole is not.
         self._first_goal = min(tolerance * (100 if axis is None else 1), ROUGH)
-        self.time, self._twins = axis, Twins()
+        self.time, self._twins = axis, Twins[Piece]()
         self._start: Sequence[Piece] = ()  # the last try, if the next is to go on from it
         self._trust, self._doubts, self._is_hurried = CONDITION_WEIGHT, 0, False
         self.status, self._last_error = ("", np.inf), np.inf
@@ -112,10 +112,9 @@ class SpectralRung:
         if not (twins := self._twins).links:
             return None
         with precision.on_host():
-            solution, errors = (
-                self._systems.solution(twins.ours),
-                twins.errors(self._layout, self._tolerance),
-            )
+            solution = self._systems.solution(twins.ours)
+            unknowns = (self._layout.unknowns(own[-1]) for own in (twins.ours, twins.theirs))
+            errors = twins.errors(self._layout, *unknowns, tolerance=self._tolerance)
             return Answer(
                 solution, errors, *twins.finding(), twins.residuals_by_term(), self._account
             )
@@ -130,7 +129,9 @@ class SpectralRung:
             # Between bare conditions the first guess may swing wildly.
             has_shape = problem.guess or problem.unknowns or self.time is not None
             vector = first_guess(system, zero, problem) if has_shape else at_rest(system, zero)
-            return self._systems.solution([Piece(system.kernels.unravel(vector), system.block.frame)])
+            return self._systems.solution(
+                [Piece(system.kernels.unravel(vector), system.block.frame)]
+            )
 
     def tighten(self, best: Answer | None) -> bool:
         control, twins, answer = self._control, self._twins, self.answer()

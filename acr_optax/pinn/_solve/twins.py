@@ -6,14 +6,16 @@ The twin goes on from its own last block, so the distance includes every error t
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from acr_optax.pinn._methods.least_squares import norm
-from acr_optax.pinn._model.layout import Layout, Piece
+from acr_optax.pinn._model.layout import Layout
 from acr_optax.pinn._solve import verdict
 from acr_optax.pinn._solve.verdict import Finding
+
+Block = TypeVar("Block")
 
 
 class Link(NamedTuple):
@@ -37,12 +39,12 @@ class Link(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Twins:
-    ours: Sequence[Piece] = ()
-    theirs: Sequence[Piece] = ()
+class Twins(Generic[Block]):
+    ours: Sequence[Block] = ()
+    theirs: Sequence[Block] = ()
     links: Sequence[Link] = ()
 
-    def extended(self, ours: Piece, theirs: Piece, link: Link) -> "Twins":
+    def extended(self, ours: Block, theirs: Block, link: Link) -> "Twins[Block]":
         return Twins([*self.ours, ours], [*self.theirs, theirs], [*self.links, link])
 
     @property
@@ -54,10 +56,12 @@ class Twins:
     def residual(self) -> float:
         return max(link.residuals[0] for link in self.links)
 
-    def errors(self, layout: Layout, tolerance: float) -> dict[str, float]:
+    def errors(
+        self, layout: Layout, *unknowns: Mapping[str, Any], tolerance: float
+    ) -> dict[str, float]:
+        """`unknowns` are those of the answer and of the twin."""
         comparisons = [verdict.Comparison(*link.comparison) for link in self.links]
-        unknowns = layout.unknowns(self.ours[-1]), layout.unknowns(self.theirs[-1])
-        distances = verdict.distances(layout, comparisons, *unknowns, tolerance)
+        distances = verdict.distances(layout, comparisons, unknowns[0], unknowns[1], tolerance)
         # Errors go as residuals do, so ours is this share of theirs (Richardson's extrapolation).
         ours, theirs = map(norm, np.transpose([link.residuals for link in self.links]))
         share = ours / theirs if 0 < theirs < math.inf else 1

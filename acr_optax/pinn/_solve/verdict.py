@@ -114,7 +114,7 @@ def distances(
     fields = dict(zip(layout.fields, _of_fields(parts, tolerance).tolist(), strict=True))
     sizes = {n: abs(value) or abs(layout.guesses[n]) or 1 for n, value in unknowns.items()}
     apart = {name: abs(unknowns[name] - others[name]) / sizes[name] for name in unknowns}
-    return fields | {name: np.nan_to_num(apart[name], nan=1).item() for name in apart}
+    return fields | {name: float(np.nan_to_num(apart[name], nan=1)) for name in apart}
 
 
 def _of_fields(parts: Sequence[Comparison], tolerance: float) -> np.ndarray:

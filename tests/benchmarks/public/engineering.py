@@ -35,7 +35,9 @@ def cylinder():
 
     def traction(u, v, p, x, y, normal):
         slopes = (w.d("x")(x, y) * normal[0] + w.d("y")(x, y) * normal[1] for w in (u, v))
-        return tuple(viscosity * slope - p(x, y) * n for slope, n in zip(slopes, normal, strict=True))
+        return tuple(
+            viscosity * slope - p(x, y) * n for slope, n in zip(slopes, normal, strict=True)
+        )
 
     def inflow(u, v, x, y):
         return u(x, y) - 1.2 * y * (0.41 - y) / 0.41**2, v(x, y)
@@ -210,5 +212,7 @@ CASES = {
     "cook": cook,
     "l_membrane_1": functools.partial(l_membrane, 10, bump, 9.6397238440219),
     "l_membrane_2": functools.partial(l_membrane, 15, lambda x, y: (x + y) * bump(x, y), 15.197252),
-    "l_membrane_3": functools.partial(l_membrane, 20, lambda x, y: x * y * bump(x, y), 2 * np.pi**2),
+    "l_membrane_3": functools.partial(
+        l_membrane, 20, lambda x, y: x * y * bump(x, y), 2 * np.pi**2
+    ),
 }

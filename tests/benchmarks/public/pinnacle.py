@@ -13,7 +13,8 @@ from pathlib import Path
 import jax.numpy as jnp
 import numpy as np
 
-from acr_optax.pinn import Ball, Box, Data, Disk, Problem, Term, references
+from acr_optax.pinn import Ball, Box, Data, Disk, Problem, Term
+from acr_optax.pinn._catalog import references
 from tests.benchmarks.public import truths
 from tests.benchmarks.public.engineering import SQUARE, driven, navier_stokes, no_slip
 from tests.benchmarks.textbook.tools import laplacian
@@ -118,7 +119,10 @@ def perforated(square, disks, equation, outside, inside):
 
 @case(1.23e-2)
 def poisson2d_c():
-    disks, square = itertools.product((-0.3, 0.3), (-0.3, 0.3), [0.1]), Box(x=(-0.5, 0.5), y=(-0.5, 0.5))
+    disks, square = (
+        itertools.product((-0.3, 0.3), (-0.3, 0.3), [0.1]),
+        Box(x=(-0.5, 0.5), y=(-0.5, 0.5)),
+    )
     problem = perforated(square, disks, lambda u, x, y: laplacian(u, x, y), 1, 0)
     return problem, on_nodes("poisson2d_c")
 
@@ -140,10 +144,14 @@ def poisson3d_cg():
 
     def source(x, y, z, np=np):
         sines, square = [S(1, x, np), S(10, y, np), S(5, z, np)], x**2 + y**2 + z**2
-        return 20 * np.exp(sum(sines)) * (square - 1) / (square + 1) + 100 * np.prod(np.stack(sines), 0)
+        return 20 * np.exp(sum(sines)) * (square - 1) / (square + 1) + 100 * np.prod(
+            np.stack(sines), 0
+        )
 
     def equation(u, x, y, z):
-        return jnp.where(z < 0.5, 64, 100) * u(x, y, z) - laplacian(u, x, y, z) - source(x, y, z, jnp)
+        return (
+            jnp.where(z < 0.5, 64, 100) * u(x, y, z) - laplacian(u, x, y, z) - source(x, y, z, jnp)
+        )
 
     terms = {
         "equation": Term(equation, solid),
@@ -160,7 +168,9 @@ def poisson2d_ms():
     def source(x, y, np=np):
         i, j = (np.clip((own + 10) // 4, 0, 4).astype(int) for own in (x, y))
         a, c = np.asarray(file["a"])[i, j], np.asarray(file["c"])[i, j]
-        return (c[..., 0, 0] + c[..., 1, 1] * S(1, (x + 10) / 4 - i, np) * S(1, (y + 10) / 4 - j, np)) / a
+        return (
+            c[..., 0, 0] + c[..., 1, 1] * S(1, (x + 10) / 4 - i, np) * S(1, (y + 10) / 4 - j, np)
+        ) / a
 
     terms = {
         "equation": Term(lambda u, x, y: laplacian(u, x, y) + source(x, y, jnp), square),
@@ -179,7 +189,9 @@ def heat(box, equation, first, fields="u"):
 
 
 def pixels(x, y):
-    return jnp.asarray(load("heat2d_vc")["a"], float)[tuple(jnp.round(255 * own).astype(int) for own in (x, y))]
+    return jnp.asarray(load("heat2d_vc")["a"], float)[
+        tuple(jnp.round(255 * own).astype(int) for own in (x, y))
+    ]
 
 
 @case(0.212)
@@ -210,7 +222,10 @@ def heat2d_ms():
 
 @case(2.39e-2)
 def heat2d_cg():
-    large = [*itertools.product((-4, 4), (-9, -3, 3, 9), [1]), *itertools.product([0], (-6, 0, 6), [1])]
+    large = [
+        *itertools.product((-4, 4), (-9, -3, 3, 9), [1]),
+        *itertools.product([0], (-6, 0, 6), [1]),
+    ]
     small = list(itertools.product((-3.2, 3.2), (-6, 0, 6), [0.4]))
     time, plate = Box(t=(0, 3)), Box(x=(-8, 8), y=(-12, 12))
     holes = [union(Disk(x=x, y=y, radius=radius) for x, y, radius in own) for own in (large, small)]
@@ -316,7 +331,9 @@ def wave2d_cg():
     box = Box(t=(0, 5)) * WIDE
 
     def equation(u, t, x, y):
-        return u.d("t", "t")(t, x, y) - (11 * pixels((x + 1) / 2, (y + 1) / 2) - 10) * spread(u, t, x, y)
+        return u.d("t", "t")(t, x, y) - (11 * pixels((x + 1) / 2, (y + 1) / 2) - 10) * spread(
+            u, t, x, y
+        )
 
     def start(u, t, x, y):
         return u(t, x, y) - jnp.exp(-((x + 0.5) ** 2 + y**2) / 0.18), u.d("t")(t, x, y)
@@ -429,7 +446,9 @@ def heat_5d():
 
     terms = {
         "equation": Term(equation, solid),
-        "start": Term(lambda u, **at: u(*map(at.get, names)) - truth(jnp, **at)["u"], solid.at(t=0)),
+        "start": Term(
+            lambda u, **at: u(*map(at.get, names)) - truth(jnp, **at)["u"], solid.at(t=0)
+        ),
         "flux": Term(flux, solid.boundary),
     }
     return Problem(solid, terms), closed_form(solid, truth)
@@ -444,7 +463,10 @@ def poisson_inverse():
     """With the sign in the source corrected."""
 
     def truth(x, y, np=np):
-        return {"u": S(1, x, np) * S(1, y, np), "a": 1 / (1 + x**2 + y**2 + (x - 1) ** 2 + (y - 1) ** 2)}
+        return {
+            "u": S(1, x, np) * S(1, y, np),
+            "a": 1 / (1 + x**2 + y**2 + (x - 1) ** 2 + (y - 1) ** 2),
+        }
 
     def equation(u, a, x, y):
         U, A = truth(x, y, jnp).values()
@@ -469,7 +491,10 @@ def heat_inverse():
         return {"u": S(1, x, np) * S(1, y, np) * np.exp(-t), "a": 2 + S(1, x, np) * S(1, y, np)}
 
     def equation(u, a, t, x, y):
-        q, steep = S(1, x) * S(1, y), (S(1, x + 0.5) * S(1, y)) ** 2 + (S(1, x) * S(1, y + 0.5)) ** 2
+        q, steep = (
+            S(1, x) * S(1, y),
+            (S(1, x + 0.5) * S(1, y)) ** 2 + (S(1, x) * S(1, y + 0.5)) ** 2,
+        )
         source = jnp.exp(-t) * (jnp.pi**2 * (4 * q + 2 * q**2 - steep) - q)
         slopes = sum(a.d(axis)(x, y) * u.d(axis)(t, x, y) for axis in "xy")
         return u.d("t")(t, x, y) - a(x, y) * spread(u, t, x, y) - slopes - source

@@ -17,7 +17,10 @@ def kuramoto_sivashinsky(a, b, c, fine=1):
     x, k = np.linspace(0, 2 * np.pi, 512 * fine, endpoint=False), np.arange(256 * fine + 1)
     start, steps = fft.rfft(np.cos(x) * (1 + np.sin(x))), 400 * fine
     path = etdrk4(
-        start, b * k**2 - c * k**4, lambda u: -0.5j * a * k * fft.rfft(fft.irfft(u) ** 2), 250 * steps
+        start,
+        b * k**2 - c * k**4,
+        lambda u: -0.5j * a * k * fft.rfft(fft.irfft(u) ** 2),
+        250 * steps,
     )
     u = fft.irfft(list(itertools.islice(path, 0, None, steps)))[:, ::fine]
     return {"t": np.linspace(0, 1, 251)[:, None], "x": x[None, ::fine]}, {"u": u}
@@ -25,12 +28,17 @@ def kuramoto_sivashinsky(a, b, c, fine=1):
 
 def _periodic(first, period, diffusions, rates, end, points, steps, shown):
     """Two fields on a square, by Runge-Kutta with an integrating factor, at `shown` times."""
-    kx, ky = 2 * np.pi * fft.fftfreq(points, period / points), 2 * np.pi * fft.rfftfreq(points, period / points)
+    kx, ky = (
+        2 * np.pi * fft.fftfreq(points, period / points),
+        2 * np.pi * fft.rfftfreq(points, period / points),
+    )
     kx, ky, dt = kx[:, None], ky[None], end / steps
     half = np.exp(-np.multiply.outer(diffusions, kx**2 + ky**2) * dt / 2)
 
     def slope(modes):
-        return dt * fft.rfft2(rates(lambda i=0, j=0: fft.irfft2((1j * kx) ** i * (1j * ky) ** j * modes)))
+        return dt * fft.rfft2(
+            rates(lambda i=0, j=0: fft.irfft2((1j * kx) ** i * (1j * ky) ** j * modes))
+        )
 
     modes, path = fft.rfft2(first), [first]
     for step in range(1, steps + 1):
@@ -93,7 +101,9 @@ def meshed(draw, dimension, size, round_):
         gmsh.model.mesh.generate(dimension)
         tags, points, _ = gmsh.model.mesh.getNodes()
         used, cells = np.unique(gmsh.model.mesh.getElements(dimension)[2][0], return_inverse=True)
-    points = points.reshape(-1, 3)[np.argsort(tags)[np.searchsorted(np.sort(tags), used)], :dimension]
+    points = points.reshape(-1, 3)[
+        np.argsort(tags)[np.searchsorted(np.sort(tags), used)], :dimension
+    ]
     kind = skfem.MeshTri if dimension == 2 else skfem.MeshTet
     return kind(points.T.copy(), cells.reshape(-1, dimension + 1).T.copy())
 
@@ -155,4 +165,6 @@ def heat_cg(large, small, fine=1):
         first = solve(loads - matrix @ u)
         u = u + (1 - share) * dt * first
         u = u + share * dt * solve(loads - matrix @ u)
-    return {"t": np.linspace(0, 3, 31)[:, None], "x": mesh.p[0], "y": mesh.p[1]}, {"u": np.array(path)}
+    return {"t": np.linspace(0, 3, 31)[:, None], "x": mesh.p[0], "y": mesh.p[1]}, {
+        "u": np.array(path)
+    }

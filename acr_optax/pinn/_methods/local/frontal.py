@@ -69,7 +69,9 @@ class Factor(NamedTuple):
     def _zeros(self, count: int) -> np.ndarray:
         return np.zeros((self.mergers[-1].columns[-1] + 1, count))
 
-    def _back(self, cells: Sequence[np.ndarray], values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _back(
+        self, cells: Sequence[np.ndarray], values: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         for columns, rows in reversed(self.mergers):
             own, later = np.split(columns, [len(rows)])
             values[own] = _divided(rows, values[own] - rows[:, len(rows) :] @ values[later])
@@ -94,9 +96,6 @@ def factor(rows: Iterable[Rows], ridges: Sequence[Rows], shared: np.ndarray) -> 
         rows: The matrix.
         ridges: More rows, one set for each cell. Its block is a vector, which stands for a diagonal.
         shared: The diagonal of more rows, one for each shared parameter.
-
-    Raises:
-        MemoryError: If the fronts would not fit.
     """
     triangles, sides, sizes = _by_cell(rows, ridges)
     slacks = [{slack for side in own for slack in side.signs} for own in sides]
@@ -120,12 +119,16 @@ def _by_cell(
         triangles[-1][: len(tail), len(tail) :] = tail
     for cells, blocks, tail in rows:
         if len(cells) == 1:
-            triangles[cells[0]] = fronts.folded(triangles[cells[0]], np.hstack([blocks[0], tail]))[0]
+            triangles[cells[0]] = fronts.folded(triangles[cells[0]], np.hstack([blocks[0], tail]))[
+                0
+            ]
             continue
         first = len(sizes)
         sizes += [len(tail)] * (len(cells) - 1)
         for slack, (cell, block) in enumerate(zip(cells, blocks, strict=True), start=first):
-            signs = {s: sign for s, sign in [(slack - 1, -1), (slack, 1)] if first <= s < len(sizes)}
+            signs = {
+                s: sign for s, sign in [(slack - 1, -1), (slack, 1)] if first <= s < len(sizes)
+            }
             own = np.hstack([block, tail * (slack == first)]) * len(cells) ** 0.5
             sides[cell].append(_Side(own, signs))
     return triangles, sides, np.array(sizes, int)
@@ -149,7 +152,9 @@ def _eliminated(
         ties = np.zeros((len(rows), len(columns) - len(shared) - 1), order="F")
         for side, start, stop in zip(own, ends, ends[1:], strict=False):
             for slack, sign in side.signs.items():
-                np.fill_diagonal(ties[start:stop, np.searchsorted(columns, order.starts[slack]) :], sign)
+                np.fill_diagonal(
+                    ties[start:stop, np.searchsorted(columns, order.starts[slack]) :], sign
+                )
         pivot, rest = method.of_cell(triangles[part], rows, ties, len(shared) + 1)
         cells[part] = Front(columns, pivot)
         return Front(columns, rest)

@@ -56,7 +56,9 @@ class ByCholesky:
     ) -> tuple[np.ndarray, np.ndarray]:
         size, lapack = len(triangle) - tail, scipy.linalg.lapack
         top, *reflectors = folded(triangle.copy("F"), rows.copy("F"))
-        basis = lapack.dtpmqrt(0, *reflectors, np.eye(len(top), size), np.zeros((len(rows), size)))[1]
+        basis = lapack.dtpmqrt(0, *reflectors, np.eye(len(top), size), np.zeros((len(rows), size)))[
+            1
+        ]
         sparse = scipy.sparse.csr_array(ties.T)
         coupled = (sparse @ basis).T
         own = np.hstack([(sparse @ sparse.T).toarray(), sparse @ rows[:, size:]])
@@ -80,7 +82,9 @@ class ByCholesky:
 
 def folded(triangle: np.ndarray, below: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The triangle of the QR of both, and its reflectors. It may overwrite both."""
-    return scipy.linalg.lapack.dtpqrt(0, min(_PANEL, len(triangle)), triangle, below, True, True)[:3]
+    return scipy.linalg.lapack.dtpqrt(0, min(_PANEL, len(triangle)), triangle, below, True, True)[
+        :3
+    ]
 
 
 def _cholesky(front: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
@@ -98,7 +102,9 @@ def _summed(columns: np.ndarray, parts: Sequence[Front]) -> np.ndarray:
     for part in parts:
         places = np.searchsorted(columns, part.columns)
         cuts = [0, *(1 + np.flatnonzero(np.diff(places) > 1)).tolist(), len(places)]
-        runs = [(slice(a, b), slice(places[a], places[b - 1] + 1)) for a, b in itertools.pairwise(cuts)]
+        runs = [
+            (slice(a, b), slice(places[a], places[b - 1] + 1)) for a, b in itertools.pairwise(cuts)
+        ]
         for (rows, to_rows), (own, to_columns) in itertools.combinations_with_replacement(runs, 2):
             front[to_rows, to_columns] += part.matrix[rows, own]
     return front

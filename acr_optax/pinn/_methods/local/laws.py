@@ -1,6 +1,6 @@
 """A problem's terms as functions of the derivatives that they read, which any network may supply."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +11,7 @@ from acr_optax.pinn._core import programs
 from acr_optax.pinn._geometry import Domain
 from acr_optax.pinn._geometry.boxed import Boxed
 from acr_optax.pinn._geometry.quadrature import quadrature
-from acr_optax.pinn._loss.conditions import Condition, condition_of
+from acr_optax.pinn._loss.conditions import Batch, Condition, condition_of
 from acr_optax.pinn._model import derivatives
 from acr_optax.pinn._model.data import Data
 from acr_optax.pinn._model.derivatives import Request, call_by_name
@@ -26,7 +26,7 @@ class Law(NamedTuple):
 
     Attributes:
         where: Its set, unless it is a `Data`.
-        reads: The derivatives that it takes.
+        reads: The derivatives that it takes, and `fields` the number of each one's field.
         is_summed: Whether only the mean of its residual must vanish.
     """
 
@@ -34,18 +34,22 @@ class Law(NamedTuple):
     condition: Condition
     where: Domain | None
     reads: tuple[Request, ...]
+    fields: np.ndarray
     is_summed: bool
     program: Callable[..., Any]
+
+    @property
+    def is_equation(self) -> bool:
+        return self.condition.interior and not self.is_summed
 
     @property
     def sides(self) -> list[str | None]:
         """The pieces that it reads. `None` is that of the point."""
         return list(dict.fromkeys(request.piece for request in self.reads)) or [None]
 
-    def __call__(
-        self, reads: np.ndarray, unknowns: np.ndarray, points: np.ndarray, extra: Mapping[str, Any]
-    ) -> list[np.ndarray]:
+    def __call__(self, reads: np.ndarray, unknowns: np.ndarray, batch: Batch) -> list[np.ndarray]:
         """The residuals by (point, component), and their slopes by the reads and the unknowns."""
+        points, _, extra = batch
         size, chunks = _ROWS if self.condition.interior else _FEW_ROWS, []
         for start in range(0, len(points), size):
             index = np.minimum(start + np.arange(size), len(points) - 1)
@@ -72,7 +76,8 @@ def laws_of(problem: Problem) -> list[Law] | None:
         reads = tuple(sorted(condition.usage.here, key=repr))
         where = None if isinstance(term, Data) else term.where
         program = programs.Compiled(_kernel(problem, condition.residual, reads))
-        laws.append(Law(name, condition, where, reads, is_summed, program))
+        fields = np.array([list(problem.fields).index(request.field) for request in reads], int)
+        laws.append(Law(name, condition, where, reads, fields, is_summed, program))
     sets = [*(problem.pieces.values() or [domain]), *(law.where for law in laws)]
     is_swept = all(Boxed(where, coordinates).is_swept for where in sets if where)
     return laws if is_swept else None
@@ -95,20 +100,16 @@ def _kernel(
     problem: Problem, residual: Callable[..., Any], requests: tuple[Request, ...]
 ) -> Callable[..., Any]:
     def at_point(unknowns: jax.Array, reads: jax.Array, point: jax.Array, extra: Any) -> Any:
-        def call(reads: jax.Array, unknowns: jax.Array) -> jax.Array:
+        def call(inputs: jax.Array) -> tuple[jax.Array, jax.Array]:
             names = [*problem.domain.coordinates, *problem.unknowns]
-            values = dict(zip(names, [*point, *unknowns], strict=True)) | extra
+            values = dict(zip(names, [*point, *inputs[len(requests) :]], strict=True)) | extra
             result = programs.detached(
                 lambda: derivatives.call_with_answers(
-                    residual, problem.fields, values, lambda own, _: reads[requests.index(own)]
+                    residual, problem.fields, values, lambda own, _: inputs[requests.index(own)]
                 )
             )
-            return derivatives.components(result)
+            return (derivatives.components(result),) * 2
 
-        def joined(both: jax.Array) -> jax.Array:
-            return call(both[: len(requests)], both[len(requests) :])
-
-        both = jnp.concatenate([reads, unknowns])
-        return joined(both), jax.jacfwd(joined)(both)
+        return jax.jacfwd(call, has_aux=True)(jnp.concatenate([reads, unknowns]))[::-1]
 
     return jax.vmap(at_point, (None, 0, 0, 0))

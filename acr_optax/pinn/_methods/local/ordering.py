@@ -5,8 +5,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-MOST_BYTES = 5e9
-
 
 class Order:
     """A part is a cell or, numbered after the cells, a merger of two parts.
@@ -31,10 +29,15 @@ class Order:
         ranks = [slack for _, (a, b) in self.mergers for slack in sorted(slacks[a] & slacks[b])]
         self.starts = np.zeros(len(sizes), int)
         self.starts[ranks] = np.cumsum(sizes[ranks]) - sizes[ranks]
-        fronts = [(self._size(slacks[a] & slacks[b]), self._size(slacks[a] | slacks[b])) for a, b in self._pairs.values()]
-        needed = 8 * (sum(a * b for a, b in fronts) + 3 * max([0, *(b for _, b in fronts)]) ** 2)
-        if needed > MOST_BYTES:
-            raise MemoryError(f"the cells need {needed / 1e9:.1f} GB to be factorised")
+
+    @property
+    def bytes(self) -> int:
+        """Of the mergers' finished rows, and of three copies of the largest front."""
+        pairs = [(self._slacks[a], self._slacks[b]) for a, b in self._pairs.values()]
+        fronts = [(self._size(a & b), self._size(a | b)) for a, b in pairs] or [(0, 0)]
+        return 8 * (
+            sum(rows * width for rows, width in fronts) + 3 * max(w for _, w in fronts) ** 2
+        )
 
     def columns(self, part: int) -> np.ndarray:
         """Those that are left of a part."""

@@ -1,7 +1,9 @@
 """Where the rows of a local least-squares problem sit: each term's points, cell by cell."""
 
+import copy
 import functools
 import itertools
+import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -45,6 +47,10 @@ class Face(NamedTuple):
     modes: Sequence[Modes]
     moments: np.ndarray
 
+    def count(self, degree: int) -> int:
+        """Of the moments against polynomials up to a degree, which come first."""
+        return min(math.comb(degree + self.points.shape[1] - 1, degree), len(self.moments))
+
 
 class Survey:
     """Most cells outlast a round of refinement, so what is found is kept until `forget`."""
@@ -53,14 +59,21 @@ class Survey:
         self.laws, self.degree, self._problem = laws, degree, problem
         names, domain = problem.domain.coordinates, problem.domain
         solids = list(problem.pieces.values()) or [domain]
-        self._sets = {own: Boxed(own, names) for own in [*solids, *(law.where for law in laws)] if own}
+        self._sets = {
+            own: Boxed(own, names) for own in [*solids, *(law.where for law in laws)] if own
+        }
         self.solids = [self._sets[solid] for solid in solids]
         self.bounds = np.array([domain.bounds[name] for name in names]).T
-        self.spans, self._order = self.bounds[1] - self.bounds[0], degree + 2
+        self.spans = self.bounds[1] - self.bounds[0]
         self._periodic = [name in domain.periodic for name in names]
         self._pieces = {law.name: self._pieces_of(law) for law in laws if law.where}
         self._known: dict[Hashable, Any] = {}
         self._older: dict[Hashable, Any] = {}
+
+    def of_degree(self, degree: int) -> "Survey":
+        other = copy.copy(self)
+        other.degree, other._known, other._older = degree, {}, {}
+        return other
 
     def forget(self) -> None:
         """Drops what has not been asked for since the last call."""
@@ -101,7 +114,8 @@ class Survey:
         for group in groups:
             own = [cells[cell] for cell in group]
             if found := self._on(where, own, thinned=not law.is_summed):
-                yield Patch(group * (len(law.sides) // len(group)), *found)
+                times = len(law.sides) // len(group)
+                yield Patch(group * times, found[0], found[1] * times)
 
     def scattered(
         self, law: Law, batch: Batch, cells: Sequence[Cell], tiles: Tiles
@@ -131,6 +145,10 @@ class Survey:
         """The lower face of a cell that has no neighbour there."""
         found = self._face(None, cell, axis)
         return found and Face((number,), axis, *found)
+
+    @property
+    def _order(self) -> int:
+        return self.degree + 2
 
     def _pieces_of(self, law: Law) -> list[int]:
         """One for each side, or none if the term holds in whatever piece has the point."""
@@ -170,7 +188,9 @@ class Survey:
             frame = min(cells, key=lambda cell: cell.volume).frame
             if not (rule := self._rule(where, box, frame)):
                 return None
-            rows = np.flatnonzero(np.all([self._reach(c, rule.points, cells) for c in cells], axis=0))
+            rows = np.flatnonzero(
+                np.all([self._reach(c, rule.points, cells) for c in cells], axis=0)
+            )
             most = _MOST_POINTS_A_MODE * len(degrees_of(len(self.spans), self.degree))
             if thinned and len(rows) > most:
                 rows = np.random.default_rng(0).permutation(rows)[:most]
@@ -203,7 +223,9 @@ class Survey:
                 unit, weights = _tensor_rule(order, others)
                 points = box[0] + unit * (box[1] - box[0])
                 sides = [(cell, np.where(others, points, wall)) for cell, wall in walls]
-                kept = np.all([self._reach(cell, own, [below or above, above]) for cell, own in sides], axis=0)
+                kept = np.all(
+                    [self._reach(cell, own, [below or above, above]) for cell, own in sides], axis=0
+                )
                 if kept.all():
                     break
             if not kept.any():

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -50,7 +50,9 @@ class Modes:
         for axis, degrees in enumerate(degrees_of(len(self._tables), degree).T):
             table, order = self._tables[axis], axes.count(axis)
             if order:
-                table = table @ (differentiation(self._degree, order) * self._stretch[axis] ** order)
+                table = table @ (
+                    differentiation(self._degree, order) * self._stretch[axis] ** order
+                )
             factors.append(table.T[degrees])
         return functools.reduce(np.multiply, factors).T
 
@@ -72,27 +74,46 @@ class Patchwork:
     def at(self, piece: int, points: np.ndarray, axes: Sequence[int] = ()) -> np.ndarray:
         """A derivative of every field, with the axes (point, field)."""
         values = np.empty((len(points), self.modes.shape[1]))
-        for cell, rows in grouped(self._tiles.owners(piece, points)):
+        for cell, rows in grouped(self.tiles.owners(piece, points)):
             modes = Modes(self.cells[cell].frame, points[rows], self.degree)
             values[rows] = modes(self.degree, axes) @ self.modes[cell].T
         return values
 
     def of_degree(self, degree: int) -> "Patchwork":
+        if degree == self.degree:
+            return self
         count = len(degrees_of(len(self.cells[0].widths), degree))
         modes = np.pad(self.modes, [(0, 0), (0, 0), (0, count)])[..., :count].copy()
         return dataclasses.replace(self, degree=degree, modes=modes)
 
-    def arrays(self) -> list[np.ndarray]:
-        columns = map(np.array, zip(*self.cells, strict=True))
-        return [*columns, np.array([self.degree]), self.modes, self.unknowns]
+    def moved(self, step: "Patchwork", share: float) -> "Patchwork":
+        modes, unknowns = self.modes + share * step.modes, self.unknowns + share * step.unknowns
+        return dataclasses.replace(self, modes=modes, unknowns=unknowns)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """For a checkpoint."""
+        columns = dict(zip(Cell._fields, map(np.array, zip(*self.cells, strict=True)), strict=True))
+        return columns | {
+            "degree": np.array([self.degree]),
+            "modes": self.modes,
+            "unknowns": self.unknowns,
+        }
 
     @classmethod
-    def from_arrays(cls, arrays: Sequence[np.ndarray]) -> "Patchwork":
-        *columns, degree, modes, unknowns = map(np.asarray, arrays)
-        return cls(list(map(Cell, columns[0].tolist(), *columns[1:])), degree.item(), modes, unknowns)
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], prefix: str) -> "Patchwork":
+        names = *Cell._fields, "degree", "modes", "unknowns"  # a checkpoint drops an empty array
+        pieces, *columns, degree, modes, unknowns = (
+            np.asarray(arrays.get(prefix + n, ())) for n in names
+        )
+        return cls(list(map(Cell, pieces.tolist(), *columns)), degree.item(), modes, unknowns)
+
+    @property
+    def units(self) -> np.ndarray:
+        """For each unknown, a change that is large."""
+        return np.where(self.unknowns, abs(self.unknowns), 1)
 
     @functools.cached_property
-    def _tiles(self) -> "Tiles":
+    def tiles(self) -> "Tiles":
         return Tiles(self.cells)
 
 
@@ -108,8 +129,9 @@ class Tiles:
         """The cell of a piece that holds each point, or else the nearest."""
         own, found = np.flatnonzero(self.pieces == piece), []
         for chunk in np.array_split(points, len(points) // 512 + 1):
-            hull = np.array([chunk.min(0), chunk.max(0)])
-            near = own[meet(self.boxes[own], hull)]
+            # Points that come cell by cell have few cells near them.
+            margin = np.outer([-1e-6, 1e-6], self._spans)
+            near = own[meet(self.boxes[own], margin + [chunk.min(0), chunk.max(0)])]
             near = near if len(near) else own
             low, high = self.boxes[near, 0], self.boxes[near, 1]
             gaps = np.maximum(low - chunk[:, None], chunk[:, None] - high) / self._spans

@@ -1,0 +1,138 @@
+"""The two kinds of rows on cells, at some state: a term on a patch, and the jumps on a face."""
+
+import collections
+import dataclasses
+import functools
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from acr_optax.pinn._methods.local.laws import Law
+from acr_optax.pinn._methods.local.survey import Face, Patch
+from acr_optax.pinn._methods.local.tiling import Patchwork
+
+
+@dataclasses.dataclass(frozen=True)
+class Residuals:
+    """A term on a patch.
+
+    Attributes:
+        values: With the axes (point, component).
+        slopes: By the law's reads and then the unknowns, with the axes (point, component, input).
+    """
+
+    law: Law
+    site: Patch
+    values: np.ndarray
+    slopes: np.ndarray
+
+    @property
+    def shares(self) -> np.ndarray:
+        return self.site.batch.weights / self.site.batch.weights.sum()
+
+    def change(self, step: Patchwork) -> np.ndarray:
+        """Of the values, to first order."""
+        reads = reads_of(self.law, self.site, step)
+        inputs = np.column_stack([reads, np.tile(step.unknowns, (len(reads), 1))])
+        return np.einsum("pci,pi->pc", self.slopes, inputs)
+
+    def jacobian(self, state: Patchwork) -> tuple[np.ndarray, np.ndarray]:
+        """By (side, component, point, field, mode), and by (component, point, unknown)."""
+        slopes = self.slopes.swapaxes(0, 1)
+        blocks = np.zeros((len(self.site.cells), *slopes.shape[:2], *state.modes.shape[1:]))
+        for side, modes, places in _tables(self.law, self.site, state.degree):
+            for place in places:
+                own, field = slopes[..., place], self.law.fields[place]
+                for component in np.flatnonzero(own.any(1)):
+                    blocks[side, component, :, field] += own[component, :, None] * modes
+        return blocks, slopes[..., len(self.law.reads) :]
+
+    def by_read(self, state: Patchwork) -> np.ndarray:
+        """How far each component moves, through each read, with a smooth change of size 1."""
+        sizes = [
+            math.factorial(len(axes)) * np.prod(2 / state.cells[cell].widths[list(axes)])
+            for _, axes, piece in self.law.reads
+            for cell in [self.site.cells[self.law.sides.index(piece)]]
+        ]
+        # A mean of sizes, not of squares, so that a singular coefficient does not rule.
+        return np.tensordot(self.shares, abs(self.slopes[..., : len(sizes)]), 1) * sizes
+
+    def responses(self, state: Patchwork) -> np.ndarray:
+        """`by_read`, with the axes (side, component, field)."""
+        squares = np.zeros((len(self.site.cells), self.values.shape[1], state.modes.shape[1]))
+        for request, field, own in zip(
+            self.law.reads, self.law.fields, self.by_read(state).T, strict=True
+        ):
+            squares[self.law.sides.index(request.piece), :, field] += own**2
+        return np.sqrt(squares)
+
+
+@dataclasses.dataclass(frozen=True)
+class Jumps:
+    """What may not jump across a face.
+
+    Attributes:
+        quantities: Each one's field, and the order of its derivative across the face.
+        values: The moments of the jumps, with the axes (moment, quantity).
+    """
+
+    site: Face
+    quantities: Sequence[tuple[int, int]]
+    values: np.ndarray
+
+    def change(self, step: Patchwork) -> np.ndarray:
+        modes = step.modes[list(self.site.cells)]
+        return np.column_stack(
+            [sum(map(np.matmul, blocks, modes[:, field])) for field, blocks in self._blocks(step)]
+        )
+
+    def jacobian(self, state: Patchwork) -> tuple[np.ndarray, np.ndarray]:
+        shape = self.values.shape[::-1]
+        jacobian = np.zeros((len(self.site.cells), *shape, *state.modes.shape[1:]))
+        for number, (field, blocks) in enumerate(self._blocks(state)):
+            jacobian[:, number, :, field] = blocks
+        return jacobian, np.zeros((*shape, len(state.unknowns)))
+
+    def responses(self, state: Patchwork) -> np.ndarray:
+        responses = np.zeros((len(self.site.cells), len(self.quantities), state.modes.shape[1]))
+        widths = np.array([state.cells[cell].widths[self.site.axis] for cell in self.site.cells])
+        for number, (field, order) in enumerate(self.quantities):
+            responses[:, number, field] = (2 / widths) ** order / len(widths) ** 0.5
+        return responses
+
+    def live(self, degree: int) -> np.ndarray:
+        """The rows that are not zero: a derivative across the face has a lower degree on it."""
+        counts = [self.site.count(degree - order) for _, order in self.quantities]
+        return np.greater.outer(counts, range(self.site.count(degree))).ravel()
+
+    def _blocks(self, state: Patchwork) -> Iterator[tuple[int, list[np.ndarray]]]:
+        face, degree = self.site, state.degree
+
+        @functools.cache
+        def of_order(order: int) -> list[np.ndarray]:
+            moments, axes = face.moments[: face.count(degree)], [face.axis] * order
+            *below, above = (moments @ modes(degree, axes) for modes in face.modes)
+            return [*map(np.negative, below), above]
+
+        return ((field, of_order(order)) for field, order in self.quantities)
+
+
+Part = Residuals | Jumps
+
+
+def reads_of(law: Law, patch: Patch, state: Patchwork) -> np.ndarray:
+    """With the axes (point, read)."""
+    reads = np.empty((len(patch.batch.points), len(law.reads)))
+    for side, modes, places in _tables(law, patch, state.degree):
+        reads[:, places] = modes @ state.modes[patch.cells[side], law.fields[places]].T
+    return reads
+
+
+def _tables(law: Law, patch: Patch, degree: int) -> Iterator[tuple[int, np.ndarray, list[int]]]:
+    """For each derivative on each side: the side, that of the modes, and the reads that want it."""
+    wanted = collections.defaultdict(list)
+    for place, request in enumerate(law.reads):
+        wanted[law.sides.index(request.piece), request.axes].append(place)
+    for (side, axes), places in wanted.items():
+        yield side, patch.modes[side](degree, axes), places
