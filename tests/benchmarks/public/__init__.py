@@ -1,0 +1,1 @@
+"""The field's public benchmarks, stated plainly for `pinn.solve`."""

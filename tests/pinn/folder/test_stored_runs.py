@@ -83,6 +83,11 @@ def solved(**options):
     return pinn.solve(pinn.Problem(time, terms), progress=False, **options)
 
 
+def on_cells(**options):
+    problem = fit(lambda x: jnp.sqrt(abs(x - 0.4)))
+    return pinn.solve(problem, tolerance=1e-4, progress=False, **options)
+
+
 def in_units(**options):
     return train(fit(lambda x: 0.5 + 1e-2 * x), steps=30, log_every=10, units="auto", **options)
 
@@ -136,6 +141,7 @@ CASES = {
     "readings": Case(readings, 0, since=2),  # finished, as is the next
     "error_bars": Case(readings, 0, since=3),
     "pieces": Case(pieces, 20, since=3, own_code=layers),
+    "cells": Case(on_cells, 13, since=3),
 }
 
 

@@ -1,0 +1,131 @@
+"""The rung of local networks, against closed forms."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy.special import erf
+
+from acr_optax import pinn
+from acr_optax.pinn._solve import control
+from tests.benchmarks.solve import true_error
+from tests.benchmarks.textbook import CASES, Case
+from tests.benchmarks.textbook.tools import laplacian
+from tests.pinn.helpers import LINE, solve, stop_at
+
+X = np.array([0, 1e-5, 1e-4, 0.3, 0.9999, 1])
+
+
+@pytest.fixture(autouse=True)
+def _few_modes(monkeypatch):
+    """The first rung gives up after one try."""
+    monkeypatch.setattr(control, "_MOST_WHEN_BRIEF", (0, 0, 0))
+    monkeypatch.setattr(control.Control, "_is_slow", True)
+
+
+def on_cells(problem, **options):
+    run = solve(problem, **options)
+    assert type(run._solution.network.model).__name__ == "Cells"
+    return run
+
+
+def swept(small=1e-4):
+    own = {
+        "law": pinn.Term(lambda u, x: u.d("x")(x) - small * u.d("x", "x")(x), LINE),
+        "ends": pinn.Term(lambda u, x: u(x) - x, LINE.boundary),
+    }
+    return pinn.Problem(LINE, own)
+
+
+def front():
+    """A step on a ring smears out as it goes round."""
+    ring = pinn.Box(t=(0, 0.5), x=(0, 1), periodic="x")
+
+    def truth(t, x, erf=erf):
+        away, width = (x - t) % 1 - 0.5, (4e-3 * (t + 0.01)) ** 0.5
+        return erf((away + 0.2) / width) - erf((away - 0.2) / width)
+
+    def law(u, t, x):
+        return u.d("t")(t, x) + u.d("x")(t, x) - 1e-3 * u.d("x", "x")(t, x)
+
+    start = pinn.Term(lambda u, t, x: u(t, x) - truth(t, x, jax.lax.erf), ring.at(t=0))
+    return pinn.Problem(ring, {"law": pinn.Term(law, ring), "start": start}, reference=truth)
+
+
+@pytest.mark.parametrize(
+    ("make", "tolerance"),
+    [(CASES["thin_wire"].make, 1e-3), (CASES["four_metals"].make, 1e-2), (CASES["ridge"].make, 3e-2)],
+    ids=["cut cells", "pieces", "three dimensions"],
+)
+def test_a_rough_problem_is_solved_and_its_error_is_not_understated(make, tolerance):
+    run = on_cells(problem := make(), tolerance=tolerance)
+    assert run.success
+    assert true_error(Case(make, "rough", False, {}), problem, run) < 3 * max(run.error_estimate.values())
+
+
+def test_a_layer_of_1e_4_has_its_slopes_in_a_folder_and_under_jax(tmp_path):
+    assert on_cells(swept(), tolerance=1e-8, out=tmp_path).success
+    run, truth = pinn.load(tmp_path), np.exp(1e4 * (X - 1))
+    np.testing.assert_allclose(run.predict(x=X)["u"], truth, atol=1e-8)
+    np.testing.assert_allclose(run.evaluate(lambda u, x: u.d("x", "x")(x), x=X) / 1e8, truth, atol=1e-6)
+    assert run.integrate(lambda u, x: u(x), LINE) == pytest.approx(1e-4, rel=1e-6)
+    slope = jax.grad(lambda x: run.function(x)["u"])(np.float32(0.9999))
+    assert slope == pytest.approx(1e4 * truth[-2], rel=1e-3)
+
+
+def test_blocks_of_time_on_a_ring_resume_to_the_same_answer(tmp_path):
+    whole = on_cells(front(), tolerance=1e-3)
+    with pytest.raises(KeyboardInterrupt):
+        solve(front(), tolerance=1e-3, out=tmp_path, callback=stop_at(whole.summary["steps"] - 2))
+    resumed, points = solve(front(), tolerance=1e-3, out=tmp_path), {"t": 0.5, "x": np.linspace(-1, 2, 61)}
+    assert resumed.summary["steps"] == whole.summary["steps"]
+    np.testing.assert_allclose(resumed.predict(**points)["u"], whole.predict(**points)["u"], atol=1e-9)
+    np.testing.assert_allclose(whole.predict(**points)["u"], front().reference(**points), atol=1e-3)
+
+
+def test_an_integral_fixes_the_first_mode_of_an_l_shaped_membrane():
+    membrane = pinn.Box(x=(-1, 1), y=(-1, 1)) - pinn.Box(x=(0, 1), y=(-1, 0))
+    terms = {
+        "mode": pinn.Term(lambda u, x, y, k: laplacian(u, x, y) + k * u(x, y), membrane),
+        "rim": pinn.Term(lambda u, x, y: u(x, y), membrane.boundary),
+        "size": pinn.Integral(lambda u, x, y: u(x, y) ** 2, membrane, equals=2),
+    }
+    guess = {"u": lambda x, y: (1 - x**2) * (1 - y**2)}
+    run = on_cells(pinn.Problem(membrane, terms, unknowns={"k": 10}, guess=guess), tolerance=2e-3)
+    assert run.unknowns["k"] == pytest.approx(9.6397238, rel=2e-3)
+    assert run.integrate(lambda u, x, y: u(x, y) ** 2, membrane) == pytest.approx(2, rel=1e-4)
+
+
+def test_noisy_readings_in_a_layer_give_the_least_squares_constant():
+    x = np.linspace(0, 3e-4, 20)
+    shape = np.exp(-1e4 * x)
+    readings = 2 * shape + 0.02 * np.sin(1e6 * x)
+    terms = {
+        "law": pinn.Term(lambda u, x: 1e-8 * u.d("x", "x")(x) - u(x), LINE),
+        "wall": pinn.Term(lambda u, x, level: u(x) - level * (1 - x), LINE.boundary),
+        "readings": pinn.Data(x=x, u=readings),
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(control, "_MOST_MODES", 0)  # a fit otherwise keeps all its modes
+        run = on_cells(pinn.Problem(LINE, terms, unknowns={"level": 1}))
+    assert run.success
+    assert "no error bars" in run.message
+    assert run.unknowns["level"] == pytest.approx(shape @ readings / (shape @ shape), rel=1e-5)
+
+
+def test_a_kink_does_not_hide_that_a_level_is_open():
+    terms = {
+        "law": pinn.Term(lambda u, x: u.d("x", "x")(x) - abs(x - 0.5) + 0.25, LINE),
+        "ends": pinn.Term(lambda u, x: u.d("x")(x), LINE.boundary),
+    }
+    with pytest.warns(pinn.AccuracyWarning, match="many solutions: u can change"):
+        on_cells(pinn.Problem(LINE, terms))
+
+
+def test_a_source_between_the_cells_points_is_found():
+    def source(x, np=jnp):
+        return abs(x - 0.5) + np.exp(-(((x - 0.37) / 1e-4) ** 2))
+
+    run = on_cells(pinn.Problem(LINE, {"fit": pinn.Term(lambda u, x: u(x) - source(x), LINE)}))
+    x = 0.37 + 1e-4 * np.arange(-2, 3)
+    np.testing.assert_allclose(run.predict(x=x)["u"], source(x, np), atol=1e-4)
