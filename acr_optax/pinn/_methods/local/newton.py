@@ -11,7 +11,7 @@ from acr_optax.pinn._methods.local import frontal
 from acr_optax.pinn._methods.local.assembly import Assembly, rows_of
 from acr_optax.pinn._methods.local.parts import Part
 from acr_optax.pinn._methods.local.tiling import Patchwork
-from acr_optax.pinn._methods.local.weights import Weights, sizes_of, weights_of
+from acr_optax.pinn._methods.local.weights import Weights, measured_sizes, sizes_of, weights_of
 
 _RIDGE, _FIRST_DAMPING, _MOST_DAMPING = 1e-13, 1e-3, 1e2
 _ROUNDING, _LOADS = 1e-13, 3
@@ -92,6 +92,8 @@ class Newton:
 
     def weighed(self, state: Patchwork, parts: Sequence[Part]) -> Point:
         sizes = np.maximum(sizes_of(self.assembly, state), self.least_scales)
+        # Or equations that coarse cells cannot meet would shrink the fields, and so gain weight.
+        sizes = np.maximum(sizes, 0.1 * measured_sizes(self.assembly, parts, state))
         weights = weights_of(self.assembly, parts, state, sizes, self.trust, self.tilt)
         return Point(state, parts, weights)
 

@@ -48,6 +48,18 @@ def sizes_of(assembly: Assembly, state: Patchwork) -> np.ndarray:
     return np.where(spread > 1e-12 * level, np.maximum(spread, 1e-6 * level), 0.1 * level)
 
 
+def measured_sizes(assembly: Assembly, parts: Sequence[Part], state: Patchwork) -> np.ndarray:
+    """How large each field must be to account for its readings, or 0."""
+    strengths = np.zeros(state.modes.shape[1])
+    for part in parts:
+        if isinstance(part, Residuals) and part.law.condition.measured:
+            response, readings = part.responses(state).sum(0), assembly.given[part.law.name]
+            assert readings
+            weights = scaling.weights_of(part.law.condition, readings, np.ones(len(response)), 1)
+            strengths = np.maximum(strengths, weights @ response)
+    return np.where(strengths > 0, 1 / strengths, 0)
+
+
 def weights_of(
     assembly: Assembly,
     parts: Sequence[Part],
