@@ -1,6 +1,8 @@
 """Gauss rules on the part of a domain that lies in a box, however small the box is."""
 
-from collections.abc import Sequence
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -25,7 +27,10 @@ class Boxed:
         self._shape, self._names = where._shape, tuple(coordinates)
         self.bounds = np.array([where.bounds[name] for name in coordinates]).T
         self._slack = ROUNDING * abs(self.bounds).max(0)
-        self._patches = list(patches_of(self._shape, 1, ()))
+        self._patches = [
+            dataclasses.replace(patch, seams=list(dict.fromkeys(patch.seams)))
+            for patch in patches_of(self._shape, 1, ())
+        ]
         self.is_swept = all(len(patch.steps) >= where.dimension for patch in self._patches)
         self._edges = [seam for seam in seams_of(self._shape) if isinstance(seam, Segments)]
 
@@ -40,8 +45,7 @@ class Boxed:
     def rule(self, box: np.ndarray, order: int, frame: np.ndarray) -> Rule | None:
         """`order` points span the `frame`. The walls of the box count as inside it."""
         bounds = dict(zip(self._names, map(tuple, frame.T), strict=True))
-        clipped = (self._clipped(patch, box) for patch in self._patches)
-        parts = [sweep(patch, order, bounds) for patch in clipped if patch]
+        parts = [sweep(patch, order, bounds) for patch in self._clipped(box)]
         if not (parts := [part for part in parts if len(part.weights)]):
             return None
         points = np.vstack([np.column_stack([p.points[n] for n in self._names]) for p in parts])
@@ -51,33 +55,34 @@ class Boxed:
         normals = [np.column_stack([p.normals.get(n, 0 * p.weights) for n in space]) for p in parts]
         return Rule(points, weights, np.vstack(normals))
 
-    def _clipped(self, patch: Patch, box: np.ndarray) -> Patch | None:
+    def _clipped(self, box: np.ndarray) -> Iterator[Patch]:
         inner = dict(zip(self._names, box.T, strict=True))
-        outer = dict(zip(self._names, (box + [-self._slack, self._slack]).T, strict=True))
+        outer = dict(zip(self._names, (box + np.outer([-1, 1], self._slack)).T, strict=True))
+        near = functools.cache(lambda seam: _near(seam, outer))
 
         def within(name: str, values: np.ndarray) -> np.ndarray:
             return (outer[name][0] <= values) & (values <= outer[name][1])
 
-        start = patch.start
-        spans = {
-            name: (np.maximum(low, inner[name][0]), np.minimum(high, inner[name][1]))
-            for name, (low, high) in start.spans.items()
-        }
-        tests = [low < high for low, high in spans.values()]
-        tests += [within(name, values) for name, values in start.points.items()]
-        if not (kept := np.all(tests, axis=0)).any():
-            return None
-
         def test(draw: Draw) -> Draw:
             return draw.where(np.all([within(n, c) for n, c in draw.points.items()], axis=0))
 
-        is_lifted = any(step.lift for step in patch.steps)
-        seams = [*patch.seams, *(self._edges if is_lifted else ())]
-        seams = [near for seam in seams if (near := _near(seam, outer))]
-        if is_lifted or not all(isinstance(seam, Planes) for seam in seams):
-            seams += [planes(name, ends) for name, ends in inner.items()]
-        start = start._replace(spans=spans).take(kept)
-        return with_seams(Patch(start, patch.steps, (), patch.test, patch.is_charted), seams, test)
+        for patch in self._patches:
+            if not all(near(step.surface) for step in patch.steps if step.surface):
+                continue
+            spans = {
+                name: (np.maximum(low, inner[name][0]), np.minimum(high, inner[name][1]))
+                for name, (low, high) in patch.start.spans.items()
+            }
+            tests = [low < high for low, high in spans.values()]
+            tests += [within(name, values) for name, values in patch.start.points.items()]
+            if not (kept := np.all(tests, axis=0)).any():
+                continue
+            is_lifted = any(step.lift for step in patch.steps)
+            seams = [*filter(None, map(near, [*patch.seams, *(self._edges if is_lifted else ())]))]
+            if is_lifted or not all(isinstance(seam, Planes) for seam in seams):
+                seams += [planes(name, ends) for name, ends in inner.items()]
+            start = patch.start._replace(spans=spans).take(kept)
+            yield with_seams(dataclasses.replace(patch, start=start, seams=()), seams, test)
 
 
 def _near(seam: Seam, box: dict[str, np.ndarray]) -> Seam | None:

@@ -190,7 +190,7 @@ def _sphere(shape: Round) -> Patch:
 
     shadow = _box({name: ends for name, ends in shape.bounds.items() if name != up})
     start = shadow.start.take(np.zeros(2, int))._replace(branches={up: np.array([-1.0, 1.0])})
-    return Patch(start, [*shadow.steps, Step(up, lift)], [seam])
+    return Patch(start, [*shadow.steps, Step(up, lift, seam)], [seam])
 
 
 def _edges(seam: Segments) -> Iterator[Patch]:

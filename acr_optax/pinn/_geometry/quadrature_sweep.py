@@ -44,10 +44,11 @@ class Nodes(NamedTuple):
 
 
 class Step(NamedTuple):
-    """How a coordinate is found: by a Gauss rule, or by a `lift` onto a surface."""
+    """How a coordinate is found: by a Gauss rule, or by a `lift` onto a `surface`."""
 
     name: str
     lift: Callable[[Nodes], Nodes] | None = None
+    surface: Seam | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -119,7 +120,7 @@ def _seams_by_step(patch: Patch, steps: Sequence[Step]) -> list[list[Seam]]:
     for name, column in patch.start.points.items():
         if np.ptp(column) == 0:
             seams = sliced(seams, name, column[0])
-    for name, _ in reversed(steps):
+    for name, *_ in reversed(steps):
         by_step.append([seam for seam in seams if name in seam.names])
         seams = projected(seams, name)
     return by_step[::-1]
@@ -153,7 +154,7 @@ def _kept(stretches: _Stretches, nodes: Nodes, patch: Patch, steps: Sequence[Ste
 
     def passes(index: np.ndarray, values: np.ndarray) -> np.ndarray:
         probes = nodes.take(stretches.rows[index]).placed(steps[0].name, values)
-        for _, lift in steps[1:]:
+        for _, lift, _ in steps[1:]:
             probes = lift(probes) if lift else probes
         return np.asarray(patch.test(Draw(probes.points, probes.normals, probes.weights > 0)).kept)
 

@@ -12,7 +12,7 @@ from acr_optax import _taylor as taylor
 from acr_optax.pinn._core import checks, programs
 from acr_optax.pinn._model import derivatives
 from acr_optax.pinn._model.cells import Cells
-from acr_optax.pinn._model.layout import Layout, Params, Piece
+from acr_optax.pinn._model.layout import Frame, Layout, Params, Piece
 from acr_optax.pinn._model.modules import PureModule
 from acr_optax.pinn._model.spectral import Spectral
 
@@ -111,6 +111,11 @@ class Network:
             return {}
         bounds = self.layout.materials[part.piece].bounds
         return {n: bounds[n] for n in part.coordinates if bounds[n] != self.layout.bounds[n]}
+
+    def ends_of(self, part: Part, frame: Frame) -> np.ndarray:
+        """What a part with all coordinates sees as -1 and 1, with the axes (end, coordinate)."""
+        ends = zip(frame.low, frame.high, strict=True)
+        return np.transpose(list(map(self.inner_bounds(part).get, part.coordinates, ends)))
 
     def _module(self, part: Part) -> PureModule:
         layout, model, own, periodic = (

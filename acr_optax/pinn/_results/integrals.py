@@ -11,6 +11,7 @@ import numpy as np
 from acr_optax.pinn._core import checks, precision
 from acr_optax.pinn._geometry import Box, Domain, host_sample
 from acr_optax.pinn._geometry.quadrature import ORDERS, Rule, holds_behind, quadrature
+from acr_optax.pinn._model.cells import Cells
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.layout import Layout
 from acr_optax.pinn._model.materials import holds
@@ -21,6 +22,7 @@ from acr_optax.pinn._results.solution import Evaluator, Solution
 TOLERANCE = 1e-8  # of the integral of the integrand's absolute value
 _FEWEST_POINTS = 1024  # two coarser rules may both miss a narrow peak, and so agree
 _ENOUGH_POINTS = 2**19
+_MOST_RANGES = 256, 32, 6  # by the number of coordinates
 _JUMP = 1e-3  # two sides of an interface may differ by this much through a solver's error
 
 
@@ -67,8 +69,8 @@ def warn_of_holes(where: Domain, domain: Domain) -> None:
         )
 
 
-def integrate(solution: Solution, function: Callable[..., Any], where: Domain) -> Any:
-    """In float64, whatever the run's precision."""
+def integrate(solution: Solution, function: Callable[..., Any], where: Domain, error: float) -> Any:
+    """In float64, whatever the run's precision. `error` is that of the solution, or 0."""
     solution = solution.with_pieces(precision.cast(solution.pieces, np.float64))
     pieces = [*solution.layout.materials, None]
     by_side = [
@@ -87,9 +89,9 @@ def integrate(solution: Solution, function: Callable[..., Any], where: Domain) -
         if where.size or (changes and changes[-1] <= TOLERANCE / 10):
             break
     else:
-        if (error := _error(changes)) > TOLERANCE:
+        if (doubt := _error(changes)) > np.clip(error, TOLERANCE, _JUMP):
             checks.warn(
-                f"the integral is good to only about {error:.0e} of its size, on "
+                f"the integral is good to only about {doubt:.0e} of its size, on "
                 f"{count:,} points; where the integrand has a jump, a kink or a "
                 "peak, integrate each side apart"
             )
@@ -108,6 +110,8 @@ def _rules(where: Domain, solution: Solution) -> Iterator[Rule]:
     split_by = list(layout.materials.values())
     if len(solution.pieces) > 1:
         split_by += [Box(**{TIME: layout.window(piece.frame)}) for piece in solution.pieces]
+    if isinstance(solution.network.model, Cells):
+        split_by += _narrow_cells(solution)
     given = 0
     for order in ORDERS:
         rule = quadrature(where, order, split_by).ordered(where.coordinates, layout.coordinates)
@@ -116,6 +120,22 @@ def _rules(where: Domain, solution: Solution) -> Iterator[Rule]:
             given += 1
         if given > 1 and len(rule.weights) >= _ENOUGH_POINTS:
             return
+
+
+def _narrow_cells(solution: Solution) -> Iterator[Domain]:
+    """Some of their ranges along each axis, or a rule would step over a thin layer."""
+    boxes = [
+        (low + high) / 2 + own["frames"][0] * (high - low) / 2
+        for piece in solution.pieces
+        for part, module in solution.network.modules.items()
+        for own in [piece.params["networks"][module.name]]
+        for low, high in [solution.network.ends_of(part, piece.frame)]
+    ]
+    by_axis = np.concatenate(boxes).transpose(2, 0, 1)
+    for (name, ends), ranges in zip(solution.layout.bounds.items(), by_axis, strict=True):
+        narrow = np.unique(ranges[np.ptp(ranges, axis=1) < np.ptp(ends) / 100], axis=0)
+        for low, high in narrow[:: len(narrow) // _MOST_RANGES[len(by_axis) - 1] + 1].tolist():
+            yield Box(**{name: (low, high)})
 
 
 def _sides(rule: Rule, layout: Layout) -> tuple[np.ndarray, np.ndarray]:

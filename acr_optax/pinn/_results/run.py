@@ -116,7 +116,8 @@ class Run:
     def integrate(self, function: Callable[..., Any], where: Domain, /) -> Any:
         """The integral of a function written like a residual: a float, or a tuple of them.
 
-        On a rim the function may take `normal`. If the rule's error is over 1e-8, it warns.
+        On a rim the function may take `normal`. It warns if the rule's error is over 1e-8 and
+        over the run's own estimate.
         """
         solution = self._with_networks()
         where = integrals.checked(function, where, self.coordinates)
@@ -125,7 +126,8 @@ class Run:
             integrals.warn_of_holes(where, self._shape)
         if self._reached is not None and where.bounds[TIME][1] > self._reached:
             raise ValueError(f"the run got only as far as {TIME} = {self._reached:g}")
-        return integrals.integrate(solution, function, where)
+        error = max((self.error_estimate or {}).values(), default=0)
+        return integrals.integrate(solution, function, where, error)
 
     def export(
         self,

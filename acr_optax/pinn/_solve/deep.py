@@ -1,4 +1,4 @@
-"""The second rung: two deep networks from different seeds, by SOAP + ACR and then Gauss-Newton.
+"""The last rung: two deep networks from different seeds, by SOAP + ACR and then Gauss-Newton.
 
 They bend their own features to a shock or a corner, and their cost hardly grows with the number
 of coordinates. The answer is their mean, and their distance estimates its error.

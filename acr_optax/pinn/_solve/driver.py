@@ -203,7 +203,7 @@ class Solving:
         assert self._first
         own = self._settings
         return LocalRung(
-            self._problem, self._laws, self._first, own.tolerance, own.seed, self._is_late
+            self._problem, self._laws, self._first, own.tolerance, own.seed, self._seconds_left
         )
 
     def _deep(self) -> DeepRung:

@@ -7,6 +7,7 @@ other, and the cells at a block's end tell how the next should be tiled.
 import dataclasses
 import functools
 import math
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -39,6 +40,7 @@ from acr_optax.pinn._solve.verdict import Answer, Comparison, Finding
 _ROUGH, _LEAST_GOAL, _LEAST_TRUST = 1e-2, 1e-13, 1e-6
 _MOST_GAIN, _CHECKED_POINTS = 1e10, 2**16
 _FIRST_SHARE, _LEAST_SHARE = 1 / 16, 1e-7  # of all time, for a block
+_LONG_ROUND = 1 / 30  # of the seconds that are left
 
 
 @dataclasses.dataclass
@@ -63,6 +65,7 @@ class Round(NamedTuple):
     outcome: Outcome
     misses: Misses
     window: Window | None
+    seconds: float
 
     @property
     def errors(self) -> np.ndarray:
@@ -79,11 +82,13 @@ class LocalRung:
         first: SpectralRung,
         tolerance: float,
         seed: int,
-        is_late: Callable[[], bool],
+        seconds_left: Callable[[], float],
     ) -> None:
         self._layout, self._time, self._sites = Layout.of(problem), first.time, Sites(problem, seed)
-        self._tolerance, self._is_late, self._is_hurried = tolerance, is_late, False
-        self._survey = Survey(problem, laws, _degree(self._layout, first.time, tolerance))
+        self._tolerance, self._seconds_left, self._is_hurried = tolerance, seconds_left, False
+        self._survey = Survey(
+            problem, laws, _degree(self._layout, first.time is not None, tolerance)
+        )
         self._twin_survey = self._survey.of_degree(self._survey.degree - 2)
         self._splitting = Splitting(self._survey, first.time)
         self._start = functools.cache(first.start_for_another)
@@ -166,12 +171,12 @@ class LocalRung:
 
     def _round(self, state: Patchwork) -> Round:
         self._survey.forget()
-        course, window = self._course, self._window(state)
+        course, window, began = self._course, self._window(state), time.monotonic()
         newton = self._newton(self._survey, state, self._twins.ours)
         outcome = newton.fit(
             state, 10 if window else 5, max(course.goal / 10, course.residual / 300)
         )
-        found = Round(newton, outcome, Misses.of(outcome.point), window)
+        found = Round(newton, outcome, Misses.of(outcome.point), window, time.monotonic() - began)
         if norm(found.errors) <= course.goal:
             found = found._replace(misses=found.misses.raised_to(self._on_many_points(found)))
         course.residual = min(norm(found.errors), 1e300)
@@ -182,7 +187,7 @@ class LocalRung:
     def _conclude(self, found: Round) -> None:
         """Either adds a block, or sets up another round."""
         state, window, course = found.outcome.point.state, found.window, self._course
-        if course.residual <= course.goal:
+        if course.residual <= course.goal or (course.parents and self._is_loose(found)):
             self._add_block(found, None)
         elif window and not (found.outcome.converged or self._is_late()):
             if self._share(window) > _LEAST_SHARE:
@@ -193,6 +198,10 @@ class LocalRung:
             self._add_block(found, Finding.NOT_FINITE)
         elif self._is_hurried and (not window or course.residual < _ROUGH or self._is_late()):
             self._add_block(found, Finding.OUT_OF_TIME)
+        elif (
+            window and window[1] < self._end and found.seconds > _LONG_ROUND * self._seconds_left()
+        ):
+            self._add_block(found, Finding.OUT_OF_TIME)  # or later blocks would get no time
         elif finding := self._splits(found):
             self._add_block(found, finding)
 
@@ -216,7 +225,7 @@ class LocalRung:
         return None
 
     def _add_block(self, found: Round, finding: Finding | None) -> None:
-        (newton, outcome, misses, window), course = found, self._course
+        (newton, outcome, misses, window, _), course = found, self._course
         point, worst = outcome.point, np.nan_to_num(found.errors, nan=np.inf).argmax()
         details = {
             "term": misses.terms[worst],
@@ -224,7 +233,7 @@ class LocalRung:
             "time": window and window[0],
             "misfit": misfit(point) / course.trust,
         }
-        if outcome.gains.max() * course.trust > _MOST_GAIN and not (finding and finding.voids):
+        if self._is_loose(found) and not (finding and finding.voids):
             name = [*self._layout.fields, *self._layout.guesses][outcome.gains.argmax()]
             finding, details = Finding.MANY_SOLUTIONS, details | {"name": name}
         if not finding and details["misfit"] > POOR_FIT:
@@ -244,11 +253,18 @@ class LocalRung:
         )
         self._twins = self._twins.extended(point.state, twin.state, link)
         self._state, self._answer, self._last = None, None, None if window else found
-        if window and window[1] < self._layout.bounds[TIME][1] and not (finding and finding.voids):
+        if window and window[1] < (end := self._end) and not (finding and finding.voids):
             if finding and not self._is_hurried:  # later blocks need not be far better than this
                 course.goal = max(course.goal, min(course.residual, _ROUGH))
             goal = max(course.goal, _ROUGH * self._is_hurried)
-            self._begin(self._splitting.after(outcome, misses, goal))
+            least = 0.0
+            if finding is Finding.OUT_OF_TIME:  # a few rounds like the last must reach the end
+                pace = 3 * found.seconds / max(self._seconds_left(), found.seconds)
+                goal, least = max(goal, course.residual), pace * (end - window[1])
+            self._begin(self._splitting.after(outcome, misses, goal, least))
+
+    def _is_loose(self, found: Round) -> bool:
+        return found.outcome.gains.max() * self._course.trust > _MOST_GAIN
 
     def _twin(self, point: Point) -> Point:
         """Of a lower degree, on other points, and with other weights."""
@@ -313,11 +329,18 @@ class LocalRung:
             is_late=self._is_late,
         )
 
+    def _is_late(self) -> bool:
+        return self._seconds_left() < 0
+
     def _window(self, state: Patchwork) -> Window | None:
         if self._time is None:
             return None
         times = state.tiles.boxes[..., self._time]
         return float(times.min()), float(times.max())
+
+    @property
+    def _end(self) -> float:
+        return self._layout.bounds[TIME][1]
 
     def _share(self, window: Window | None) -> float:
         return float(np.ptp(window) / self._survey.spans[self._time]) if window else 1.0
@@ -327,8 +350,8 @@ class LocalRung:
         return self._layout.during(whole, *window) if window else whole
 
 
-def _degree(layout: Layout, time: int | None, tolerance: float) -> int:
+def _degree(layout: Layout, in_blocks: bool, tolerance: float) -> int:
     """Higher for more digits, and lower where a cell has many modes to a degree."""
     digits, is_system = -math.log10(tolerance), len(layout.fields) > 1
-    wanted = 10 + digits, 8 + digits - 2 * is_system, 6 if time is None or digits < 4 else 8
+    wanted = 10 + digits, 8 + digits - 2 * is_system, 8 if in_blocks and digits >= 4 else 6
     return 2 * round(wanted[len(layout.bounds) - 1] / 2)

@@ -249,11 +249,12 @@ class SpectralRung:
     def _wants_weak_form(self, system: LeastSquares, fit: Fit, finding: Finding | None) -> bool:
         """When the modes have run out, or if more gain little and it may meet the tolerance."""
         terms, tried = system.kernels.objective.conditions, self._control.tried
-        if fit.residual <= ROUGH or self._is_late() or not fit.converged or self._control.is_brief:
+        if fit.residual <= ROUGH or self._is_late() or not fit.converged:
             return False
         is_slow = len(tried) > 1 and tried[-1] > tried[-2] / 2
-        may_suffice = is_slow and weak_form.ROUGH_WEIGHT * fit.residual < 10 * self._tolerance
-        is_due = not finding.voids if finding else may_suffice
+        may_suffice = weak_form.ROUGH_WEIGHT * fit.residual < 10 * self._tolerance
+        is_due = not finding.voids if finding else is_slow and may_suffice
+        is_due &= may_suffice or not self._control.is_brief
         return is_due and weak_form.helps(terms[name] for name in system.batches)
 
     def _loosest(self, system: LeastSquares, fit: Fit, *twin: Any) -> list[str]:

@@ -49,8 +49,12 @@ class Splitting:
         shares = rough * is_open
         if norm(errors * is_open) < max(0.7 * goal, 1e-4 * norm(errors)):
             return Finding.UNRESOLVED if norm(misses.whole) > 1e-11 else Finding.SENSITIVE
-        if norm(rough) < 1e-3 * norm(errors):
-            shares, axes, peaks = hidden_layers(outcome.point)
+        layers = hidden_layers(outcome.point)
+        is_hidden = norm(rough) < 0.05 * norm(errors) and norm(layers[0] * is_open) > norm(
+            misses.rough
+        )
+        if is_hidden or norm(rough) < 1e-3 * norm(errors):
+            shares, axes, peaks = layers
             if not (is_stubborn := shares * is_open > 0).any():
                 is_clear = norm(misses.whole) > _LEAST_CONTRADICTION
                 return Finding.NO_SOLUTION if is_clear else Finding.SENSITIVE
@@ -102,8 +106,8 @@ class Splitting:
         ]
         return self.block(start, length / 2, early)
 
-    def after(self, outcome: Outcome, misses: Misses, goal: float) -> list[Cell]:
-        """The next block. Cells at the end of this one hand on their widths, or more if they can."""
+    def after(self, outcome: Outcome, misses: Misses, goal: float, least: float) -> list[Cell]:
+        """The next block, at `least` so long. The last cells hand on their widths, or more."""
         state, sizes = outcome.point.state, tails(outcome.point)
         largest = sizes.max(1, keepdims=True)
         by_axis = (misses.whole * outcome.reaches)[:, None] * np.where(
@@ -115,6 +119,7 @@ class Splitting:
         last = np.flatnonzero(times[:, 1] == times.max())
         length = float(np.quantile(widths[last, self.time], 0.25, method="lower"))
         length = min(length, np.ptp(times)) if outcome.iterations > 5 else length
+        length, widths[:, self.time] = max(length, least), widths[:, self.time].clip(least)
         return self.block(times.max(), length, [state.cells[own] for own in last], widths[last])
 
     def block(

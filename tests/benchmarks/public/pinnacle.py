@@ -260,7 +260,7 @@ def heat2d_lt():
 @case(3.6e-2)
 def ns2d_c():
     """Without the two nodes at which the pressure is unbounded."""
-    truth = on_nodes("ns2d_c", "uvp", lambda x, y: (y < 1) | ((0 < x) & (x < 1)))
+    truth = on_nodes("ns2d_c", "uvp", lambda x, y: (y < 1) | ((x > 0) & (x < 1)))
     return driven(0.01, lambda x: 4 * x * (1 - x)), truth
 
 

@@ -47,7 +47,7 @@ def test_both_ways_equal_a_dense_solution(least_pivot, monkeypatch):
 
 
 def test_a_chain_that_is_held_only_faintly_keeps_its_digits():
-    """`x[i] - x[i + 1] = 1`, and `1e-9 x[0] = 1e-9`: the normal equations are singular in floats."""
+    """With `x[i] - x[i + 1] = 1` and `1e-9 x[0] = 1e-9`, floats lose the normal equations."""
     one = np.ones((1, 1))
     rows = [frontal.Rows([cell, cell + 1], [one, -one], one) for cell in range(7)]
     rows.append(frontal.Rows([0], [1e-9 * one], 1e-9 * one))

@@ -54,32 +54,50 @@ def front():
 
 @pytest.mark.parametrize(
     ("make", "tolerance"),
-    [(CASES["thin_wire"].make, 1e-3), (CASES["four_metals"].make, 1e-2), (CASES["ridge"].make, 3e-2)],
+    [
+        (CASES["thin_wire"].make, 1e-3),
+        (CASES["four_metals"].make, 1e-2),
+        (CASES["ridge"].make, 3e-2),
+    ],
     ids=["cut cells", "pieces", "three dimensions"],
 )
 def test_a_rough_problem_is_solved_and_its_error_is_not_understated(make, tolerance):
     run = on_cells(problem := make(), tolerance=tolerance)
     assert run.success
-    assert true_error(Case(make, "rough", False, {}), problem, run) < 3 * max(run.error_estimate.values())
+    assert true_error(Case(make, "rough", False, {}), problem, run) < 3 * max(
+        run.error_estimate.values()
+    )
 
 
 def test_a_layer_of_1e_4_has_its_slopes_in_a_folder_and_under_jax(tmp_path):
     assert on_cells(swept(), tolerance=1e-8, out=tmp_path).success
     run, truth = pinn.load(tmp_path), np.exp(1e4 * (X - 1))
     np.testing.assert_allclose(run.predict(x=X)["u"], truth, atol=1e-8)
-    np.testing.assert_allclose(run.evaluate(lambda u, x: u.d("x", "x")(x), x=X) / 1e8, truth, atol=1e-6)
+    np.testing.assert_allclose(
+        run.evaluate(lambda u, x: u.d("x", "x")(x), x=X) / 1e8, truth, atol=1e-6
+    )
     assert run.integrate(lambda u, x: u(x), LINE) == pytest.approx(1e-4, rel=1e-6)
     slope = jax.grad(lambda x: run.function(x)["u"])(np.float32(0.9999))
     assert slope == pytest.approx(1e4 * truth[-2], rel=1e-3)
+
+
+def test_an_integral_does_not_step_over_a_layer():
+    run = on_cells(swept(1e-6), tolerance=1e-4)
+    assert run.integrate(lambda u, x: 1 + u.d("x")(x), LINE) == pytest.approx(2, rel=1e-4)
 
 
 def test_blocks_of_time_on_a_ring_resume_to_the_same_answer(tmp_path):
     whole = on_cells(front(), tolerance=1e-3)
     with pytest.raises(KeyboardInterrupt):
         solve(front(), tolerance=1e-3, out=tmp_path, callback=stop_at(whole.summary["steps"] - 2))
-    resumed, points = solve(front(), tolerance=1e-3, out=tmp_path), {"t": 0.5, "x": np.linspace(-1, 2, 61)}
+    resumed, points = (
+        solve(front(), tolerance=1e-3, out=tmp_path),
+        {"t": 0.5, "x": np.linspace(-1, 2, 61)},
+    )
     assert resumed.summary["steps"] == whole.summary["steps"]
-    np.testing.assert_allclose(resumed.predict(**points)["u"], whole.predict(**points)["u"], atol=1e-9)
+    np.testing.assert_allclose(
+        resumed.predict(**points)["u"], whole.predict(**points)["u"], atol=1e-9
+    )
     np.testing.assert_allclose(whole.predict(**points)["u"], front().reference(**points), atol=1e-3)
 
 

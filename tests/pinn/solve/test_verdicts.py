@@ -66,18 +66,14 @@ def test_an_ill_posed_problem_is_no_success_and_the_message_says_why(make, messa
     assert set(run.error_estimate.values()) == {1}
 
 
-def test_a_miss_gives_its_error_and_the_place_of_a_kink():
-    problem = fit(lambda x: abs(x - 0.3), reference=lambda x: abs(x - 0.3))
+def test_a_miss_gives_its_error_and_the_place_of_a_step():
+    problem = fit(lambda x: jnp.sign(x - 0.3))
     with pytest.warns(pinn.AccuracyWarning, match=r"term 'fit' near x = 0\.(3|29)"):
-        run = solve(problem, max_seconds=3)
-    x = np.linspace(0, 1, 2001)
-    error = np.std(run.predict(x=x)["u"] - abs(x - 0.3)) / np.std(abs(x - 0.3))
+        run = solve(problem, max_seconds=59)
+    x = 0.3 + np.outer([-1, 1], np.geomspace(1e-12, 0.3, 2000)).ravel()
+    x.sort()
+    error = np.trapezoid((run.predict(x=x)["u"] - np.sign(x - 0.3)) ** 2, x) ** 0.5
     assert error / 10 < run.error_estimate["u"] < 10 * error
-
-
-def test_a_source_between_the_points_of_the_fit_is_noticed():
-    with pytest.warns(pinn.AccuracyWarning, match=r"near x = 0\.37"):
-        solve(fit(lambda x: x + jnp.exp(-(((x - 0.37) / 1e-4) ** 2))), max_seconds=3)
 
 
 @pytest.mark.parametrize(

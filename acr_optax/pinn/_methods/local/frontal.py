@@ -35,7 +35,7 @@ class Factor(NamedTuple):
 
     Attributes:
         cells: For each cell, its rows and the columns beyond its own.
-        mergers: For each merger, and last for the shared parameters, its rows and all their columns.
+        mergers: For each merger, and last for the shared parameters, its rows and their columns.
         shared: The number of shared parameters. The right-hand side is the column after them.
         residual: What the least-squares solution leaves.
     """
@@ -94,7 +94,7 @@ def factor(rows: Iterable[Rows], ridges: Sequence[Rows], shared: np.ndarray) -> 
 
     Args:
         rows: The matrix.
-        ridges: More rows, one set for each cell. Its block is a vector, which stands for a diagonal.
+        ridges: More rows, a set for each cell. Its block is a vector that stands for a diagonal.
         shared: The diagonal of more rows, one for each shared parameter.
     """
     triangles, sides, sizes = _by_cell(rows, ridges)

@@ -27,7 +27,7 @@ class ByQR:
     def of_cell(
         triangle: np.ndarray, rows: np.ndarray, ties: np.ndarray, tail: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        """`triangle` and `rows` have the cell's columns and the tail, and `ties` those of the slacks."""
+        """`triangle` and `rows` have the cell's columns and the tail; `ties` the slacks'."""
         size, total = len(triangle) - tail, len(triangle) + ties.shape[1]
         front, places = np.zeros((total, total), order="F"), np.r_[:size, total - tail : total]
         front[np.ix_(places, places)] = triangle
@@ -48,7 +48,7 @@ class ByQR:
 
 
 class ByCholesky:
-    """What is left is the upper half of a normal matrix. It raises if that would cost the digits."""
+    """What is left is the upper half of a normal matrix. It raises if that would cost digits."""
 
     @staticmethod
     def of_cell(

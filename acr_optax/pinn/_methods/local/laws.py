@@ -1,4 +1,4 @@
-"""A problem's terms as functions of the derivatives that they read, which any network may supply."""
+"""A problem's terms as functions of the derivatives that they read, for any network to supply."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple

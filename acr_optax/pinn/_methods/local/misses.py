@@ -10,7 +10,7 @@ from acr_optax.pinn._methods.local.newton import Point
 from acr_optax.pinn._methods.local.parts import Jumps, Residuals
 from acr_optax.pinn._model.cells import degrees_of
 
-_FAINT = 3e-3
+_FAINT = 1e-2
 
 
 class Misses(NamedTuple):
@@ -64,7 +64,7 @@ def tails(point: Point) -> np.ndarray:
 
 def hidden_layers(point: Point) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Where a layer may be too thin to show: a condition is missed, and the highest derivatives
-    count for little on the scale of the cell. Gives each cell's miss, the axes across it and a point.
+    count for little in the cell. Gives each cell's miss, the axes across the layer and a point.
     """
     cells = point.state.cells
     sizes, points = np.zeros(len(cells)), np.array([cell.frame[0] for cell in cells])

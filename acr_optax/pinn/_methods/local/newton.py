@@ -98,7 +98,7 @@ class Newton:
         return Point(state, parts, weights)
 
     def _reaches(self, factor: frontal.Factor, point: Point) -> tuple[np.ndarray, np.ndarray]:
-        """From the adjoint solutions for a few loads of white noise, as Hutchinson finds a trace."""
+        """From adjoint solutions for a few loads of white noise, as Hutchinson finds a trace."""
         (state, parts, weights), random, loads = point, np.random.default_rng(0), []
         for cell, shares in zip(state.cells, self.assembly.shares, strict=True):
             noise = random.normal(size=(len(weights.scales), len(shares), _LOADS))
@@ -122,7 +122,7 @@ def factorised(point: Point, damping: float) -> frontal.Factor:
     (state, parts, weights), ridges = point, []
     size, count, unknowns = math.hypot(_RIDGE, damping), state.modes.shape[2], len(state.unknowns)
     for cell, (modes, scales) in enumerate(zip(state.modes, weights.local, strict=True)):
-        # The ridge is on the modes and not on their step, or a cut cell's would drift without bound.
+        # The ridge is on the modes, not on their step, or a cut cell's would drift without bound.
         pulls = -(_RIDGE**2) / size * modes * (np.arange(count) > 0) / scales[:, None]
         tail = np.column_stack([np.zeros((pulls.size, unknowns)), pulls.ravel()])
         ridges.append(frontal.Rows([cell], [np.repeat(size / scales, count)], tail))

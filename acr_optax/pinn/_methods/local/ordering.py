@@ -1,4 +1,4 @@
-"""The order of a multifrontal elimination: neighbours merge, those with the smallest front first."""
+"""The order of a multifrontal elimination: neighbours merge, the smallest front first."""
 
 import heapq
 from collections.abc import Iterator

@@ -24,8 +24,7 @@ def piece_of(state: Patchwork, network: Network, frame: Frame) -> Piece:
     modes = state.of_degree(model.degree).modes.swapaxes(1, 2)
     for number, (part, module) in enumerate(network.modules.items()):
         own = np.resize(np.flatnonzero(state.tiles.pieces == number), model.count)
-        inner, ends = network.inner_bounds(part), zip(frame.low, frame.high, strict=True)
-        low, high = np.transpose(list(map(inner.get, part.coordinates, ends)))
+        low, high = network.ends_of(part, frame)
         scaled = {n: (box[own] - (low + high) / 2) * (2 / (high - low)) for n, box in boxes.items()}
         networks[module.name] = scaled | {"modes": modes[own]}
     unknowns = dict(zip(network.layout.guesses, state.unknowns / frame.units, strict=True))

@@ -26,7 +26,7 @@ _MOST_POINTS_A_MODE = 7
 
 
 class Patch(NamedTuple):
-    """Points whose residual reads the same cells: one for each side of an interface, or just one."""
+    """Points whose residual reads the same cells: one for each side of an interface, or one."""
 
     cells: tuple[int, ...]
     batch: Batch
@@ -38,7 +38,7 @@ class Face(NamedTuple):
 
     Attributes:
         modes: Of each of the two.
-        moments: Takes values at the points to moments against polynomials, of which there are fewer.
+        moments: Takes values at the points to the fewer moments against polynomials.
     """
 
     cells: tuple[int, ...]

@@ -131,7 +131,7 @@ class Tiles:
         for chunk in np.array_split(points, len(points) // 512 + 1):
             # Points that come cell by cell have few cells near them.
             margin = np.outer([-1e-6, 1e-6], self._spans)
-            near = own[meet(self.boxes[own], margin + [chunk.min(0), chunk.max(0)])]
+            near = own[meet(self.boxes[own], margin + np.array([chunk.min(0), chunk.max(0)]))]
             near = near if len(near) else own
             low, high = self.boxes[near, 0], self.boxes[near, 1]
             gaps = np.maximum(low - chunk[:, None], chunk[:, None] - high) / self._spans

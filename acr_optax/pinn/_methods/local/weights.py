@@ -1,7 +1,7 @@
 """The weight of each row on cells.
 
-Rows are divided by their response to a smooth change of the fields in their own cell. So a tiny cell
-in a corner counts as much as a large one, and conditions count as much as equations.
+Rows are divided by their response to a smooth change of the fields in their own cell. So a tiny
+cell in a corner counts as much as a large one, and conditions count as much as equations.
 """
 
 import collections

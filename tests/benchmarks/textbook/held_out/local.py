@@ -60,7 +60,9 @@ def hartmann_duct():
     rate, duct = 1e4, Box(x=(0, 1), y=(0, 1))
 
     def truth(x, y, np=np):
-        return np.prod(np.stack([1 - np.exp(-rate * s) - np.exp(rate * (s - 1)) for s in (x, y)]), 0)
+        return np.prod(
+            np.stack([1 - np.exp(-rate * s) - np.exp(rate * (s - 1)) for s in (x, y)]), 0
+        )
 
     def law(u, x, y):
         a, b = (jnp.exp(-rate * s) + jnp.exp(rate * (s - 1)) for s in (x, y))
@@ -95,7 +97,9 @@ def driven_drum():
         "law": Term(lambda w, x, y: laplacian(w, x, y) + k**2 * w(x, y), drum),
         "rim": Term(lambda w, x, y: w(x, y) - 1e-3, drum.boundary),
     }
-    return Problem(drum, terms, fields="w", reference=lambda x, y: 1e-3 * j0(k * np.hypot(x, y)) / j0(k))
+    return Problem(
+        drum, terms, fields="w", reference=lambda x, y: 1e-3 * j0(k * np.hypot(x, y)) / j0(k)
+    )
 
 
 @case("rough")
@@ -183,11 +187,18 @@ def double_layer_at_a_wall():
     """Gouy and Chapman's layer, 1e-4 of a channel wide, at eight thermal voltages."""
     debye, gap = 1e-8, Box(x=(0, 1e-4))
     terms = {
-        "charge": Term(lambda V, x: debye**2 * V.d("x", "x")(x) - 0.025 * jnp.sinh(V(x) / 0.025), gap),
+        "charge": Term(
+            lambda V, x: debye**2 * V.d("x", "x")(x) - 0.025 * jnp.sinh(V(x) / 0.025), gap
+        ),
         "wall": Term(lambda V, x: V(x) - 0.2, gap.at(x=0)),
         "bulk": Term(lambda V, x: V(x), gap.at(x=1e-4)),
     }
-    return Problem(gap, terms, fields="V", reference=lambda x: 0.1 * np.arctanh(np.tanh(2) * np.exp(-x / debye)))
+    return Problem(
+        gap,
+        terms,
+        fields="V",
+        reference=lambda x: 0.1 * np.arctanh(np.tanh(2) * np.exp(-x / debye)),
+    )
 
 
 @case("rough", source=3.0)
