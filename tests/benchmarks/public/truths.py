@@ -151,10 +151,10 @@ def heat_cg(large, small, fine=1):
 
         return np.select([is_on(large), is_on(small)], [5, 1], 0.1)
 
-    mesh, element = meshed(draw, 2, 0.2 / fine, 128 * fine), skfem.ElementTriP2()
+    mesh, element = meshed(draw, 2, 0.3 / fine, 80 * fine), skfem.ElementTriP2()
     basis, rim = skfem.Basis(mesh, element), skfem.FacetBasis(mesh, element)
     store, matrix = mass.assemble(basis), laplace.assemble(basis) + mass.assemble(rim)
-    loads, steps = skfem.LinearForm(lambda v, w: level(*w.x) * v).assemble(rim), 40 * fine
+    loads, steps = skfem.LinearForm(lambda v, w: level(*w.x) * v).assemble(rim), 10 * fine
     # The two-stage, L-stable rule of Alexander (1977).
     share, u, path = 1 - 0.5**0.5, np.zeros(basis.N), []
     dt = 0.1 / steps

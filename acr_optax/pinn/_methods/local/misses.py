@@ -40,7 +40,7 @@ class Misses(NamedTuple):
             for cell in part.site.cells:
                 squares[:, cell] += np.square(sizes) / len(part.site.cells)
                 if isinstance(part, Residuals):
-                    heights = np.nan_to_num(np.sum(rows**2, axis=1) / part.shares, nan=np.inf)
+                    heights = _heights(part, rows)
                     if heights.max() > highest[cell]:
                         highest[cell], terms[cell] = heights.max(), part.law.name
                         peaks[cell] = part.site.batch.points[heights.argmax()]
@@ -75,10 +75,10 @@ def hidden_layers(point: Point) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         if part.law.is_equation:
             is_faint[part.site.cells[0]] |= _is_faint(part, point)
             continue
-        is_flat = np.ptp(part.site.batch.points, axis=0) == 0
+        peak = part.site.batch.points[_heights(part, rows).argmax()]
         for cell in (cell for cell in part.site.cells if norm(rows) > sizes[cell]):
-            sizes[cell], points[cell] = norm(rows), part.site.batch.points[0]
-            axes[cell] = is_flat | ~is_flat.any()
+            is_wall = (abs(cells[cell].frame - peak) < 1e-6 * cells[cell].widths).any(0)
+            sizes[cell], points[cell], axes[cell] = norm(rows), peak, is_wall | ~is_wall.any()
     return sizes * is_faint, axes, points
 
 
@@ -113,6 +113,10 @@ def _exact(point: Point) -> Iterator[tuple[Residuals | Jumps, np.ndarray]]:
     for part, factors in zip(point.parts, point.weights.factors, strict=True):
         if isinstance(part, Jumps) or not (part.law.condition.measured or part.law.is_summed):
             yield part, factors * part.values
+
+
+def _heights(part: Residuals, rows: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(np.sum(rows**2, axis=1) / part.shares, nan=np.inf)
 
 
 def _rough(part: Residuals | Jumps, rows: np.ndarray, degree: int) -> np.ndarray:
