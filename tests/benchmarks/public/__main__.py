@@ -1,6 +1,6 @@
 """`pinn.solve` on the public benchmarks, each in a process of its own.
 
-python -m tests.benchmarks.public [engineering] [papers] [pinnacle] [NAME]...
+python -m tests.benchmarks.public [engineering] [papers] [pinnacle] [NAME]... [--max-seconds S]
 
 The PINNacle cases need the folder `PINNACLE`, and some of their truths scikit-fem and Gmsh.
 """
@@ -23,7 +23,7 @@ PAPERS = {"burgers": 1e-10, "wave": 1e-10, "kdv": 1e-8, "allen_cahn": 1e-8, "cha
 GROUPS = {"engineering": engineering.CASES, "papers": PAPERS, "pinnacle": pinnacle.CASES}
 
 
-def solved(name, problem, tolerance, seconds=600):
+def solved(name, problem, tolerance, seconds):
     began, reference, problem.reference = time.monotonic(), problem.reference, None
     run = pinn.solve(problem, tolerance=tolerance, max_seconds=seconds)
     problem.reference, memory = reference, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -44,32 +44,36 @@ def score(run, truth):
     return f"{error(fields):.1e} ({each})"
 
 
-def measure(name):
+def measure(name, seconds):
     if name in engineering.CASES:
         problem, quantities = engineering.CASES[name]()
-        for what, (found, known) in quantities(solved(name, problem, 1e-6)).items():
+        for what, (found, known) in quantities(solved(name, problem, 1e-6, seconds)).items():
             print(f"{name}: {what} {float(found):.10g}, off by {abs(found / known - 1):.1e}")
     elif name == "chaos":
         problem, truth = pinnacle.kuramoto_sivashinsky()
-        print(f"{name}: error {score(solved(name, problem, PAPERS[name], 1800), truth)}")
+        print(f"{name}: error {score(solved(name, problem, PAPERS[name], 3 * seconds), truth)}")
     elif name in PAPERS:
         case = textbook.CASES[name]
-        run = solved(name, problem := case.make(), PAPERS[name])
+        run = solved(name, problem := case.make(), PAPERS[name], seconds)
         print(f"{name}: error {true_error(case, problem, run):.1e}")
     else:
         make, best, _ = pinnacle.CASES[name]
         problem, truth = make()
-        run = solved(name, problem, best / 30)  # a third of the target
+        run = solved(name, problem, best / 30, seconds)  # a third of the target
         print(f"{name}: error {truth and score(run, truth)}, best published {best:.1e}")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("which", nargs="*", default=["engineering"])
-    names = [name for own in parser.parse_args().which for name in GROUPS.get(own, [own])]
+    parser.add_argument("--max-seconds", type=float, default=600)
+    arguments = parser.parse_args()
+    seconds = arguments.max_seconds
+    names = [name for own in arguments.which for name in GROUPS.get(own, [own])]
     sys.stdout.reconfigure(line_buffering=True)
     warnings.simplefilter("ignore")
     if len(names) == 1:
-        measure(*names)
+        measure(*names, seconds)
     for name in names if len(names) > 1 else ():
-        subprocess.run([sys.executable, "-m", __package__, name], check=False)
+        command = [sys.executable, "-m", __package__, name, f"--max-seconds={seconds}"]
+        subprocess.run(command, check=False)

@@ -231,18 +231,18 @@ def heat2d_cg():
     holes = [union(Disk(x=x, y=y, radius=radius) for x, y, radius in own) for own in (large, small)]
     solid = time * (plate - holes[0] - holes[1])
 
-    def exchange(level, rim):
-        return Term(
-            lambda u, t, x, y, normal: outward(u, (t, x, y), normal) + u(t, x, y) - level,
-            solid.boundary & (time * rim),
-        )
+    def exchange(level, rim, sign=-1):
+        def flux(u, t, x, y, normal):
+            return sign * outward(u, (t, x, y), normal) + u(t, x, y) - level
+
+        return Term(flux, time * rim)
 
     terms = {
         "equation": Term(lambda u, t, x, y: u.d("t")(t, x, y) - spread(u, t, x, y), solid),
         "start": Term(lambda u, t, x, y: u(t, x, y), solid.at(t=0)),
         "large": exchange(5, holes[0].boundary),
         "small": exchange(1, holes[1].boundary),
-        "outside": exchange(0.1, plate.boundary),
+        "outside": exchange(0.1, plate.boundary, sign=1),
     }
     return Problem(solid, terms), lambda: truths.heat_cg(large, small)
 

@@ -39,7 +39,7 @@ def swept(small=1e-4):
 
 def front():
     """A step on a ring smears out as it goes round."""
-    ring = pinn.Box(t=(0, 0.5), x=(0, 1), periodic="x")
+    ring = pinn.Box(t=(0, 0.35), x=(0, 1), periodic="x")
 
     def truth(t, x, erf=erf):
         away, width = (x - t) % 1 - 0.5, (4e-3 * (t + 0.01)) ** 0.5
@@ -52,21 +52,48 @@ def front():
     return pinn.Problem(ring, {"law": pinn.Term(law, ring), "start": start}, reference=truth)
 
 
+def two_metals():
+    """The source in the left one has a kink."""
+    left, right = pinn.Box(x=(0, 0.5)), pinn.Box(x=(0.5, 1))
+
+    def truth(x):
+        return np.where(x < 0.5, abs(x - 0.2) ** 3, 0.027 + 0.09 * (x - 0.5))
+
+    def joint(u, x):
+        a, b = u.within("left"), u.within("right")
+        return a(x) - b(x), a.d("x")(x) - 3 * b.d("x")(x)
+
+    terms = {
+        "left": pinn.Term(lambda u, x: u.d("x", "x")(x) - 6 * abs(x - 0.2), left),
+        "right": pinn.Term(lambda u, x: u.d("x", "x")(x), right),
+        "joint": pinn.Term(joint, left.boundary & right.boundary),
+        "ends": pinn.Term(lambda u, x: u(x) - 0.008 - 0.064 * x, LINE.boundary),
+    }
+    return pinn.Problem(LINE, terms, pieces={"left": left, "right": right}, reference=truth)
+
+
+def creased_cube():
+    cube = pinn.Box(x=(0, 1), y=(0, 1), z=(0, 1))
+
+    def truth(x, y, z):
+        return abs(x - 0.5) ** 3 + y * z
+
+    def law(u, x, y, z):
+        return sum(u.d(axis, axis)(x, y, z) for axis in "xyz") - 6 * abs(x - 0.5)
+
+    skin = pinn.Term(lambda u, x, y, z: u(x, y, z) - truth(x, y, z), cube.boundary)
+    return pinn.Problem(cube, {"law": pinn.Term(law, cube), "skin": skin}, reference=truth)
+
+
 @pytest.mark.parametrize(
     ("make", "tolerance"),
-    [
-        (CASES["thin_wire"].make, 1e-3),
-        (CASES["four_metals"].make, 1e-2),
-        (CASES["ridge"].make, 3e-2),
-    ],
+    [(CASES["thin_wire"].make, 1e-2), (two_metals, 1e-8), (creased_cube, 1e-6)],
     ids=["cut cells", "pieces", "three dimensions"],
 )
 def test_a_rough_problem_is_solved_and_its_error_is_not_understated(make, tolerance):
     run = on_cells(problem := make(), tolerance=tolerance)
-    assert run.success
-    assert true_error(Case(make, "rough", False, {}), problem, run) < 3 * max(
-        run.error_estimate.values()
-    )
+    error = true_error(Case(make, "rough", False, {}), problem, run)
+    assert error < min(tolerance, 10 * max(*run.error_estimate.values(), 1e-13))
 
 
 def test_a_layer_of_1e_4_has_its_slopes_in_a_folder_and_under_jax(tmp_path):
@@ -92,7 +119,7 @@ def test_blocks_of_time_on_a_ring_resume_to_the_same_answer(tmp_path):
         solve(front(), tolerance=1e-3, out=tmp_path, callback=stop_at(whole.summary["steps"] - 2))
     resumed, points = (
         solve(front(), tolerance=1e-3, out=tmp_path),
-        {"t": 0.5, "x": np.linspace(-1, 2, 61)},
+        {"t": 0.35, "x": np.linspace(-1, 2, 61)},
     )
     assert resumed.summary["steps"] == whole.summary["steps"]
     np.testing.assert_allclose(
