@@ -29,6 +29,7 @@ nav:
       - gallery/family.md
   - magni.md
   - Evidence:
+      - benchmarks.md
       - speed.md
       - results.md
       - studies.md
