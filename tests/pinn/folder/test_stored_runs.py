@@ -141,7 +141,7 @@ CASES = {
     "readings": Case(readings, 0, since=2),  # finished, as is the next
     "error_bars": Case(readings, 0, since=3),
     "pieces": Case(pieces, 20, since=3, own_code=layers),
-    "cells": Case(on_cells, 13, since=3),
+    "cells": Case(on_cells, 17, since=3),
 }
 
 
