@@ -92,7 +92,7 @@ class LocalRung:
         self._twin_survey = self._survey.of_degree(self._survey.degree - 2)
         self._splitting = Splitting(self._survey, first.time)
         self._start = functools.cache(first.start_for_another)
-        self._network = functools.lru_cache(1)(lambda model: Network(self._layout, model, {}))
+        self._network: Callable[[Any], Network] = functools.lru_cache(1)(self._network_of)
         # A pass through time is costly to repeat, where one more round on the whole is not.
         self._first_goal = min(tolerance * (10 if first.time is None else 3), _ROUGH)
         self._course, self._twins = Course(self._first_goal), Twins[Patchwork]()
@@ -144,7 +144,7 @@ class LocalRung:
         goal = self._first_goal if findings else min(course.goal, twins.residual) * factor
         course.goal = max(float(goal), _LEAST_GOAL)
         self._state = twins.ours[0] if self._time is None else None
-        self._twins, self._answer = Twins(), None
+        self._twins, self._answer = Twins[Patchwork](), None
         return True
 
     def hurry(self) -> None:
@@ -227,7 +227,7 @@ class LocalRung:
     def _add_block(self, found: Round, finding: Finding | None) -> None:
         (newton, outcome, misses, window, _), course = found, self._course
         point, worst = outcome.point, np.nan_to_num(found.errors, nan=np.inf).argmax()
-        details = {
+        details: dict[str, Any] = {
             "term": misses.terms[worst],
             "place": place_in_words(self._layout.coordinates, misses.peaks[worst]),
             "time": window and window[0],
@@ -344,6 +344,9 @@ class LocalRung:
 
     def _share(self, window: Window | None) -> float:
         return float(np.ptp(window) / self._survey.spans[self._time]) if window else 1.0
+
+    def _network_of(self, model: Any) -> Network:
+        return Network(self._layout, model, {})
 
     def _frame(self, state: Patchwork) -> Frame:
         whole, window = self._layout.frame(), self._window(state)

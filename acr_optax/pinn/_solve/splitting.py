@@ -78,7 +78,7 @@ class Splitting:
         marked = marked[added <= min(room, max(2 * len(shares), 64))]
         split = {
             own: refinement.graded(
-                self.survey, state.cells[own], axes[own], peaks[own], levels[own]
+                self.survey, state.cells[own], axes[own], peaks[own], int(levels[own])
             )
             for own in marked
         }
@@ -116,7 +116,7 @@ class Splitting:
         stretches = (goal / len(sizes) ** 0.5 / by_axis) ** (1 / (state.degree - 2))
         widths = np.array([cell.widths for cell in state.cells]) * np.clip(stretches, 1, 4)
         times = state.tiles.boxes[..., self.time]
-        last = np.flatnonzero(times[:, 1] == times.max())
+        last = np.flatnonzero(times[:, 1] == times.max()).tolist()
         length = float(np.quantile(widths[last, self.time], 0.25, method="lower"))
         length = min(length, np.ptp(times)) if outcome.iterations > 5 else length
         length, widths[:, self.time] = max(length, least), widths[:, self.time].clip(least)

@@ -41,7 +41,7 @@ def score(run, truth):
         return np.sqrt(misses / sum(np.sum(fields[name] ** 2) for name in names))
 
     each = ", ".join(f"{name} {error([name]):.1e}" for name in fields)
-    return f"{error(fields):.1e} ({each})"
+    return f"{error(fields):.2e} ({each})"
 
 
 def measure(name, seconds):

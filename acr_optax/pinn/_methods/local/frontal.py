@@ -86,7 +86,7 @@ class _Side(NamedTuple):
     """One cell's part of some rows, with the signs of the slacks that tie it to the others."""
 
     rows: np.ndarray
-    signs: dict[int, float]
+    signs: dict[int, int]
 
 
 def factor(rows: Iterable[Rows], ridges: Sequence[Rows], shared: np.ndarray) -> Factor:

@@ -108,7 +108,8 @@ def _kernel(
                     residual, problem.fields, values, lambda own, _: inputs[requests.index(own)]
                 )
             )
-            return (derivatives.components(result),) * 2
+            components = derivatives.components(result)
+            return components, components
 
         return jax.jacfwd(call, has_aux=True)(jnp.concatenate([reads, unknowns]))[::-1]
 

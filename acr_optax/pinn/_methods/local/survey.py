@@ -144,7 +144,7 @@ class Survey:
     def floor(self, number: int, cell: Cell, axis: int) -> Face | None:
         """The lower face of a cell that has no neighbour there."""
         found = self._face(None, cell, axis)
-        return found and Face((number,), axis, *found)
+        return Face((number,), axis, *found) if found else None
 
     @property
     def _order(self) -> int:
@@ -239,7 +239,7 @@ class Survey:
 
 def _tensor_rule(order: int, axes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """On the unit cube, with one point along the axes that are false."""
-    index = np.indices(np.where(axes, order, 1)).reshape(len(axes), -1).T
+    index = np.indices(np.where(axes, order, 1).tolist()).reshape(len(axes), -1).T
     nodes, weights = gauss(order)
     return nodes[index], weights[index].prod(1)
 
