@@ -67,5 +67,5 @@ def measure(side, method):
 
 if __name__ == "__main__":
     with precision.on_host():
-        for side, method in (15, by_fronts), (48, by_fronts), (15, by_superlu), (30, by_superlu):
+        for side, method in (15, by_fronts), (48, by_fronts), (15, by_superlu):
             measure(side, method)
