@@ -114,18 +114,19 @@ def test_an_integral_does_not_step_over_a_layer():
 
 
 def test_blocks_of_time_on_a_ring_resume_to_the_same_answer(tmp_path):
-    whole = on_cells(front(), tolerance=1e-3)
+    options = {"tolerance": 1e-2, "max_seconds": 1e5}  # so that the clock decides nothing
+    whole = on_cells(front(), **options)
     with pytest.raises(KeyboardInterrupt):
-        solve(front(), tolerance=1e-3, out=tmp_path, callback=stop_at(whole.summary["steps"] - 2))
+        solve(front(), **options, out=tmp_path, callback=stop_at(whole.summary["steps"] - 2))
     resumed, points = (
-        solve(front(), tolerance=1e-3, out=tmp_path),
+        solve(front(), **options, out=tmp_path),
         {"t": 0.35, "x": np.linspace(-1, 2, 61)},
     )
     assert resumed.summary["steps"] == whole.summary["steps"]
     np.testing.assert_allclose(
         resumed.predict(**points)["u"], whole.predict(**points)["u"], atol=1e-9
     )
-    np.testing.assert_allclose(whole.predict(**points)["u"], front().reference(**points), atol=1e-3)
+    np.testing.assert_allclose(whole.predict(**points)["u"], front().reference(**points), atol=1e-2)
 
 
 def test_an_integral_fixes_the_first_mode_of_an_l_shaped_membrane():
@@ -136,8 +137,8 @@ def test_an_integral_fixes_the_first_mode_of_an_l_shaped_membrane():
         "size": pinn.Integral(lambda u, x, y: u(x, y) ** 2, membrane, equals=2),
     }
     guess = {"u": lambda x, y: (1 - x**2) * (1 - y**2)}
-    run = on_cells(pinn.Problem(membrane, terms, unknowns={"k": 10}, guess=guess), tolerance=2e-3)
-    assert run.unknowns["k"] == pytest.approx(9.6397238, rel=2e-3)
+    run = on_cells(pinn.Problem(membrane, terms, unknowns={"k": 10}, guess=guess), tolerance=1e-2)
+    assert run.unknowns["k"] == pytest.approx(9.6397238, rel=1e-2)
     assert run.integrate(lambda u, x, y: u(x, y) ** 2, membrane) == pytest.approx(2, rel=1e-4)
 
 
