@@ -154,8 +154,8 @@ def _kept(stretches: _Stretches, nodes: Nodes, patch: Patch, steps: Sequence[Ste
 
     def passes(index: np.ndarray, values: np.ndarray) -> np.ndarray:
         probes = nodes.take(stretches.rows[index]).placed(steps[0].name, values)
-        for _, lift, _ in steps[1:]:
-            probes = lift(probes) if lift else probes
+        for step in steps[1:]:
+            probes = step.lift(probes) if step.lift else probes
         return np.asarray(patch.test(Draw(probes.points, probes.normals, probes.weights > 0)).kept)
 
     every, low, high = np.arange(len(stretches.rows)), stretches.low, stretches.high

@@ -253,15 +253,18 @@ class LocalRung:
         )
         self._twins = self._twins.extended(point.state, twin.state, link)
         self._state, self._answer, self._last = None, None, None if window else found
-        if window and window[1] < (end := self._end) and not (finding and finding.voids):
-            if finding and not self._is_hurried:  # later blocks need not be far better than this
-                course.goal = max(course.goal, min(course.residual, _ROUGH))
-            goal = max(course.goal, _ROUGH * self._is_hurried)
-            least = 0.0
-            if finding is Finding.OUT_OF_TIME:  # a few rounds like the last must reach the end
-                pace = 3 * found.seconds / max(self._seconds_left(), found.seconds)
-                goal, least = max(goal, course.residual), pace * (end - window[1])
-            self._begin(self._splitting.after(outcome, misses, goal, least))
+        if window and window[1] < self._end and not (finding and finding.voids):
+            self._begin_after(found, finding, self._end - window[1])
+
+    def _begin_after(self, found: Round, finding: Finding | None, span_left: float) -> None:
+        course, least = self._course, 0.0
+        if finding and not self._is_hurried:  # later blocks need not be far better than this
+            course.goal = max(course.goal, min(course.residual, _ROUGH))
+        goal = max(course.goal, _ROUGH * self._is_hurried)
+        if finding is Finding.OUT_OF_TIME:  # a few rounds like the last must reach the end
+            pace = 3 * found.seconds / max(self._seconds_left(), found.seconds)
+            goal, least = max(goal, course.residual), pace * span_left
+        self._begin(self._splitting.after(found.outcome, found.misses, goal, least))
 
     def _is_loose(self, found: Round) -> bool:
         return found.outcome.gains.max() * self._course.trust > _MOST_GAIN

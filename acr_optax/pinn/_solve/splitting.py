@@ -49,11 +49,9 @@ class Splitting:
         shares = rough * is_open
         if norm(errors * is_open) < max(0.7 * goal, 1e-4 * norm(errors)):
             return Finding.UNRESOLVED if norm(misses.whole) > 1e-11 else Finding.SENSITIVE
-        layers = hidden_layers(outcome.point)
-        is_hidden = norm(rough) < 0.05 * norm(errors) and norm(layers[0] * is_open) > norm(
-            misses.rough
-        )
-        if is_hidden or norm(rough) < 1e-3 * norm(errors):
+        layers = hidden_layers(outcome.point) if norm(rough) < 0.05 * norm(errors) else None
+        is_smooth = norm(rough) < 1e-3 * norm(errors)
+        if layers and (is_smooth or norm(layers[0] * is_open) > norm(misses.rough)):
             shares, axes, peaks = layers
             if not (is_stubborn := shares * is_open > 0).any():
                 is_clear = norm(misses.whole) > _LEAST_CONTRADICTION
