@@ -168,9 +168,10 @@ def test_a_kink_does_not_hide_that_a_level_is_open():
         on_cells(pinn.Problem(LINE, terms))
 
 
-def test_a_source_between_the_cells_points_is_found():
+@pytest.mark.parametrize("kink", [0, 0.5], ids=["of the modes", "of the cells"])
+def test_a_source_between_the_points_is_found(kink):
     def source(x, np=jnp):
-        return abs(x - 0.5) + np.exp(-(((x - 0.37) / 1e-4) ** 2))
+        return abs(x - kink) + np.exp(-(((x - 0.37) / 1e-4) ** 2))
 
     run = on_cells(pinn.Problem(LINE, {"fit": pinn.Term(lambda u, x: u(x) - source(x), LINE)}))
     x = 0.37 + 1e-4 * np.arange(-2, 3)
