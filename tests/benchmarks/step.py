@@ -16,6 +16,7 @@ from jax.experimental.jet import jet
 import acr_optax
 from acr_optax import pinn
 from acr_optax.pinn._catalog import kdv
+from acr_optax.pinn._core.alike import Packed
 from acr_optax.pinn._train.options import Options
 from acr_optax.pinn._train.plan import Plan
 
@@ -94,6 +95,7 @@ def compiled_steps(plan, done, until):
     """A call that takes these steps of the plan's first stage, and its working memory."""
     stage, block, span = plan.legs[0].stage, plan.block(0, []), np.int32([done, until])
     state = stage.advance(stage.start(plan.seeds, 0, block, plan.first_params(0)), block, 0, done)
+    state = Packed.of(state, len(state.losses), on_host=True)
     program = stage._loop(None).executable(state, block, *span)
     return lambda: program(state, block, *span), program.memory_analysis().temp_size_in_bytes
 
