@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from acr_optax.pinn._geometry import quadrature_mesh
 from acr_optax.pinn._geometry.columns import DOUBLE, TIME, Draw
 from acr_optax.pinn._geometry.domain import Domain
 from acr_optax.pinn._geometry.quadrature import Rule, patches_of, with_seams
 from acr_optax.pinn._geometry.quadrature_sweep import Patch, sweep
-from acr_optax.pinn._geometry.seams import Planes, Seam, Segments, planes
+from acr_optax.pinn._geometry.seams import Planes, Seam, Segments, Triangles, levels, planes
 from acr_optax.pinn._geometry.seams_of import seams_of
 
 ROUNDING = 1e-13  # of a coordinate's size
@@ -20,7 +21,7 @@ class Boxed:
     """A domain or rim that is asked about many boxes. A box has the axes (end, coordinate).
 
     Attributes:
-        is_swept: Whether it has rules in any box. A mesh has only the points of its own cells.
+        is_swept: Whether it has rules in any box. A curve in space has none.
     """
 
     def __init__(self, where: Domain, coordinates: Sequence[str]) -> None:
@@ -29,9 +30,9 @@ class Boxed:
         self._slack = ROUNDING * abs(self.bounds).max(0)
         self._patches = [
             dataclasses.replace(patch, seams=list(dict.fromkeys(patch.seams)))
-            for patch in patches_of(self._shape, 1, ())
+            for patch in patches_of(self._shape, 0, ())
         ]
-        self.is_swept = all(len(patch.steps) >= where.dimension for patch in self._patches)
+        self.is_swept = all(own.facets or len(own.steps) >= where.dimension for own in self._patches)
         self._edges = [seam for seam in seams_of(self._shape) if isinstance(seam, Segments)]
 
     def holds(self, points: np.ndarray) -> np.ndarray:
@@ -42,10 +43,21 @@ class Boxed:
         low, high = self.bounds[0] - self._slack, self.bounds[1] + self._slack
         return ((boxes[..., 0, :] <= high) & (low <= boxes[..., 1, :])).all(-1)
 
+    def middle(self, box: np.ndarray) -> np.ndarray:
+        """Along each axis, a flat wall near the middle of a box, or else the middle."""
+        ends, found = dict(zip(self._names, box.T, strict=True)), box.mean(0)
+        seams = {seam for patch in self._patches for seam in patch.seams}
+        near = [own for seam in seams if (own := _near(seam, ends))]
+        for axis, (name, (low, high)) in enumerate(ends.items()):
+            walls = np.sort(np.concatenate([[], *(levels(seam, name) for seam in near)]))
+            if (gaps := abs(walls - found[axis])).min(initial=np.inf) < (high - low) / 4:
+                found[axis] = walls[gaps.argmin()]
+        return found
+
     def rule(self, box: np.ndarray, order: int, frame: np.ndarray) -> Rule | None:
         """`order` points span the `frame`. The walls of the box count as inside it."""
         bounds = dict(zip(self._names, map(tuple, frame.T), strict=True))
-        parts = [sweep(patch, order, bounds) for patch in self._clipped(box)]
+        parts = [sweep(patch, order, bounds) for patch in self._clipped(box, order)]
         if not (parts := [part for part in parts if len(part.weights)]):
             return None
         points = np.vstack([np.column_stack([p.points[n] for n in self._names]) for p in parts])
@@ -55,7 +67,7 @@ class Boxed:
         normals = [np.column_stack([p.normals.get(n, 0 * p.weights) for n in space]) for p in parts]
         return Rule(points, weights, np.vstack(normals))
 
-    def _clipped(self, box: np.ndarray) -> Iterator[Patch]:
+    def _clipped(self, box: np.ndarray, order: int) -> Iterator[Patch]:
         inner = dict(zip(self._names, box.T, strict=True))
         outer = dict(zip(self._names, (box + np.outer([-1, 1], self._slack)).T, strict=True))
         near = functools.cache(lambda seam: _near(seam, outer))
@@ -67,6 +79,10 @@ class Boxed:
             return draw.where(np.all([within(n, c) for n, c in draw.points.items()], axis=0))
 
         for patch in self._patches:
+            if patch.facets:
+                if isinstance(facets := near(patch.facets), Triangles):
+                    yield dataclasses.replace(patch, start=quadrature_mesh.on_facets(facets, order), seams=())
+                continue
             if not all(near(step.surface) for step in patch.steps if step.surface):
                 continue
             spans = {
@@ -91,6 +107,8 @@ def _near(seam: Seam, box: dict[str, np.ndarray]) -> Seam | None:
         low, high = box[seam.names[0]]
         values = [value for value in seam.values if low <= value <= high]
         return planes(seam.names[0], values, seam.grazed) if values else None
+    if isinstance(seam, Triangles):
+        return quadrature_mesh.within(seam, np.transpose([box[name] for name in seam.names]))
     if isinstance(seam, Segments):
         ends = [(np.sort(seam.ends(name), axis=0), box[name]) for name in seam.names]
         meets = np.all([(own[0] <= high) & (low <= own[1]) for own, (low, high) in ends], axis=0)

@@ -35,7 +35,7 @@ from acr_optax.pinn._geometry.quadrature_sweep import (
     sweep,
 )
 from acr_optax.pinn._geometry.round import Round
-from acr_optax.pinn._geometry.seams import Planes, Seam, Segments
+from acr_optax.pinn._geometry.seams import Planes, Seam, Segments, Triangles
 from acr_optax.pinn._geometry.seams_of import ellipsoid_of, seams_of
 from acr_optax.pinn._geometry.shape import Shape
 from acr_optax.pinn._geometry.simplices import Simplices
@@ -98,8 +98,13 @@ def holds_behind(domain: Domain, points: Columns, normals: Columns) -> np.ndarra
 
 
 def patches_of(shape: Shape, order: int, cuts: Sequence[Seam | None]) -> Iterator[Patch]:
-    """`cuts` are seams that the caller will add. A mesh needs them now, since it is not swept."""
+    """`cuts` are seams that the caller will add. A mesh needs them now, for points in its cells.
+
+    With an `order` of 0 a mesh is swept too, as the polygon or the polyhedron that it fills.
+    """
     match shape:
+        case Simplices() | Enclosed() if not order and shape.dimension >= len(shape.bounds) - 1:
+            yield from _by_its_walls(shape)
         case Table():
             yield Patch(Nodes(np.ones(shape.length), shape.rows.points, shape.rows.normals, {}, {}))
         case Cell():
@@ -113,7 +118,7 @@ def patches_of(shape: Shape, order: int, cuts: Sequence[Seam | None]) -> Iterato
         case Edges():
             yield from _edges(Segments(shape.coordinates, shape._edges))
         case Simplices():
-            yield Patch(in_cells(shape, order, cuts))
+            yield Patch(in_cells(shape, order or 1, cuts))
         case Product():
             lefts, rights = (
                 patches_of(factor, order, cuts) for factor in (shape.left, shape.right)
@@ -131,7 +136,7 @@ def patches_of(shape: Shape, order: int, cuts: Sequence[Seam | None]) -> Iterato
             for patch in patches_of(shape.envelope, order, [*cuts, *seams]):
                 yield with_seams(patch, seams, shape._filter)
         case _:
-            yield _lattice(shape, order)
+            yield _lattice(shape, order or 1)
 
 
 def _may_overlap(first: Shape, second: Shape) -> bool:
@@ -160,7 +165,9 @@ def with_seams(
     curved = {seam for seam in known if not isinstance(seam, Planes)}
     is_sphere = len(patch.steps) > 2 and patch.steps[-1].lift is not None
     is_charted = patch.is_charted and all(seams) and not (is_sphere and len(curved) > 1)
-    return Patch(patch.start, patch.steps, known, lambda draw: test(patch.test(draw)), is_charted)
+    return dataclasses.replace(
+        patch, seams=known, test=lambda draw: test(patch.test(draw)), is_charted=is_charted
+    )
 
 
 def _box(bounds: Bounds) -> Patch:
@@ -210,6 +217,22 @@ def _edges(seam: Segments) -> Iterator[Patch]:
         start = Nodes(np.ones(len(x0)), {}, own, spans, {y: (x0, y0, (y1 - y0) / (x1 - x0))})
         if chosen.any():
             yield Patch(start, [Step(x), Step(y, functools.partial(lift, x, y))])
+
+
+def _by_its_walls(mesh: Simplices | Enclosed) -> Iterator[Patch]:
+    (walls,) = mesh.walls() or [mesh]
+    assert isinstance(walls, Simplices)
+    names, corners = mesh.coordinates, walls.vertices[walls.cells]
+    if len(names) == 2:
+        seam = Segments(names, corners.reshape(-1, 4))
+    else:
+        seam = Triangles(names, corners.swapaxes(0, 1))
+    if walls is not mesh:
+        yield with_seams(_box(mesh.bounds), [seam], _inside(mesh))
+    elif isinstance(seam, Segments):
+        yield from _edges(seam)
+    else:
+        yield Patch(Nodes(np.zeros(0), dict.fromkeys(names, np.zeros(0)), {}, {}, {}), facets=seam)
 
 
 def _product(left: Patch, right: Patch, order: int) -> Patch:

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from acr_optax.pinn._geometry import topology
 from acr_optax.pinn._geometry.cells_split import Grid, split_by_plane
 from acr_optax.pinn._geometry.columns import DOUBLE
+from acr_optax.pinn._geometry.facets import area_vectors
 from acr_optax.pinn._geometry.quadrature_sweep import ORDER_STEP, Nodes, check_size, gauss
-from acr_optax.pinn._geometry.seams import Planes, Seam
+from acr_optax.pinn._geometry.seams import Planes, Seam, Triangles
 from acr_optax.pinn._geometry.simplices import Simplices
 from acr_optax.pinn._geometry.surfaces import Enclosed
 
@@ -28,6 +30,29 @@ def in_cells(mesh: Simplices, order: int, cuts: Sequence[Seam | None]) -> Nodes:
     normals = () if mesh.normals is None else np.repeat(mesh.normals, count, axis=0).T
     named = dict(zip(mesh.coordinates, normals, strict=False))
     return Nodes(np.outer(mesh.measures, weights).ravel(), points, named, {}, {})
+
+
+def within(facets: Triangles, box: np.ndarray) -> Triangles | None:
+    """Their parts in a box, which has the axes (end, coordinate). They keep their winding."""
+    low, high = facets.corners.min(0), facets.corners.max(0)
+    points = facets.corners[:, ((low <= box[1]) & (box[0] <= high)).all(1)].swapaxes(0, 1)
+    grid = Grid.of(points.reshape(-1, 3), np.arange(3 * len(points)).reshape(-1, 3))
+    for normal, level in zip([*-np.eye(3), *np.eye(3)], [*-box[0], *box[1]], strict=True):
+        grid = split_by_plane(grid, normal, level, 0)
+        grid = grid._replace(cells=grid.cells[grid.points[grid.cells].mean(1) @ normal <= level])
+    cells = grid.cells[topology.measures_of(grid.points, grid.cells) > 0]
+    return Triangles(facets.names, grid.points[cells.T]) if len(cells) else None
+
+
+def on_facets(facets: Triangles, order: int) -> Nodes:
+    """At least as dense as `order` points across all of them would be."""
+    vectors = area_vectors(facets.corners)
+    areas = np.linalg.norm(vectors, axis=1)
+    shares, weights = _simplex_rule(math.ceil(order * (areas.max() / areas.sum()) ** 0.5), 2)
+    points = np.einsum("pc,ctd->dtp", shares, facets.corners).reshape(3, -1)
+    normals = np.repeat(vectors.T / areas, len(weights), axis=1)
+    points, normals = (dict(zip(facets.names, own, strict=True)) for own in (points, normals))
+    return Nodes(np.outer(areas, weights).ravel(), points, normals, {}, {})
 
 
 def volume(solid: Enclosed) -> float:

@@ -14,7 +14,7 @@ import numpy as np
 import scipy
 
 from acr_optax.pinn._geometry.columns import Bounds, Columns, Draw
-from acr_optax.pinn._geometry.seams import Planes, Seam, bisect, projected, ranges, sliced
+from acr_optax.pinn._geometry.seams import Planes, Seam, Triangles, bisect, projected, ranges, sliced
 
 MAX_POINTS = 2**24
 ORDER_STEP = 6  # a rise of the order by this much adds points to even the smallest part
@@ -59,6 +59,7 @@ class Patch:
         test: Keeps the points that belong to the shape, and turns their normals outward.
         seams: Where the answer of `test` may change.
         is_charted: Whether it changes nowhere else.
+        facets: A surface that is still to be cut to a box, and then to give the `start`.
     """
 
     start: Nodes
@@ -66,6 +67,7 @@ class Patch:
     seams: Sequence[Seam] = ()
     test: Callable[[Draw], Draw] = lambda draw: draw
     is_charted: bool = True
+    facets: Triangles | None = None
 
 
 class _Stretches(NamedTuple):

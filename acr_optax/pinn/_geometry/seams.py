@@ -108,7 +108,52 @@ class Ellipsoid:
             yield Ellipsoid(names, centre, tuple(factor * radius for radius in radii), grazed)
 
 
-Seam: TypeAlias = Planes | Segments | Ellipsoid
+@dataclasses.dataclass(frozen=True, eq=False)
+class Triangles:
+    """Corners with the axes (corner, triangle, coordinate), in three coordinates.
+
+    Their outline is only the flat walls and a box around them, since every crease would cost too
+    many points. So a rule has a few digits where they lie askew.
+    """
+
+    names: tuple[str, ...]
+    corners: np.ndarray
+    grazed = False
+
+    def crossings(self, name: str, known: Columns, *_: np.ndarray) -> Crossings:
+        plane = [other for other in self.names if other != name]
+        x, y, z = (self.corners[..., self.names.index(own)] for own in (*plane, name))
+        by_size = np.argsort(known[plane[0]])
+        first = np.searchsorted(known[plane[0]][by_size], x.min(0))
+        facet, index = ranges(first, np.searchsorted(known[plane[0]][by_size], x.max(0), "right"))
+        rows = by_size[index]
+        x, y = x[:, facet] - known[plane[0]][rows], y[:, facet] - known[plane[1]][rows]
+        areas = np.roll(x, 1, 0) * np.roll(y, 2, 0) - np.roll(x, 2, 0) * np.roll(y, 1, 0)
+        is_hit = abs(areas.sum(0)) > (1 - 1e-9) * abs(areas).sum(0)
+        areas = areas[:, is_hit]
+        return rows[is_hit], (areas * z[:, facet[is_hit]]).sum(0) / areas.sum(0)
+
+    def section(self, name: str, value: float) -> Iterator["Seam"]:
+        yield from ()
+
+    def outline(self, name: str) -> Iterator["Seam"]:
+        for other in (own for own in self.names if own != name):
+            ends = self.corners[..., self.names.index(other)]
+            yield planes(other, [ends.min(), ends.max(), *levels(self, other)])
+
+
+Seam: TypeAlias = Planes | Segments | Ellipsoid | Triangles
+
+
+def levels(seam: Seam, name: str) -> np.ndarray:
+    """The values of a coordinate at which the seam runs flat across it."""
+    if name not in seam.names or isinstance(seam, Ellipsoid):
+        return np.zeros(0)
+    if isinstance(seam, Planes):
+        return np.array(seam.values)
+    is_flat = isinstance(seam, Segments)
+    ends = seam.ends(name) if is_flat else seam.corners[..., seam.names.index(name)]
+    return np.unique(ends[0, np.ptp(ends, axis=0) <= DOUBLE * abs(ends).max()])
 
 
 def planes(name: str, values: Iterable[float], grazed: bool = False) -> Planes:
@@ -131,12 +176,12 @@ def projected(seams: Sequence[Seam], name: str) -> list[Seam]:
     space that leaves a kink, and slower convergence.
     """
     crossed = [seam for seam in seams if name in seam.names]
-    levels = {value for seam in crossed if isinstance(seam, Planes) for value in seam.values}
+    cuts = {value for seam in crossed if isinstance(seam, Planes) for value in seam.values}
     found = [seam for seam in seams if name not in seam.names]
     for seam in crossed:
         found += seam.outline(name)
-        found += (part for level in sorted(levels) for part in seam.section(name, level))
-    curves = [seam for seam in crossed if not isinstance(seam, Planes) and len(seam.names) == 2]
+        found += (part for level in sorted(cuts) for part in seam.section(name, level))
+    curves = [s for s in crossed if isinstance(s, Segments | Ellipsoid) and len(s.names) == 2]
     for first, second in itertools.combinations(curves, 2):
         if set(first.names) == set(second.names):
             other = _other(first.names, name)

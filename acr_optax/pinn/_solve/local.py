@@ -293,9 +293,7 @@ class LocalRung:
             )
         assembly = Assembly(self._survey, state.cells, given)
         parts = assembly.residuals(state)
-        return Misses.of(
-            Point(state, parts, weights_of(assembly, parts, state, weights.scales)), False
-        )
+        return Misses.of(Point(state, parts, weights_of(assembly, parts, state, weights)), False)
 
     def _first_state(self) -> Patchwork:
         cells, survey = self._splitting.first(), self._survey

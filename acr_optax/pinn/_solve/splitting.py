@@ -9,7 +9,7 @@ import numpy as np
 from acr_optax.pinn._methods.least_squares import norm
 from acr_optax.pinn._methods.local import refinement
 from acr_optax.pinn._methods.local.assembly import Assembly
-from acr_optax.pinn._methods.local.misses import Misses, hidden_layers, tails
+from acr_optax.pinn._methods.local.misses import Misses, dominance, hidden_layers, tails
 from acr_optax.pinn._methods.local.newton import Outcome
 from acr_optax.pinn._methods.local.survey import Survey
 from acr_optax.pinn._methods.local.tiling import Cell, Tiles, meet
@@ -18,6 +18,7 @@ from acr_optax.pinn._solve.verdict import Finding
 
 _MOST_PARAMETERS, _MOST_BYTES = (20_000, 300_000, 300_000), 3.5e9  # in a block
 _ROUNDING, _LEAST_CONTRADICTION = 3e-14, 1e-9
+_MOST_DOMINANCE = 100
 _GRADED_LEVELS, _LARGE_BLOCK, _LEAST_HALVED = 3, 25_000, 2e-3
 
 
@@ -68,7 +69,7 @@ class Splitting:
         least = max(0.15 * shares[~is_stubborn].max(initial=0), 1e-3 * shares.max())
         least = min(max(least, 0.1 * goal / len(shares) ** 0.5), 0.15 * shares.max())
         marked = np.argsort(-shares)[: np.sum(shares > least)]
-        levels = np.where(is_stubborn, _GRADED_LEVELS, 1)
+        axes, levels = self._not_too_thin(outcome, axes, np.where(is_stubborn, _GRADED_LEVELS, 1))
         added = np.cumsum((levels * (2 ** axes.sum(1) - 1))[marked])
         room = _MOST_PARAMETERS[axes.shape[1] - 1] // state.modes[0].size - len(shares)
         if norm(shares[marked[added <= room]]) < 0.5 * norm(shares):
@@ -144,6 +145,16 @@ class Splitting:
     @property
     def _is_space(self) -> np.ndarray:
         return np.arange(len(self.survey.spans)) != self.time
+
+    def _not_too_thin(
+        self, outcome: Outcome, axes: np.ndarray, levels: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A flux can jump across a long thin cell at little cost, as if it were a crack."""
+        ratios = (dominance(outcome.point) * (axes & self._is_space)).max(1)
+        halvings = np.log(_MOST_DOMINANCE / ratios) // np.log(4)
+        halvings = np.where((axes | ~self._is_space).all(1) | (ratios == 0), levels, halvings)
+        axes = axes | np.outer(halvings < 1, self._is_space)
+        return axes, np.where(halvings < 1, levels, np.minimum(levels, halvings)).astype(int)
 
     def _axes(self, outcome: Outcome) -> np.ndarray:
         cells, sizes = outcome.point.state.cells, tails(outcome.point)

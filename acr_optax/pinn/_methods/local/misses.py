@@ -57,9 +57,27 @@ def tails(point: Point) -> np.ndarray:
     state = point.state
     degrees = degrees_of(len(state.cells[0].widths), state.degree)
     is_last = degrees.sum(1) >= state.degree - 1
-    squares = np.sum((state.modes[..., is_last] / point.weights.scales[:, None]) ** 2, axis=1)
+    squares = np.sum((state.modes[..., is_last] / point.weights.local[..., None]) ** 2, axis=1)
     # Mixed modes count for little, or an error in space would shorten the blocks of time.
     return np.sqrt(squares @ (degrees[is_last] / degrees[is_last].sum(1, keepdims=True)) ** 16)
+
+
+def dominance(point: Point) -> np.ndarray:
+    """For each cell and axis, how far the second or higher derivatives along it outweigh all else
+    that an equation reads of their field.
+    """
+    cells = point.state.cells
+    found = np.full((len(cells), len(cells[0].widths)), np.inf)
+    for part in point.parts:
+        if isinstance(part, Residuals) and part.law.is_equation:
+            sizes, own = part.by_read(point.state), found[part.site.cells[0]]
+            of_field = part.law.fields[:, None] == np.unique(part.law.fields)
+            for axis in range(len(own)):
+                is_high = np.array([read.axes.count(axis) > 1 for read in part.law.reads])
+                high, rest = (sizes * is_high) @ of_field, (sizes * ~is_high) @ of_field
+                ratios = high[high > 0] / np.maximum(rest, 1e-9 * high)[high > 0]
+                own[axis] = ratios.min(initial=own[axis])
+    return np.nan_to_num(found, posinf=0)
 
 
 def hidden_layers(point: Point) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

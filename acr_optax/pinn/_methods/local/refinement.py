@@ -67,9 +67,11 @@ def _halves(survey: Survey, cell: Cell, axes: np.ndarray) -> Iterator[Cell]:
     """None, if it can be split along none of the axes."""
     if not (axes := axes & can_split(survey, cell)).any():
         return iter(())
+    # A cut just beside a wall would leave a sliver, which passes no flux on.
+    middles = survey.solids[cell.piece].middle(cell.frame)
     ranges = [
         [(low, middle), (middle, high)] if is_split else [(low, high)]
-        for (low, high), middle, is_split in zip(cell.tile.T, cell.frame.mean(0), axes, strict=True)
+        for (low, high), middle, is_split in zip(cell.tile.T, middles, axes, strict=True)
     ]
     parts = (survey.cell(cell.piece, np.transpose(own)) for own in itertools.product(*ranges))
     return filter(None, parts)

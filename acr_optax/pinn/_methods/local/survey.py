@@ -192,10 +192,12 @@ class Survey:
                 np.all([self._reach(c, rule.points, cells) for c in cells], axis=0)
             )
             most = _MOST_POINTS_A_MODE * len(degrees_of(len(self.spans), self.degree))
+            weights = rule.weights[rows]
             if thinned and len(rows) > most:
-                rows = np.random.default_rng(0).permutation(rows)[:most]
+                kept, weights = _thinned(weights, most)
+                rows = rows[kept]
             extra = {} if rule.normals is None else {NORMAL: rule.normals[rows]}
-            batch = Batch(rule.points[rows], rule.weights[rows], extra)
+            batch = Batch(rule.points[rows], weights, extra)
             modes = [Modes(cell.frame, batch.points, self.degree) for cell in cells]
             return (batch, modes) if len(rows) else None
 
@@ -235,6 +237,16 @@ class Survey:
             return sides[-1][1][kept], modes, moments
 
         return self._remembered((below and below.key, above.key, axis), find)
+
+
+def _thinned(weights: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Some rows and their new weights, by priority sampling. A rule crowds at every vertex, so an
+    even chance would leave the rest of a cell bare.
+    """
+    priorities = weights**0.5 / (1 - np.random.default_rng(0).random(len(weights)))
+    *kept, first_out = np.argsort(-priorities)[: count + 1]
+    own = weights[kept]
+    return np.array(kept), np.maximum(own, own**0.5 * priorities[first_out])
 
 
 def _tensor_rule(order: int, axes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -64,13 +64,17 @@ def weights_of(
     assembly: Assembly,
     parts: Sequence[Part],
     state: Patchwork,
-    sizes: np.ndarray,
+    sizes: np.ndarray | Weights,
     trust: float = 1.0,
     tilt: float = 1.0,
 ) -> Weights:
-    """`trust` is the weight of measurements, and `tilt` that of conditions and faces."""
+    """`trust` is the weight of measurements, and `tilt` that of conditions and faces.
+
+    `sizes` are the fields', or weights whose scales are to be kept.
+    """
     responses = [part.responses(state) for part in parts]
-    scales, local = _scales(parts, responses, sizes, len(state.cells))
+    is_kept = isinstance(sizes, Weights)
+    scales, local = sizes[:2] if is_kept else _scales(parts, responses, sizes, len(state.cells))
     totals = collections.defaultdict(lambda: np.zeros(1))
     for part, own in zip(parts, responses, strict=True):
         if isinstance(part, Residuals) and part.law.is_summed:
