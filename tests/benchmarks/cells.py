@@ -13,8 +13,9 @@ from scipy import sparse
 from acr_optax import pinn
 from acr_optax.pinn._core import precision
 from acr_optax.pinn._methods.local import newton, refinement
-from acr_optax.pinn._methods.local.assembly import Assembly, rows_of
+from acr_optax.pinn._methods.local.assembly import Assembly
 from acr_optax.pinn._methods.local.laws import laws_of
+from acr_optax.pinn._methods.local.rows import rows_of
 from acr_optax.pinn._methods.local.survey import Survey
 from tests.benchmarks.textbook.tools import laplacian
 
@@ -32,7 +33,7 @@ def by_fronts(point):
 def by_superlu(point):
     """On the normal equations, since SciPy has no sparse QR."""
     blocks, loads = {}, np.zeros_like(point.state.modes[:, 0])
-    for cells, columns, tail in rows_of(point.parts, point.weights.factors, point.state):
+    for cells, columns, tail in rows_of(point.parts, point.weights, point.state):
         for (i, left), (j, right) in itertools.product(zip(cells, columns, strict=True), repeat=2):
             blocks[i, j] = blocks.get((i, j), 0) + left.T @ right
         loads[cells] += [own.T @ tail[:, 0] for own in columns]

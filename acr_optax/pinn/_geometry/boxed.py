@@ -32,7 +32,9 @@ class Boxed:
             dataclasses.replace(patch, seams=list(dict.fromkeys(patch.seams)))
             for patch in patches_of(self._shape, 0, ())
         ]
-        self.is_swept = all(own.facets or len(own.steps) >= where.dimension for own in self._patches)
+        self.is_swept = all(
+            own.facets or len(own.steps) >= where.dimension for own in self._patches
+        )
         self._edges = [seam for seam in seams_of(self._shape) if isinstance(seam, Segments)]
 
     def holds(self, points: np.ndarray) -> np.ndarray:
@@ -81,7 +83,9 @@ class Boxed:
         for patch in self._patches:
             if patch.facets:
                 if isinstance(facets := near(patch.facets), Triangles):
-                    yield dataclasses.replace(patch, start=quadrature_mesh.on_facets(facets, order), seams=())
+                    yield dataclasses.replace(
+                        patch, start=quadrature_mesh.on_facets(facets, order), seams=()
+                    )
                 continue
             if not all(near(step.surface) for step in patch.steps if step.surface):
                 continue

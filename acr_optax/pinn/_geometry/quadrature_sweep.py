@@ -14,7 +14,15 @@ import numpy as np
 import scipy
 
 from acr_optax.pinn._geometry.columns import Bounds, Columns, Draw
-from acr_optax.pinn._geometry.seams import Planes, Seam, Triangles, bisect, projected, ranges, sliced
+from acr_optax.pinn._geometry.seams import (
+    Planes,
+    Seam,
+    Triangles,
+    bisect,
+    projected,
+    ranges,
+    sliced,
+)
 
 MAX_POINTS = 2**24
 ORDER_STEP = 6  # a rise of the order by this much adds points to even the smallest part

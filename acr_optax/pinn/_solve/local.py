@@ -326,6 +326,8 @@ class LocalRung:
         return Newton(
             Assembly(survey, state.cells, given, before),
             self._course.trust,
+            # On a line, splits remove any residual, so nothing needs to leak.
+            holds_balances=len(self._layout.bounds.keys() - {TIME}) > 1,
             least_scales=0.1 * self._twins.scales if earlier else 0,
             is_late=self._is_late,
         )

@@ -1,5 +1,7 @@
 """The rung of local networks, against closed forms."""
 
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,6 +16,7 @@ from tests.benchmarks.textbook.tools import laplacian
 from tests.pinn.helpers import LINE, solve, stop_at
 
 X = np.array([0, 1e-5, 1e-4, 0.3, 0.9999, 1])
+MESHES = Path(__file__).parents[1] / "geometry" / "meshes"
 
 
 @pytest.fixture(autouse=True)
@@ -73,7 +76,7 @@ def two_metals():
 
 
 def creased_cube():
-    cube = pinn.Box(x=(0, 1), y=(0, 1), z=(0, 1))
+    cube = pinn.Mesh(MESHES / "cube.stl")
 
     def truth(x, y, z):
         return abs(x - 0.5) ** 3 + y * z
@@ -88,12 +91,30 @@ def creased_cube():
 @pytest.mark.parametrize(
     ("make", "tolerance"),
     [(CASES["thin_wire"].make, 1e-2), (two_metals, 1e-8), (creased_cube, 1e-6)],
-    ids=["cut cells", "pieces", "three dimensions"],
+    ids=["cut cells", "pieces", "a mesh in space"],
 )
 def test_a_rough_problem_is_solved_and_its_error_is_not_understated(make, tolerance):
     run = on_cells(problem := make(), tolerance=tolerance)
     error = true_error(Case(make, "rough", False, {}), problem, run)
     assert error < min(tolerance, 10 * max(*run.error_estimate.values(), 1e-13))
+
+
+def test_no_heat_leaks_on_its_way_round_the_corners_of_a_mesh():
+    frame = pinn.Mesh(MESHES / "inlay-4.1.msh").part("frame")
+    hot, cold = frame.boundary.at(x=0), frame.boundary.at(x=3)
+
+    def inflow(u, x, y, normal):
+        return u.d("x")(x, y) * normal[0] + u.d("y")(x, y) * normal[1]
+
+    terms = {
+        "law": pinn.Term(lambda u, x, y: laplacian(u, x, y), frame),
+        "hot": pinn.Term(lambda u, x, y, normal: inflow(u, x, y, normal) - 1, hot),
+        "cold": pinn.Term(lambda u, x, y, normal: inflow(u, x, y, normal) + u(x, y), cold),
+        "rest": pinn.Term(inflow, frame.boundary - hot - cold),
+    }
+    run = on_cells(pinn.Problem(frame, terms), tolerance=3e-3)
+    assert run.success
+    assert run.integrate(lambda u, x, y: u(x, y), cold) == pytest.approx(3, rel=1e-4)
 
 
 def test_a_layer_of_1e_4_has_its_slopes_in_a_folder_and_under_jax(tmp_path):

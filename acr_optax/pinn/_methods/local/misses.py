@@ -91,7 +91,7 @@ def hidden_layers(point: Point) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         if isinstance(part, Jumps):
             continue
         if part.law.is_equation:
-            is_faint[part.site.cells[0]] |= _is_faint(part, point)
+            is_faint[part.site.cells[0]] |= part.leading_share(point.state) < _FAINT
             continue
         peak = part.site.batch.points[_heights(part, rows).argmax()]
         for cell in (cell for cell in part.site.cells if norm(rows) > sizes[cell]):
@@ -128,9 +128,9 @@ def mean_squares(point: Point) -> dict[str, float]:
 
 
 def _exact(point: Point) -> Iterator[tuple[Residuals | Jumps, np.ndarray]]:
-    for part, factors in zip(point.parts, point.weights.factors, strict=True):
+    for part, rows in point.weights.rows(point.parts):
         if isinstance(part, Jumps) or not (part.law.condition.measured or part.law.is_summed):
-            yield part, factors * part.values
+            yield part, rows
 
 
 def _heights(part: Residuals, rows: np.ndarray) -> np.ndarray:
@@ -145,13 +145,3 @@ def _rough(part: Residuals | Jumps, rows: np.ndarray, degree: int) -> np.ndarray
     modes = part.site.modes[0](degree // (2 if part.law.is_equation else 4))
     smooth = np.linalg.qr(part.shares[:, None] ** 0.5 * modes)[0]
     return rows - smooth @ (smooth.T @ rows)
-
-
-def _is_faint(part: Residuals, point: Point) -> bool:
-    def of_field(sizes: np.ndarray) -> bool:
-        orders = (sizes > 0) * [len(request.axes) for request in part.law.reads]
-        highest = np.sum(sizes * (orders == orders.max(1, keepdims=True)), axis=1)
-        return bool(np.any(highest < _FAINT * sizes.sum(1)))
-
-    sizes, fields = part.by_read(point.state), part.law.fields
-    return any(of_field(sizes * (fields == field)) for field in set(fields))

@@ -8,10 +8,17 @@ from typing import NamedTuple
 import numpy as np
 
 from acr_optax.pinn._methods.local import frontal
-from acr_optax.pinn._methods.local.assembly import Assembly, rows_of
+from acr_optax.pinn._methods.local.assembly import Assembly
 from acr_optax.pinn._methods.local.parts import Part
+from acr_optax.pinn._methods.local.rows import rows_of
 from acr_optax.pinn._methods.local.tiling import Patchwork
-from acr_optax.pinn._methods.local.weights import Weights, measured_sizes, sizes_of, weights_of
+from acr_optax.pinn._methods.local.weights import (
+    Weights,
+    measured_sizes,
+    sizes_of,
+    stresses_of,
+    weights_of,
+)
 
 _RIDGE, _FIRST_DAMPING, _MOST_DAMPING = 1e-13, 1e-3, 1e2
 _ROUNDING, _LOADS = 1e-13, 3
@@ -47,6 +54,7 @@ class Newton:
     Attributes:
         trust: The weight of measurements.
         tilt: The weight of conditions and faces, which should not change the answer.
+        holds_balances: Whether the weights have `stresses`.
         least_scales: Fields count as no smaller than this.
         is_late: Asked after each iteration, to end the fit.
     """
@@ -54,6 +62,7 @@ class Newton:
     assembly: Assembly
     trust: float = 1.0
     tilt: float = 1.0
+    holds_balances: bool = False
     least_scales: np.ndarray | float = 0.0
     is_late: Callable[[], bool] = lambda: False
 
@@ -95,7 +104,8 @@ class Newton:
         # Or equations that coarse cells cannot meet would shrink the fields, and so gain weight.
         sizes = np.maximum(sizes, 0.1 * measured_sizes(self.assembly, parts, state))
         weights = weights_of(self.assembly, parts, state, sizes, self.trust, self.tilt)
-        return Point(state, parts, weights)
+        stresses = stresses_of(parts, state) if self.holds_balances else None
+        return Point(state, parts, weights._replace(stresses=stresses))
 
     def _reaches(self, factor: frontal.Factor, point: Point) -> tuple[np.ndarray, np.ndarray]:
         """From adjoint solutions for a few loads of white noise, as Hutchinson finds a trace."""
@@ -114,7 +124,9 @@ class Newton:
             step = _as_fields(state, modes[..., load], unknowns[:, load])
             for part, own in zip(parts, weights.factors, strict=True):
                 cells = list(part.site.cells)
-                squares[cells] += np.sum((own * part.change(step)) ** 2) / len(cells)
+                squares[cells] += np.sum(
+                    weights.stressed(part, own * part.change(step)) ** 2
+                ) / len(cells)
         return np.sqrt(squares / _LOADS), np.sqrt(gains / _LOADS)
 
 
@@ -126,7 +138,7 @@ def factorised(point: Point, damping: float) -> frontal.Factor:
         pulls = -(_RIDGE**2) / size * modes * (np.arange(count) > 0) / scales[:, None]
         tail = np.column_stack([np.zeros((pulls.size, unknowns)), pulls.ravel()])
         ridges.append(frontal.Rows([cell], [np.repeat(size / scales, count)], tail))
-    return frontal.factor(rows_of(parts, weights.factors, state), ridges, np.full(unknowns, size))
+    return frontal.factor(rows_of(parts, weights, state), ridges, np.full(unknowns, size))
 
 
 def _as_fields(like: Patchwork, modes: np.ndarray, unknowns: np.ndarray) -> Patchwork:

@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import scipy
 
 from acr_optax.pinn._methods.local.laws import Law
 from acr_optax.pinn._methods.local.survey import Face, Patch
@@ -30,6 +31,14 @@ class Residuals:
     @property
     def shares(self) -> np.ndarray:
         return self.site.batch.weights / self.site.batch.weights.sum()
+
+    @functools.cached_property
+    def smooth(self) -> np.ndarray:
+        """Orthonormal columns for the lowest modes, times the root of each point's share."""
+        if self.law.condition.size or self.law.is_summed:
+            return np.zeros((len(self.values), 0))
+        modes = self.site.modes[0](_low_degree(self.site.batch.points))
+        return scipy.linalg.orth(self.shares[:, None] ** 0.5 * modes, 1e-2)
 
     def change(self, step: Patchwork) -> np.ndarray:
         """Of the values, to first order."""
@@ -58,6 +67,14 @@ class Residuals:
         # A mean of sizes, not of squares, so that a singular coefficient does not rule.
         return np.tensordot(self.shares, abs(self.slopes[..., : len(sizes)]), 1) * sizes
 
+    def leading_share(self, state: Patchwork) -> float:
+        """The least part that a field's highest derivatives have in a component's response."""
+        by_read, fields = self.by_read(state), self.law.fields
+        sizes = by_read * (np.unique(fields)[:, None, None] == fields)
+        orders = (sizes > 0) * [len(request.axes) for request in self.law.reads]
+        highest = np.sum(sizes * (orders == orders.max(2, keepdims=True, initial=0)), axis=2)
+        return float(np.min(highest / sizes.sum(2), where=highest > 0, initial=1))
+
     def responses(self, state: Patchwork) -> np.ndarray:
         """`by_read`, with the axes (side, component, field)."""
         squares = np.zeros((len(self.site.cells), self.values.shape[1], state.modes.shape[1]))
@@ -80,6 +97,10 @@ class Jumps:
     site: Face
     quantities: Sequence[tuple[int, int]]
     values: np.ndarray
+
+    @property
+    def smooth(self) -> np.ndarray:
+        return np.eye(len(self.values), self.site.count(_low_degree(self.site.points)))
 
     def change(self, step: Patchwork) -> np.ndarray:
         modes = step.modes[list(self.site.cells)]
@@ -127,6 +148,11 @@ def reads_of(law: Law, patch: Patch, state: Patchwork) -> np.ndarray:
     for side, modes, places in _tables(law, patch, state.degree):
         reads[:, places] = modes @ state.modes[patch.cells[side], law.fields[places]].T
     return reads
+
+
+def _low_degree(points: np.ndarray) -> int:
+    """With three coordinates a cell has too few modes to meet more than the means."""
+    return int(points.shape[1] < 3)
 
 
 def _tables(law: Law, patch: Patch, degree: int) -> Iterator[tuple[int, np.ndarray, list[int]]]:

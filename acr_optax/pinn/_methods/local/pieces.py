@@ -20,7 +20,7 @@ def model_for(states: Sequence[Patchwork]) -> Cells:
 def piece_of(state: Patchwork, network: Network, frame: Frame) -> Piece:
     """With a leading axis for one member."""
     model, networks = network.model, {}
-    boxes = {"tiles": state.tiles.boxes, "frames": np.array([cell.frame for cell in state.cells])}
+    boxes = dict.fromkeys(["tiles", "frames"], state.tiles.frames)
     modes = state.of_degree(model.degree).modes.swapaxes(1, 2)
     for number, (part, module) in enumerate(network.modules.items()):
         own = np.resize(np.flatnonzero(state.tiles.pieces == number), model.count)

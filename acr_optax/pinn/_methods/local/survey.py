@@ -21,7 +21,7 @@ from acr_optax.pinn._model.problem import Problem
 from acr_optax.pinn._model.sides import holders
 from acr_optax.pinn._model.terms import NORMAL
 
-_NUDGE = 1e-3  # of a cell's width
+_NUDGE, _HAIR = 1e-3, 1e-5  # of a cell's width
 _MOST_POINTS_A_MODE = 7
 
 
@@ -93,6 +93,8 @@ class Survey:
             if np.any(frame[1] - frame[0] < ROUNDING * abs(self.bounds).max(0)):
                 return None  # rounding's sliver, where a rim runs along the tile
         is_cut = volume < 0.9 * np.prod(frame[1] - frame[0])
+        if volume < (1 - 1e-9) * whole:
+            frame = self._off_walls_of_others(piece, frame)
         return Cell(piece, tile, frame, volume / self.spans.prod(), bool(is_cut))
 
     def inside(self, cell: Cell) -> tuple[Batch, Modes]:
@@ -149,6 +151,17 @@ class Survey:
     @property
     def _order(self) -> int:
         return self.degree + 2
+
+    def _off_walls_of_others(self, piece: int, frame: np.ndarray) -> np.ndarray:
+        """A side steps back if a wall faces it there, whose points belong to the cell beyond."""
+        widths, sides = frame[1] - frame[0], []
+        for end, is_across in itertools.product(frame, np.eye(len(self.spans), dtype=bool)):
+            unit = _tensor_rule(2 * self._order, ~is_across)[0]
+            side = np.where(is_across, end, frame[0] + unit * widths)
+            sides += [side + sign * _HAIR * widths * is_across for sign in (-1, 1)]
+        held = self.solids[piece].holds(np.vstack(sides)).reshape(2, len(widths), 2, -1)
+        beyond, within = np.stack([held[0], held[1, :, ::-1]]).transpose(2, 0, 1, 3)
+        return frame + np.outer([1, -1], _HAIR * widths) * (beyond & ~within).any(2)
 
     def _pieces_of(self, law: Law) -> list[int]:
         """One for each side, or none if the term holds in whatever piece has the point."""

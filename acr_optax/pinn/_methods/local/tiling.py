@@ -15,8 +15,8 @@ class Cell(NamedTuple):
 
     Attributes:
         piece: The number of its piece of the domain.
-        tile: The box whose points it owns.
-        frame: A box around what the piece has of the tile.
+        tile: Its box of those that cover the piece.
+        frame: A box around what the piece has of the tile. It owns the points in that.
         volume: Of that, as a share of the box around the domain.
         is_cut: Whether the piece fills less than the frame.
     """
@@ -123,6 +123,7 @@ class Tiles:
     def __init__(self, cells: Sequence[Cell]) -> None:
         self.pieces = np.array([cell.piece for cell in cells])
         self.boxes = np.array([cell.tile for cell in cells])
+        self.frames = np.array([cell.frame for cell in cells])
         self._spans = np.ptp(self.boxes, axis=(0, 1))
 
     def owners(self, piece: int, points: np.ndarray) -> np.ndarray:
@@ -133,7 +134,7 @@ class Tiles:
             margin = np.outer([-1e-6, 1e-6], self._spans)
             near = own[meet(self.boxes[own], margin + np.array([chunk.min(0), chunk.max(0)]))]
             near = near if len(near) else own
-            low, high = self.boxes[near, 0], self.boxes[near, 1]
+            low, high = self.frames[near, 0], self.frames[near, 1]
             gaps = np.maximum(low - chunk[:, None], chunk[:, None] - high) / self._spans
             found.append(near[gaps.max(2).argmin(1)])
         return np.concatenate(found)

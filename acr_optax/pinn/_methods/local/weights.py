@@ -5,7 +5,7 @@ cell in a corner counts as much as a large one, and conditions count as much as 
 """
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,8 @@ from acr_optax.pinn._methods.local.assembly import Assembly
 from acr_optax.pinn._methods.local.parts import Jumps, Part, Residuals
 from acr_optax.pinn._methods.local.tiling import Patchwork
 
+_STRESS = 30
+
 
 class Weights(NamedTuple):
     """For some parts.
@@ -24,19 +26,31 @@ class Weights(NamedTuple):
         scales: Each field's spread, or for a constant or zero field a size.
         local: Each field's scale in each cell.
         factors: On the values of each part.
+        stresses: In each cell, on their `smooth` part, which holds the balances. Else the residual
+            that must stay in a corner is lowered by letting heat or mass leak from every cell.
     """
 
     scales: np.ndarray
     local: np.ndarray
     factors: Sequence[np.ndarray]
+    stresses: np.ndarray | None = None
+
+    def stressed(self, part: Part, rows: np.ndarray) -> np.ndarray:
+        """Of weighted rows, whose last axis but one is that of the points."""
+        stress = 1 if self.stresses is None else self.stresses[list(part.site.cells)].min()
+        return rows + part.smooth @ ((stress - 1) * (part.smooth.T @ rows)) if stress > 1 else rows
+
+    def rows(self, parts: Sequence[Part]) -> Iterator[tuple[Part, np.ndarray]]:
+        for part, own in zip(parts, self.factors, strict=True):
+            yield part, self.stressed(part, own * part.values)
 
     def size_of(self, parts: Sequence[Part]) -> float:
         sums, sizes = collections.defaultdict(lambda: np.zeros(1)), []
-        for part, own in zip(parts, self.factors, strict=True):
+        for part, rows in self.rows(parts):
             if isinstance(part, Residuals) and part.law.is_summed:
-                sums[part.law.name] = sums[part.law.name] + (own * part.values).sum(0)
+                sums[part.law.name] = sums[part.law.name] + rows.sum(0)
             else:
-                sizes.append(norm(own * part.values))
+                sizes.append(norm(rows))
         return norm([*sizes, *map(norm, sums.values())])
 
 
@@ -95,6 +109,15 @@ def weights_of(
         return (1 if law.is_equation else tilt) * part.shares[:, None] ** 0.5 / strengths
 
     return Weights(scales, local, list(map(factors, parts, responses)))
+
+
+def stresses_of(parts: Sequence[Part], state: Patchwork) -> np.ndarray:
+    """Low where a layer may be unresolved, since exact balances would make the fields swing."""
+    shares = np.ones(len(state.cells))
+    for part in parts:
+        if isinstance(part, Residuals) and part.law.is_equation:
+            np.minimum.at(shares, part.site.cells[0], part.leading_share(state))
+    return np.clip(2 * _STRESS * shares, 1, _STRESS)
 
 
 def _scales(
