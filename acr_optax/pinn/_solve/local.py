@@ -198,9 +198,7 @@ class LocalRung:
             self._add_block(found, Finding.NOT_FINITE)
         elif self._is_hurried and (not window or course.residual < _ROUGH or self._is_late()):
             self._add_block(found, Finding.OUT_OF_TIME)
-        elif (
-            window and window[1] < self._end and found.seconds > _LONG_ROUND * self._seconds_left()
-        ):
+        elif window and window[1] < self._end and self._is_long(found):
             self._add_block(found, Finding.OUT_OF_TIME)  # or later blocks would get no time
         elif finding := self._splits(found):
             self._add_block(found, finding)
@@ -218,7 +216,8 @@ class LocalRung:
         if isinstance(finer, Finding):
             return finer
         cells, course.parents = finer
-        if shorter := found.window and self._splitting.shorter(cells, state.modes[0].size):
+        may_halve = found.window and not self._is_long(found)  # else time might end in between
+        if shorter := may_halve and self._splitting.shorter(cells, state.modes[0].size):
             self._begin(shorter)
             return None
         self._state = refinement.projected(self._survey, cells, state.at, state.unknowns, state)
@@ -265,6 +264,9 @@ class LocalRung:
             pace = 3 * found.seconds / max(self._seconds_left(), found.seconds)
             goal, least = max(goal, course.residual), pace * span_left
         self._begin(self._splitting.after(found.outcome, found.misses, goal, least))
+
+    def _is_long(self, found: Round) -> bool:
+        return found.seconds > _LONG_ROUND * self._seconds_left()
 
     def _is_loose(self, found: Round) -> bool:
         return found.outcome.gains.max() * self._course.trust > _MOST_GAIN

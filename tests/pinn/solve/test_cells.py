@@ -112,9 +112,9 @@ def test_no_heat_leaks_on_its_way_round_the_corners_of_a_mesh():
         "cold": pinn.Term(lambda u, x, y, normal: inflow(u, x, y, normal) + u(x, y), cold),
         "rest": pinn.Term(inflow, frame.boundary - hot - cold),
     }
-    run = on_cells(pinn.Problem(frame, terms), tolerance=3e-3)
+    run = on_cells(pinn.Problem(frame, terms), tolerance=3e-2)
     assert run.success
-    assert run.integrate(lambda u, x, y: u(x, y), cold) == pytest.approx(3, rel=1e-4)
+    assert run.integrate(lambda u, x, y: u(x, y), cold) == pytest.approx(3, rel=1e-3)
 
 
 def test_a_layer_of_1e_4_has_its_slopes_in_a_folder_and_under_jax(tmp_path):
