@@ -1,5 +1,9 @@
+import gc
 import os
 import tempfile
+
+# Before NumPy loads. Each core has a worker, and BLAS's threads spin while they wait for one.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import jax
 import pytest
@@ -12,6 +16,8 @@ for name, value in {**QUICK_COMPILES, "JAX_COMPILATION_CACHE_DIR": compiled.name
     os.environ[name] = str(value)
     jax.config.update(name.lower(), value)
 os.environ["XLA_FLAGS"] = " ".join([*QUICK_XLA_FLAGS, os.environ.get("XLA_FLAGS", "")])
+
+gc.set_threshold(100_000, 20, 100)  # tracing makes millions of objects that live on
 
 # A silent broadcast is how an (N,) array meets an (N, 1) one and trains on nonsense.
 jax.config.update("jax_numpy_rank_promotion", "raise")

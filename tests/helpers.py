@@ -4,6 +4,7 @@ import os
 
 import jax
 import jax.experimental
+import pytest
 
 enable_x64 = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64  # it moved
 
@@ -23,6 +24,11 @@ def users_environment():
     flags = [f for f in os.environ.get("XLA_FLAGS", "").split() if f not in QUICK_XLA_FLAGS]
     kept = {name: value for name, value in os.environ.items() if name not in ours}
     return kept | {"XLA_FLAGS": " ".join(flags)}
+
+
+def slow_among(cases, slow):
+    """Parameters of a test, some of them marked."""
+    return [pytest.param(case, marks=[pytest.mark.slow] * (case in slow)) for case in cases]
 
 
 def primitives(jaxpr):

@@ -8,10 +8,13 @@ import jax
 import matplotlib.pyplot as plt
 import pytest
 
+from tests.helpers import slow_among
+
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
+LONG = [path for path in NOTEBOOKS if path.stem in ("flax_pinn", "real_measurements")]
 
 
-@pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda path: path.stem)
+@pytest.mark.parametrize("notebook", slow_among(NOTEBOOKS, LONG), ids=lambda path: path.stem)
 def test_it_runs_and_draws_its_pictures(notebook, tmp_path, monkeypatch, capsys):
     cells = json.loads(notebook.read_bytes())["cells"]
     code = "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")

@@ -7,13 +7,21 @@ from acr_optax.pinn._config.config import read_config
 from acr_optax.pinn._study.plan import is_study
 from acr_optax.pinn._train.plan import Plan
 from acr_optax.pinn._train.training import Training
+from tests.helpers import slow_among
 
 NAMES = [name for name, path in presets.files().items() if not is_study(path)]
 # These only resize other presets, and the tests of the studies build them.
 NAMES = [name for name in NAMES if not name.startswith("medium/")]
+VARIANTS = [name for name in NAMES if "/" in name or name.endswith("_precise")]
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", VARIANTS)
+def test_every_variant_of_a_preset_makes_a_plan(name):
+    config = read_config(name, {})
+    assert Plan(*config.build(), config).legs[0].stage.steps == config.steps
+
+
+@pytest.mark.parametrize("name", slow_among(NAMES, set(VARIANTS) - {"magni/rod"}))
 def test_a_few_steps_of_every_preset_lower_its_loss(name):
     few = {"steps": 12, "batch_size": 64, "seeds": 1, "sampling": "fixed", "optimizer.warmup": 0}
     # Strong causal weights would let the loss at later times rise.
@@ -31,7 +39,9 @@ def test_a_few_steps_of_every_preset_lower_its_loss(name):
     assert loss(stage.advance(first, block, 1, stage.steps)) < loss(first)
 
 
-@pytest.mark.parametrize("name", ["burgers_inverse", "kdv_precise", "wave_precise"])
+@pytest.mark.parametrize(
+    "name", slow_among(["burgers_inverse", "kdv_precise", "wave_precise"], VARIANTS)
+)
 def test_the_finish_takes_over_from_a_few_steps(name):
     few = {"steps": 5, "batch_size": 64, "march": 1, "polish.steps": 20, "polish.batch_size": 128}
     config = read_config(name, few)

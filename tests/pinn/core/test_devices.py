@@ -44,6 +44,7 @@ def test_eight_devices_equal_one(tmp_path, losses):
     assert_same_losses(run, losses)
 
 
+@pytest.mark.slow
 def test_two_processes_equal_one_and_resume(tmp_path, losses):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
@@ -53,6 +54,7 @@ def test_two_processes_equal_one_and_resume(tmp_path, losses):
     assert_same_losses(run, losses)
 
 
+@pytest.mark.slow
 def test_magni_ends_on_two_devices(tmp_path):
     """Its batched factorisations could fill the CPU's threads and wait for a free one."""
     changes = ["steps=20", "weighting.warmup=10", "weighting.judge=equation", "polish=none"]

@@ -122,6 +122,7 @@ def test_it_finds_an_unknown_beyond_float32_and_reloads_with_every_digit(tmp_pat
     np.testing.assert_array_equal(table[:, 1], run.predict(x=X / 3)["u"])
 
 
+@pytest.mark.slow
 def test_a_finish_can_be_added_later_and_resumes_bit_identical(tmp_path):
     options = {"sampling": "adaptive", "balance": "grad_norm", "seeds": 2}
     finish = pinn.GaussNewton(steps=25, batch_size=16)  # fewer residuals than parameters

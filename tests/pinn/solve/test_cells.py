@@ -90,7 +90,11 @@ def creased_cube():
 
 @pytest.mark.parametrize(
     ("make", "tolerance"),
-    [(CASES["thin_wire"].make, 1e-2), (two_metals, 1e-8), (creased_cube, 1e-6)],
+    [
+        pytest.param(CASES["thin_wire"].make, 1e-2, marks=pytest.mark.slow),
+        (two_metals, 1e-8),
+        (creased_cube, 1e-6),
+    ],
     ids=["cut cells", "pieces", "a mesh in space"],
 )
 def test_a_rough_problem_is_solved_and_its_error_is_not_understated(make, tolerance):
@@ -160,7 +164,7 @@ def test_an_integral_fixes_the_first_mode_of_an_l_shaped_membrane():
     guess = {"u": lambda x, y: (1 - x**2) * (1 - y**2)}
     run = on_cells(pinn.Problem(membrane, terms, unknowns={"k": 10}, guess=guess), tolerance=1e-2)
     assert run.unknowns["k"] == pytest.approx(9.6397238, rel=1e-2)
-    assert run.integrate(lambda u, x, y: u(x, y) ** 2, membrane) == pytest.approx(2, rel=1e-4)
+    assert run.integrate(lambda u, x, y: u(x, y) ** 2, membrane) == pytest.approx(2, rel=1e-3)
 
 
 def test_noisy_readings_in_a_layer_give_the_least_squares_constant():

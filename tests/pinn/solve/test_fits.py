@@ -124,6 +124,7 @@ def test_a_wrong_equation_is_not_blamed_on_the_sensors():
     assert not run.summary["set_aside"]["sensors"]["u"]
 
 
+@pytest.mark.slow
 def test_a_drifting_sensor_goes_as_a_whole():
     case = cases.heat()
     is_bad, readings = case.places["x"] == 0.25, case.draw(np.random.default_rng(0))

@@ -34,6 +34,7 @@ def test_a_faceted_pipe_has_the_temperatures_of_a_round_one():
     np.testing.assert_allclose(run.predict(x=radii, y=0)["u"], 0.25 - np.log(radii) / 2, rtol=1e-2)
 
 
+@pytest.mark.slow
 def test_fluxes_alone_still_leave_the_level_open():
     with pytest.warns(pinn.AccuracyWarning, match="many solutions"):
         assert not pinn.solve(pipe(film=0), tolerance=0.03, max_seconds=59).success

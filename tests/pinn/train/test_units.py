@@ -15,6 +15,7 @@ def with_units(problem, steps=1500, **options):
     return train(problem, pinn.MLP(12, 2), soap, steps=steps, units="auto", **options)
 
 
+@pytest.mark.slow
 def test_units_let_a_modulus_be_learned_from_a_guess_of_1_and_the_run_resumes(tmp_path):
     problem = CASES["bar_modulus"].make()
     with pytest.warns(UserWarning, match="badly scaled.*units='auto'"):
