@@ -22,6 +22,7 @@ from acr_optax.pinn._geometry.shape import SURVEY_POINTS, Shape, distinct, wides
 from acr_optax.pinn._geometry.simplices import Simplices
 
 _MANY_CELLS = 12  # the faces of a box in six dimensions
+_MANY_PARTS = 5
 
 
 class Union(Shape):
@@ -80,10 +81,19 @@ class Union(Shape):
         return draw.where(~taken)
 
     def holds(self, points: Columns, tolerance: float) -> Array:
-        return any_of(part.holds(points, tolerance) for part in self.parts)
+        parts = self._near(points) if tolerance <= DOUBLE else self.parts
+        return any_of(part.holds(points, tolerance) for part in parts)
 
     def extruded(self) -> bool:
         return all(p.extruded() and p.bounds.get(TIME) == self.bounds.get(TIME) for p in self.parts)
+
+    def _near(self, points: Columns) -> Sequence[Shape]:
+        """One part at least. The points of a small cell are spared a plate's other holes."""
+        if len(self.parts) < _MANY_PARTS or namespace(*points.values()) is not np:
+            return self.parts
+        lows = {n: np.fmin.reduce(own, None, float, initial=np.inf) for n, own in points.items()}
+        highs = {n: np.fmax.reduce(own, None, float, initial=-np.inf) for n, own in points.items()}
+        return [part for part in self.parts if part.may_meet(lows, highs)] or self.parts[:1]
 
 
 def union(*operands: Shape) -> Shape:

@@ -1,10 +1,14 @@
 """What the pipeline asks of a domain before it compiles anything."""
 
+import functools
+import operator
+
 import jax
 import numpy as np
 import pytest
 
 from acr_optax.pinn._geometry import Box, Disk, Points, Polygon, host_sample, is_extruded
+from acr_optax.pinn._geometry.columns import DOUBLE
 
 TIME = Box(t=(0, 2))
 SQUARE = Box(x=(0, 2), y=(0, 2))
@@ -73,3 +77,13 @@ def test_a_finite_set_comes_whole_or_evenly_thinned():
     points, _ = host_sample(Points(x=x, y=y), 20)
     assert len(points) == 20
     assert min(len(np.unique(column)) for column in points.T) >= 10
+
+
+def test_points_near_one_of_many_holes_are_told_as_by_their_distances():
+    centres = np.stack(np.meshgrid([0.4, 1, 1.6], [0.5, 1.5]), -1).reshape(-1, 2)
+    holes = functools.reduce(operator.or_, (Disk(x=x, y=y, radius=0.2) for x, y in centres))
+    offsets = np.random.default_rng(0).uniform(-0.25, 0.25, (200, 2))
+    for points in (*(centre + offsets for centre in centres), 1 + offsets / 10):
+        distances = np.linalg.norm(points[:, None] - centres, axis=-1).min(1)
+        found = holes._shape.holds(dict(zip("xy", points.T, strict=True)), DOUBLE)
+        np.testing.assert_array_equal(found, distances <= 0.2)
