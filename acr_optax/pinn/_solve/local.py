@@ -99,7 +99,7 @@ class LocalRung:
         self._state: Patchwork | None = None  # what the next round fits
         self._last: Round | None = None  # of a steady answer, which a lower goal would refine
         self._answer: Answer | None = None
-        self.status = "", np.inf
+        self.status, self._was_paced = ("", np.inf), False
 
     @property
     def is_over(self) -> bool:
@@ -137,6 +137,8 @@ class LocalRung:
         if not answer or findings - {Finding.OUT_OF_TIME.name}:
             return False
         if self._is_hurried or course.goal <= _LEAST_GOAL:
+            return False
+        if findings and self._was_paced:  # another pass would have even less time
             return False
         factor = np.clip(
             0.3 * self._tolerance / answer.error, 0.03 if self._time is None else 1e-3, 0.3
@@ -262,7 +264,7 @@ class LocalRung:
         goal = max(course.goal, _ROUGH * self._is_hurried)
         if finding is Finding.OUT_OF_TIME:  # a few rounds like the last must reach the end
             pace = 3 * found.seconds / max(self._seconds_left(), found.seconds)
-            goal, least = max(goal, course.residual), pace * span_left
+            goal, least, self._was_paced = max(goal, course.residual), pace * span_left, True
         self._begin(self._splitting.after(found.outcome, found.misses, goal, least))
 
     def _is_long(self, found: Round) -> bool:
