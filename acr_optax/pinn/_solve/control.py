@@ -30,6 +30,7 @@ class Control:
         tried: The residuals of the tries on this block.
         is_rough: Whether the tolerance is lost already, so that the rest should be cheap.
         is_brief: Whether cells can take over, which are quicker than many modes.
+        suits_waves: Whether many modes are quicker all the same.
     """
 
     layout: Layout
@@ -40,6 +41,7 @@ class Control:
     tried: Sequence[float] = ()
     is_rough: bool = False
     is_brief: bool = False
+    suits_waves: bool = False
 
     @property
     def basis(self) -> Basis:
@@ -57,6 +59,10 @@ class Control:
         parts = math.ceil((end - start) / (self.share * self._span) / 1.05)
         return start, end if parts <= 1 else start + (end - start) / parts
 
+    def afresh(self, goal: float) -> "Control":
+        """For another pass, which starts with the modes that this one has come to."""
+        return dataclasses.replace(self, goal=goal, share=1.0, tried=(), is_rough=False)
+
     def is_stalled(self, residual: float) -> bool:
         return bool(self.tried) and residual > max(self.goal, self.tried[-1] / 2)
 
@@ -65,6 +71,8 @@ class Control:
         is_smooth = self._note(fit, tails)
         if not np.isfinite(fit.residual):
             return Finding.NOT_FINITE
+        if is_smooth and self._grow_waves():
+            return None
         if is_smooth and len(self.tried) > 1:
             return Finding.NO_SOLUTION
         if residual < _ROUNDING:
@@ -78,6 +86,8 @@ class Control:
         is_smooth, shares = self._note(fit, tails), _shares(tails, residual)
         if residual < _ROUNDING:
             return Finding.SENSITIVE
+        if is_smooth and self._grow_waves():
+            return None
         is_lost, is_ode = is_smooth or not fit.converged, len(tails) == 1
         has_grown = not is_lost and self._grow_for(shares)
         share, of_time = np.ptp(window) / self._span, shares[self.time] / shares.max()
@@ -116,7 +126,7 @@ class Control:
     def grow(self, axes: np.ndarray, factor: float = 1.4) -> bool:
         """Raises some degrees, by less than `factor` if the modes would be too many."""
         most = _MOST_MODES if self.time is None else _MOST_IN_A_BLOCK
-        if self.is_brief and (len(axes) < 3 or self._is_slow):
+        if self.is_brief and not self.suits_waves and (len(axes) < 3 or self._is_slow):
             most = _MOST_WHEN_BRIEF[len(axes) - 1]
         most = (self.time is not None) * _MOST_WHEN_ROUGH if self.is_rough else most
         for smaller in (factor, 1.25, 1.12):
@@ -129,6 +139,10 @@ class Control:
     def _grow_for(self, shares: np.ndarray) -> bool:
         is_near = shares.max() < 30 * self.goal
         return self.grow(shares >= 0.1 * shares.max(), 1.25 if is_near else 1.4)
+
+    def _grow_waves(self) -> bool:
+        """A missing wave leaves no trace in the others, so fields that lack it look smooth."""
+        return self.grow(np.isin(self.layout.coordinates, list(self.layout.periodic)), 2)
 
     def _note(self, fit: Fit, tails: np.ndarray) -> bool:
         """Records a miss, and tells whether the fields are too smooth to lack modes."""

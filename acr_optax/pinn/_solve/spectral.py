@@ -82,7 +82,13 @@ class SpectralRung:
         self._account: Account | None = None
         # Only this rung gives error bars, so a fit keeps all its modes.
         is_brief &= not self._fitting
-        self._control = Control(self._layout, axis, self._first_goal, is_brief=is_brief)
+        self._control = Control(
+            self._layout,
+            axis,
+            self._first_goal,
+            is_brief=is_brief,
+            suits_waves=self._systems.suits_waves,
+        )
 
     @property
     def is_over(self) -> bool:
@@ -145,8 +151,7 @@ class SpectralRung:
         self._last_error = answer.error
         factor = min(0.3 * self._tolerance / answer.error, 0.5 if control.time is None else 0.1)
         goal = self._first_goal if findings else min(control.goal, twins.residual) * factor
-        goal, degrees = max(goal, _LEAST_GOAL), control.degrees
-        self._control = Control(self._layout, self.time, goal, degrees, is_brief=control.is_brief)
+        self._control = control.afresh(max(goal, _LEAST_GOAL))
         self._start, self._twins = twins.ours if control.time is None else (), Twins()
         return True
 

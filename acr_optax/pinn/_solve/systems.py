@@ -36,6 +36,8 @@ class Systems:
 
     Attributes:
         time: The axis of time, if the problem can be solved block by block.
+        suits_waves: Whether it evolves in a periodic box with derivatives above the third. Those
+            cost a wave nothing, and a cell a degree each.
     """
 
     def __init__(self, problem: Problem, seed: int) -> None:
@@ -43,6 +45,9 @@ class Systems:
         self.room = np.full(len(self.layout.bounds), _FIRST_ROOM[len(self.layout.bounds) - 1])
         whole = self._objective(self.room)
         self.time = self.layout.time_axis if can_march(problem, whole) else None
+        orders = [len(read.axes) for term in whole.conditions.values() for read in term.usage.here]
+        is_periodic = self.layout.bounds.keys() - self.layout.periodic == {TIME}
+        self.suits_waves = is_periodic and max(orders, default=0) > 3
         self._remembered = _MOST_REMEMBERED * blocks.reads_other_times(whole)
         self.most_blocks = self._remembered or _MOST_BLOCKS
         self._is_box, self._kernels = self.sites.is_box(), None

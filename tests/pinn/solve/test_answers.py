@@ -115,3 +115,14 @@ def test_a_transform_and_an_unknown_field_of_fewer_coordinates_are_solved_for():
 def test_a_device_without_float64_leaves_the_work_to_the_cpu(monkeypatch):
     monkeypatch.setattr(precision, "has_float64", lambda: False)
     assert solve(heat()).summary["relative_l2"] < 1e-6
+
+
+def test_a_short_wave_on_a_ring_is_no_contradiction():
+    ring = pinn.Box(x=(0, 1), periodic="x")
+
+    def law(u, x):  # cells take no problem that reads another point
+        return 2 * u(x) + u(x + 0.25) - jnp.sin(2 * np.pi * 24 * x)
+
+    run = solve(pinn.Problem(ring, {"law": pinn.Term(law, ring)}))
+    assert run.success
+    np.testing.assert_allclose(run.predict(x=X)["u"], np.sin(2 * np.pi * 24 * X) / 3, atol=1e-7)

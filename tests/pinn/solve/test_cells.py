@@ -201,3 +201,14 @@ def test_a_source_between_the_points_is_found(kink):
     run = on_cells(pinn.Problem(LINE, {"fit": pinn.Term(lambda u, x: u(x) - source(x), LINE)}))
     x = 0.37 + 1e-4 * np.arange(-2, 3)
     np.testing.assert_allclose(run.predict(x=x)["u"], source(x, np), atol=1e-4)
+
+
+def test_a_fourth_derivative_on_a_ring_is_left_to_waves():
+    ring = pinn.Box(t=(0, 1), x=(0, 2 * np.pi), periodic="x")
+    terms = {
+        "law": pinn.Term(lambda u, t, x: u.d("t")(t, x) + 1e-4 * u.d(*"xxxx")(t, x), ring),
+        "start": pinn.Term(lambda u, t, x: u(t, x) - jnp.sin(10 * x), ring.at(t=0)),
+    }
+    run = solve(pinn.Problem(ring, terms))
+    assert type(run._solution.network.model).__name__ != "Cells"
+    np.testing.assert_allclose(run.predict(t=1, x=X)["u"], np.sin(10 * X) / np.e, atol=1e-6)
