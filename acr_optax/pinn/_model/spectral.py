@@ -37,16 +37,15 @@ class Spectral(nn.Module):
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
 def _modes(size: int, periodic: bool, order: int, x: jax.Array) -> jax.Array:
     """A derivative of each mode at `x`. That of `arccos` would be infinite at the ends."""
-    index = np.arange(size)
+    # Even when idle, the products keep XLA from taking a cosine for each entry of a Jacobian.
     if periodic:
-        rates = np.pi * ((index + 1) // 2)
-        angles, factors = rates * x + np.pi / 2 * (order - index % 2), np.diag(rates**order)
-    else:
-        factors = np.polynomial.chebyshev.chebder(np.eye(size), order)
-        factors = np.pad(factors, [(0, size - len(factors)), (0, 0)])  # all orders share cosines
-        angles = index * jnp.arccos(jnp.clip(x, -1, 1))
-    # Even when idle, the product keeps XLA from taking a cosine for each entry of a Jacobian.
-    return sine_and_cosine(jnp.asarray(angles))[1] @ factors
+        rates = np.pi * np.arange(size // 2 + 1)
+        turn = np.linalg.matrix_power([[0.0, -1.0], [1.0, 0.0]], order)
+        pairs = jnp.stack(sine_and_cosine(jnp.asarray(rates * x)), axis=1) @ turn
+        return (pairs * rates[:, None] ** order).ravel()[1 : size + 1]
+    factors = np.polynomial.chebyshev.chebder(np.eye(size), order)
+    factors = np.pad(factors, [(0, size - len(factors)), (0, 0)])  # all orders share cosines
+    return sine_and_cosine(np.arange(size) * jnp.arccos(jnp.clip(x, -1, 1)))[1] @ factors
 
 
 @_modes.defjvp
