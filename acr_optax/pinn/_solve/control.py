@@ -59,9 +59,9 @@ class Control:
         parts = math.ceil((end - start) / (self.share * self._span) / 1.05)
         return start, end if parts <= 1 else start + (end - start) / parts
 
-    def afresh(self, goal: float) -> "Control":
+    def afresh(self, goal: float, share: float) -> "Control":
         """For another pass, which starts with the modes that this one has come to."""
-        return dataclasses.replace(self, goal=goal, share=1.0, tried=(), is_rough=False)
+        return dataclasses.replace(self, goal=goal, share=share, tried=(), is_rough=False)
 
     def is_stalled(self, residual: float) -> bool:
         return bool(self.tried) and residual > max(self.goal, self.tried[-1] / 2)

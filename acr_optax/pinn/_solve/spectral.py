@@ -151,7 +151,8 @@ class SpectralRung:
         self._last_error = answer.error
         factor = min(0.3 * self._tolerance / answer.error, 0.5 if control.time is None else 0.1)
         goal = self._first_goal if findings else min(control.goal, twins.residual) * factor
-        self._control = control.afresh(max(goal, _LEAST_GOAL))
+        first = Comparison(*twins.links[0].comparison)
+        self._control = control.afresh(max(goal, _LEAST_GOAL), first.share)
         self._start, self._twins = twins.ours if control.time is None else (), Twins()
         return True
 

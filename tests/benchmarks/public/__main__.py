@@ -19,7 +19,7 @@ from tests.benchmarks import textbook
 from tests.benchmarks.public import engineering, pinnacle
 from tests.benchmarks.solve import true_error
 
-PAPERS = {"burgers": 1e-10, "wave": 1e-10, "kdv": 1e-8, "allen_cahn": 1e-8, "chaos": 1e-5}
+PAPERS = {"burgers": 1e-10, "wave": 1e-10, "kdv": 1e-8, "allen_cahn": 1e-8, "chaos": 1e-6}
 GROUPS = {"engineering": engineering.CASES, "papers": PAPERS, "pinnacle": pinnacle.CASES}
 
 
