@@ -275,7 +275,8 @@ def ns2d_cg():
         "outlet": Term(lambda v, p, x, y: (v(x, y), p(x, y)), outlet),
         "walls": Term(no_slip, step.boundary - inlet - outlet),
     }
-    return Problem(step, terms, fields=("u", "v", "p")), on_nodes("ns2d_cg", "uvp")
+    truth = on_nodes("ns2d_cg", "uvp", lambda x, y: (x != 2) | (y != 1))  # p is unbounded there
+    return Problem(step, terms, fields=("u", "v", "p")), truth
 
 
 @case(0.97, sound=False)
