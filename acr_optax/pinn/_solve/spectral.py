@@ -106,8 +106,10 @@ class SpectralRung:
 
     @property
     def _has_given_up(self) -> bool:
+        control = self._control
         is_unresolved = self._twins.links[-1].finding == Finding.UNRESOLVED.name
-        return self._control.is_brief and is_unresolved and not self._is_whole
+        may_cells_win = control.is_brief and (control.is_rough or not control.suits_waves)
+        return may_cells_win and is_unresolved and not self._is_whole
 
     def advance(self) -> Answer | None:
         with precision.on_host():
