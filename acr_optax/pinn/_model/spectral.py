@@ -45,7 +45,7 @@ def _modes(size: int, periodic: bool, order: int, x: jax.Array) -> jax.Array:
         return (pairs * rates[:, None] ** order).ravel()[1 : size + 1]
     factors = np.polynomial.chebyshev.chebder(np.eye(size), order)
     factors = np.pad(factors, [(0, size - len(factors)), (0, 0)])  # all orders share cosines
-    return sine_and_cosine(np.arange(size) * jnp.arccos(jnp.clip(x, -1, 1)))[1] @ factors
+    return sine_and_cosine(jnp.arccos(jnp.clip(x, -1, 1)) * np.arange(size))[1] @ factors
 
 
 @_modes.defjvp
