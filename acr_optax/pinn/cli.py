@@ -54,7 +54,12 @@ Changes = Annotated[
 @app.callback()
 def _keep_compiled_programs() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("acr-pinn"))
+        cache = platformdirs.user_cache_path("acr-pinn")
+        # A kill in mid-write leaves an entry without its time, on which JAX's eviction fails.
+        for entry in cache.glob("*-cache"):
+            if not entry.with_name(entry.name.removesuffix("cache") + "atime").exists():
+                entry.unlink(missing_ok=True)
+        jax.config.update("jax_compilation_cache_dir", str(cache))
         jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 

@@ -9,6 +9,7 @@ import pytest
 
 from acr_optax import pinn
 from acr_optax.pinn._config import presets
+from tests.helpers import users_environment
 from tests.pinn.helpers import acr_pinn, files_of
 
 PROBLEM = """
@@ -131,3 +132,17 @@ def test_list_describes_every_preset():
     lines = acr_pinn("list").stdout.splitlines()
     assert [line.split()[0] for line in lines] == list(presets.files())
     assert all(len(line.split()) > 3 for line in lines)
+
+
+def test_the_cache_goes_on_after_a_kill_in_the_middle_of_an_entry(tmp_path):
+    (tmp_path / "jit_step-0-cache").write_bytes(b"cut sh")
+    script = """
+import pathlib, sys, jax, platformdirs
+from acr_optax.pinn.cli import app
+
+platformdirs.user_cache_path = lambda name: pathlib.Path(sys.argv[1])
+app(["list"], standalone_mode=False)
+jax.jit(lambda x: 2 * x)(1.0)
+"""
+    subprocess.run([sys.executable, "-c", script, tmp_path], env=users_environment(), check=True)
+    assert [entry.name.split("-")[0] for entry in tmp_path.glob("*-cache")] == ["jit__lambda"]

@@ -3,16 +3,27 @@
 import contextlib
 import dataclasses
 import json
+import shutil
+import tempfile
 import zlib
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+from etils import epath
 
 from acr_optax.pinn._core import checks
 from acr_optax.pinn._folder.storage import RunFolder
 from acr_optax.pinn._model.layout import Frame, Params
+
+
+class _LiteralPath(type(epath.Path())):
+    """Orbax's own paths take a `[` or a `*` in a folder's name for a part of the pattern."""
+
+    def glob(self, pattern: str) -> Iterator[Any]:
+        return map(type(self), Path(self).glob(pattern))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,7 +71,7 @@ def save(folder: RunFolder, checkpoint: Checkpoint) -> None:
         "frames": [[part.tolist() for part in frame] for frame in checkpoint.frames or []],
         "checksums": {name: _checksum(tree) for name, tree in arrays.items()},
     }
-    with _manager(folder, write=True) as (manager, args):
+    with _manager(folder.path / "checkpoints", write=True) as (manager, args):
         items = {name: args.StandardSave(tree) for name, tree in arrays.items()}
         items = args.Composite(
             progress=args.JsonSave(json.loads(json.dumps(plain, default=float))), **items
@@ -98,7 +109,7 @@ def steps(folder: RunFolder) -> list[int]:
 
 
 def _read(folder: RunFolder, step: int, with_state: bool) -> Checkpoint:
-    with _manager(folder) as (manager, args):
+    with _merged(folder.path / "checkpoints", step) as path, _manager(path) as (manager, args):
         plain = manager.restore(step, args=args.Composite(progress=args.JsonRestore())).progress
         checksums, frames = plain.pop("checksums", None), plain.pop("frames", None)
         names = [n for n in checksums or ("params", "state") if with_state or n != "state"]
@@ -110,12 +121,30 @@ def _read(folder: RunFolder, step: int, with_state: bool) -> Checkpoint:
     return Checkpoint(Progress(**plain), arrays["params"], frames, arrays.get("state", {}))
 
 
+@contextlib.contextmanager
+def _merged(path: Path, step: int) -> Iterator[Path]:
+    """The checkpoints, or a mended copy if Orbax never merged the step's arrays into its index.
+
+    It did not in formats 1 to 3 under a path with brackets. The writer's own index is whole.
+    """
+    written = (path / str(step)).glob("*/ocdbt.process_0")
+    unmerged = [part for part in written if not part.with_name("manifest.ocdbt").exists()]
+    if not unmerged:
+        yield path
+        return
+    with tempfile.TemporaryDirectory() as copy:
+        for part in unmerged:
+            shutil.copytree(part, copy / part.parent.relative_to(path))
+        shutil.copytree(path / str(step), Path(copy, str(step)), dirs_exist_ok=True)
+        yield Path(copy)
+
+
 def _checksum(tree: Any) -> int:
     return sum(zlib.crc32(np.asarray(leaf).tobytes()) for leaf in jax.tree.leaves(tree))
 
 
 @contextlib.contextmanager
-def _manager(folder: RunFolder, write: bool = False) -> Iterator[tuple[Any, Any]]:
+def _manager(path: Path, write: bool = False) -> Iterator[tuple[Any, Any]]:
     import orbax.checkpoint as ocp  # half a second, which the first step need not wait for
 
     options = ocp.CheckpointManagerOptions(
@@ -124,7 +153,7 @@ def _manager(folder: RunFolder, write: bool = False) -> Iterator[tuple[Any, Any]
         cleanup_tmp_directories=write,
         enable_async_checkpointing=False,
     )
-    with ocp.CheckpointManager(folder.path / "checkpoints", options=options) as manager:
+    with ocp.CheckpointManager(_LiteralPath(path), options=options) as manager:
         yield manager, ocp.args
 
 

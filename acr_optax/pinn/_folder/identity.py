@@ -30,15 +30,12 @@ _INPUTS, _MODEL_INPUTS = 4096, 16
 
 def of_problem(problem: Problem) -> dict[str, Any]:
     """The causes come first."""
-    functions, sets = {}, {}
+    sets = {}
     for name, term in problem.terms.items():
         if isinstance(term, Data):
             sets[f"term {name!r}"] = fingerprint.of_table(read_measurements(term, problem))
         else:
             sets[f"the set of term {name!r}"] = repr(term.where)
-            functions[f"term {name!r}"] = _on_stand_ins(term.residual, term.where, problem)
-    for name, transform in problem.transforms.items():
-        functions[transform_of(name)] = _on_stand_ins(transform, problem.domain, problem, raw=True)
     return {
         DOMAIN: repr(problem.domain),
         **({PIECES: repr(dict(problem.pieces))} if problem.pieces else {}),
@@ -47,7 +44,17 @@ def of_problem(problem: Problem) -> dict[str, Any]:
         "the list of terms": list(problem.terms),
         "transforms": sorted(problem.transforms),
         **sets,
-        **fingerprint.of_functions(functions),
+        **fingerprint.of_functions(_functions_of(problem)),
+    }
+
+
+def digits_of(problem: Problem) -> dict[str, Any]:
+    """What an answer in float64 depends on beyond the seven digits that `of_problem` knows."""
+    functions = _functions_of(problem)
+    return {name: fingerprint.digits_of_function(*functions[name]) for name in functions} | {
+        f"term {name!r}": fingerprint.digits_of_table(read_measurements(term, problem))
+        for name, term in problem.terms.items()
+        if isinstance(term, Data)
     }
 
 
@@ -123,6 +130,17 @@ def _same(first: Any, second: Any) -> bool:
 
     (ours, structure), (theirs, other) = jax.tree.flatten(first), jax.tree.flatten(second)
     return structure == other and all(map(close, ours, theirs))
+
+
+def _functions_of(problem: Problem) -> dict[str, tuple[Callable[..., Any], np.ndarray]]:
+    return {
+        f"term {name!r}": _on_stand_ins(term.residual, term.where, problem)
+        for name, term in problem.terms.items()
+        if not isinstance(term, Data)
+    } | {
+        transform_of(name): _on_stand_ins(transform, problem.domain, problem, raw=True)
+        for name, transform in problem.transforms.items()
+    }
 
 
 def _on_stand_ins(

@@ -1,10 +1,10 @@
 """What a run writes to its folder, and the checks before it continues an earlier run there."""
 
 import contextlib
+import functools
 import json
 import os
 import signal
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,12 +12,13 @@ import jax
 import numpy as np
 import yaml
 
-from acr_optax.pinn._folder import checkpoints, format_1, identity, storage
+from acr_optax.pinn._core import checks
+from acr_optax.pinn._folder import checkpoints, fingerprint, format_1, identity, signals, storage
 from acr_optax.pinn._folder.checkpoints import Checkpoint, Progress
 from acr_optax.pinn._loss.weighting import Report
 from acr_optax.pinn._model.layout import Layout
 from acr_optax.pinn._model.problem import Problem
-from acr_optax.pinn._results import export, paraview
+from acr_optax.pinn._results import error_bars, export, paraview
 from acr_optax.pinn._results.run import Run
 from acr_optax.pinn._results.solution import Solution
 
@@ -28,6 +29,9 @@ class Record:
     Args:
         manifest: What `load` needs beside the layout. Its `identity` is added to the problem's.
         config: The content of `config.yaml`.
+
+    Attributes:
+        knows_digits: Whether `resume` could compare every constant to the checkpoint's precision.
     """
 
     def __init__(
@@ -47,7 +51,10 @@ class Record:
         }
         # Through JSON, tuples and NumPy numbers become what they will be when read back.
         self._manifest, self._config = json.loads(json.dumps([manifest, config], default=_item))
-        self._saved_step, self._seen, self._terminated = 0, list[int](), False
+        self._saved_step = 0
+        self._seen: list[int] = []
+        self._signals: list[int] = []
+        self.knows_digits = True
 
     def resume(self) -> Checkpoint | None:
         """The newest checkpoint, if any. Raises if it is of another problem or identity."""
@@ -58,6 +65,8 @@ class Record:
         if manifest["format_version"] == 1:
             current = current | format_1.identity(self._problem)
         self.refuse(identity.first_change(manifest["identity"], current))
+        if _has_float64(saved.params):
+            self._compare_digits(manifest)
         self._saved_step = saved.progress.step
         return saved
 
@@ -77,21 +86,14 @@ class Record:
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
         """Holds the folder, and keeps SIGTERM waiting for `exit_if_terminated`."""
-
-        def note(*_: object) -> None:
-            self._terminated = True
-
-        can_wait = (
-            threading.current_thread() is threading.main_thread() and jax.process_count() == 1
-        )
         with self.folder.locked(), contextlib.ExitStack() as undo:
-            if can_wait and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-                undo.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, note))
+            if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+                self._signals = undo.enter_context(signals.caught(signal.SIGTERM))
             yield
         self.exit_if_terminated()
 
     def exit_if_terminated(self) -> None:
-        if self._terminated:
+        if self._signals:
             raise SystemExit(128 + signal.SIGTERM)
 
     def begin(self) -> None:
@@ -99,20 +101,30 @@ class Record:
         if not self._saved_step:
             self._describe()
 
+    @signals.uninterrupted()
     def checkpoint(
         self, progress: Progress, solution: Solution, state: Mapping[str, np.ndarray]
     ) -> None:
         if progress.step <= self._saved_step:
             return
-        self._describe()
-        problem, model = self._problem, solution.network.model
-        if problem.transforms or problem.pieces or not identity.is_built_in(model):
-            self.folder.write(storage.EXPORT, export.serialise(solution))
         params, frames = map(list, zip(*solution.pieces, strict=True))
+        if _has_float64(params):
+            self._manifest["digits"] = self._digits
+        self._describe()
+        # Before the weights, so that a kill cannot leave a program that is older than they are.
+        failure = self._export(storage.EXPORT, solution)
         arrays = {name: leaf for name, leaf in state.items() if leaf.size}
         checkpoints.save(self.folder, Checkpoint(progress, params, frames, arrays))
         self._saved_step = progress.step
         self.folder.report("metrics.csv", storage.as_csv(progress.metrics))
+        if failure:
+            checks.warn(
+                f"JAX cannot export the solution ({failure}). Its weights are saved, and open with "
+                f"their code: pinn.load({self.folder}, problem=..., model=...)"
+            )
+
+    def export_band(self, band: Solution) -> None:
+        self._export(error_bars.EXPORT, band)  # where this fails, `checkpoint` has warned
 
     def finish(self, run: Run, progress: Progress, reports: Sequence[Report] = ()) -> None:
         from acr_optax.pinn._results import plots  # a second, which the first step need not wait
@@ -128,10 +140,39 @@ class Record:
             if cells := paraview.stored_cells(self._problem.domain, Layout.of(self._problem)):
                 self.folder.write(storage.CELLS, cells)
 
+    @functools.cached_property
+    def _digits(self) -> dict[str, Any]:
+        return identity.digits_of(self._problem)
+
+    def _compare_digits(self, manifest: Mapping[str, Any]) -> None:
+        saved = manifest["identity"] | manifest.get("digits", {})
+        for name, now in self._digits.items():
+            if not isinstance(before := saved.get(name), dict) or before["tracer"] != now["tracer"]:
+                self.knows_digits = False
+            elif not fingerprint.match_in_float64(before, now):
+                self.refuse(f"{name} changed")
+
+    def _export(self, name: str, solution: Solution) -> str | None:
+        """Writes the program that stands for the user's code, if any, or says why JAX cannot."""
+        has_code = self._problem.transforms or self._problem.pieces
+        if not has_code and identity.is_built_in(solution.network.model):
+            return None
+        try:
+            program = export.serialise(solution)
+        except Exception as error:  # a callback, a custom call or a fixed shape: each has its own
+            (self.folder.path / name).unlink(missing_ok=True)
+            return repr(error).splitlines()[0][:200]
+        self.folder.write(name, program)
+        return None
+
     def _describe(self) -> None:
         """Only settings that train something are written down."""
         self.folder.write_json(storage.MANIFEST, self._manifest)
         self.folder.report("config.yaml", yaml.safe_dump(self._config, sort_keys=False).encode())
+
+
+def _has_float64(params: Any) -> bool:
+    return any(leaf.dtype == np.float64 for leaf in jax.tree.leaves(params))
 
 
 def _item(number: Any) -> Any:

@@ -56,10 +56,14 @@ class RunFolder:
         with contextlib.ExitStack() as held:
             if jax.process_index() == 0:
                 self.path.mkdir(parents=True, exist_ok=True)
+                (file := self.path / ".lock").touch()  # a folder that is read-only fails here
                 try:
-                    held.enter_context(filelock.FileLock(self.path / ".lock", timeout=0))
+                    # A soft lock would outlive a job that was killed on another host.
+                    held.enter_context(filelock.FileLock(file, timeout=0, fallback_to_soft=False))
                 except filelock.Timeout:
                     raise FileExistsError(f"{self} is in use by another job") from None
+                except OSError as error:
+                    checks.warn(f"cannot lock {self} ({error.strerror}); start no second job on it")
             yield
 
     def read_json(self, name: str) -> Any:

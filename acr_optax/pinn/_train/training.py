@@ -12,7 +12,7 @@ import numpy as np
 import optax
 
 from acr_optax.pinn._core import precision, progress
-from acr_optax.pinn._folder import checkpoints, format_1, identity
+from acr_optax.pinn._folder import checkpoints, format_1, identity, signals
 from acr_optax.pinn._folder.checkpoints import Progress
 from acr_optax.pinn._folder.record import Record
 from acr_optax.pinn._folder.storage import RunFolder
@@ -230,6 +230,7 @@ class Training:
             columns["relative_l2"] = self.scorer.quick_error(solution)
         return columns
 
+    @signals.uninterrupted()
     def _save(self, may_diverge: bool) -> None:
         is_sound = all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(self.solution.pieces))
         if self.record and self.state and (is_sound or may_diverge):

@@ -1,17 +1,20 @@
 """No work is lost to a signal, a second job, a damaged file or a closed pipe."""
 
+import errno
 import os
 import shutil
 import signal
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
 from acr_optax import pinn
+from acr_optax.pinn._folder import checkpoints
 from acr_optax.pinn._results import plots
-from tests.pinn.helpers import TINY, files_of, fit, train
+from tests.pinn.helpers import TINY, decay, files_of, fit, solve, train
 
 X = np.linspace(0, 1, 11)
 PROBLEM = fit(transforms={"u": lambda raw, x: x * raw})
@@ -47,6 +50,68 @@ def test_sigterm_saves_as_ctrl_c_does(tmp_path, original):
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
     assert list(pinn.load(tmp_path).metrics["step"]) == [10]
     np.testing.assert_equal(run_in(tmp_path).predict(x=X), original[1])
+
+
+@pytest.mark.parametrize("driver", [train, solve])
+def test_ctrl_c_waits_for_the_save_however_often_it_is_pressed(driver, tmp_path, monkeypatch):
+    def save(*arguments, plain=checkpoints.save):
+        signal.raise_signal(signal.SIGINT)
+        plain(*arguments)
+
+    monkeypatch.setattr(checkpoints, "save", save)
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # off in background jobs
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            driver(decay(), out=tmp_path)
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    np.testing.assert_equal(pinn.load(tmp_path).predict(t=X), driver(decay()).predict(t=X))
+
+
+@pytest.mark.parametrize("name", ["[2026] thesis", "a**b?"])
+def test_a_path_is_no_pattern(name, tmp_path, original):
+    out = tmp_path / name / "run"
+    run_in(out, steps=20)
+    run_in(out)
+    np.testing.assert_equal(pinn.load(out).predict(x=X), original[1])
+    assert (out / "checkpoints/30/params/manifest.ocdbt").exists(), "Orbax itself needs this"
+
+
+def test_a_folder_that_an_earlier_release_wrote_under_brackets_resumes(tmp_path, original):
+    out, rows = tmp_path / "[2026] thesis", []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(checkpoints, "_LiteralPath", Path)
+        written = run_in(out, steps=20)
+    before = files_of(out)
+    np.testing.assert_allclose(pinn.load(out).predict(x=X)["u"], written.predict(x=X)["u"], 1e-6)
+    assert files_of(out) == before
+    np.testing.assert_equal(run_in(out, callback=rows.append).predict(x=X), original[1])
+    assert [row["step"] for row in rows] == [30]
+
+
+def test_a_transform_that_jax_cannot_export_costs_no_weights(tmp_path):
+    def wall(raw, x):
+        like = jax.ShapeDtypeStruct((), x.dtype)
+        return raw * jax.pure_callback(np.sqrt, like, x, vmap_method="expand_dims")
+
+    problem = fit(transforms={"u": wall})
+    with pytest.warns(UserWarning, match="cannot export the solution.*problem="):
+        run = train(problem, out=tmp_path)
+    with pytest.raises(ValueError, match="problem="):
+        pinn.load(tmp_path)
+    np.testing.assert_equal(pinn.load(tmp_path, problem=problem).predict(x=X), run.predict(x=X))
+
+
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK])
+def test_a_file_system_without_locks_gets_a_warning(code, saved, monkeypatch):
+    def flock(*_):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", flock)
+    (saved / ".lock").write_text("4242\nanother-host\n")  # as a killed job left it
+    with pytest.warns(UserWarning, match="cannot lock"):
+        assert run_in(saved, steps=40).summary["steps"] == 40
 
 
 def test_a_second_job_is_refused_while_the_first_runs(tmp_path):

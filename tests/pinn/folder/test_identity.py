@@ -6,13 +6,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from acr_optax import pinn
 from acr_optax.pinn._catalog import BUILT_IN
-from tests.pinn.helpers import LINE, acr_pinn, files_of, train
+from tests.pinn.helpers import LINE, acr_pinn, files_of, fit, solve, train
 
 X = np.linspace(0, 1, 1000)
 MATERIAL = {"conductivity": 2.0}
@@ -70,6 +71,34 @@ def test_a_changed_global_is_refused(saved, monkeypatch):
     problem = rod()
     monkeypatch.setitem(MATERIAL, "conductivity", 2.5)
     assert_refused(saved, problem, model(), "term 'rod' changed")
+
+
+def test_a_change_inside_a_callback_is_refused(tmp_path):
+    def through(function):
+        return fit(lambda x: jax.pure_callback(function, x, x, vmap_method="expand_dims"))
+
+    train(through(np.sin), out=tmp_path)
+    assert train(through(np.sin), out=tmp_path, steps=30).summary["steps"] == 30
+    with pytest.raises(ValueError, match="term 'fit' changed"):
+        train(through(np.cos), out=tmp_path, steps=40)
+
+
+@pytest.mark.parametrize(
+    ("change", "name"), [({"rate": 2 + 1e-9}, "decay"), ({"delay": 1e-9}, "log")]
+)
+def test_an_answer_in_float64_knows_its_constants_to_more_digits(change, name, tmp_path):
+    def problem(rate=2.0, delay=0.0):
+        x = X[1::100]
+        terms = {
+            "decay": pinn.Term(lambda u, x: u.d("x")(x) + rate * u(x), LINE),
+            "log": pinn.Data(x=x + delay, u=np.exp(-2 * x)),
+        }
+        return pinn.Problem(LINE, terms)
+
+    steps = solve(problem(), out=tmp_path).summary["steps"]
+    assert solve(problem(), out=tmp_path).summary["steps"] == steps
+    with pytest.raises(ValueError, match=f"term '{name}' changed"):
+        solve(problem(**change), out=tmp_path)
 
 
 def test_a_changed_activation_is_refused(saved):
