@@ -1,0 +1,243 @@
+"""Finds the switches and the narrow peaks of a traced function, by bisection with intervals."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from acr_optax.pinn._core import programs
+from acr_optax.pinn._core.enclosure import Enclosure
+from acr_optax.pinn._core.intervals import HIDDEN, STEEP, SWITCH, Interval
+
+MAX_SWITCHES = 50_000  # of one term along one coordinate
+RESOLUTION = 2.0**-46  # of a coordinate's size; switches closer than this count as one
+_ROUNDING = 2.0**-52
+_NARROW = 1 / 128  # of a span
+_NUMBERS_AT_ONCE = 2**17
+_INSET = 0.0123
+_LEVELS_AN_AXIS = 36
+_GENERATIONS, _CROWD = 8, 32
+
+
+class Leaves(NamedTuple):
+    """Boxes, with the axes (box, end, coordinate).
+
+    Attributes:
+        counts: How many like it each stands for, where there were too many to follow all.
+        paths: The halves that led to each, a bit for each.
+    """
+
+    boxes: np.ndarray
+    counts: np.ndarray
+    paths: np.ndarray
+
+    @classmethod
+    def of(cls, boxes: np.ndarray) -> "Leaves":
+        return cls(boxes, np.ones(len(boxes)), np.arange(len(boxes)) << _GENERATIONS)
+
+    def take(self, rows: np.ndarray) -> "Leaves":
+        return Leaves(*(column[rows] for column in self))
+
+
+class Traced:
+    """A jaxpr whose first inputs are scalar coordinates. Call its methods `on_host`."""
+
+    def __init__(self, program: Any) -> None:
+        self._program, self._width = program, 0
+
+    def flags(self, boxes: np.ndarray, axes: np.ndarray, sampled: bool = False) -> np.ndarray:
+        """Of each box. A coordinate that is not in `axes` is free, unless it is fixed."""
+        samples = samples_of(boxes) if sampled else boxes[:, :0]
+        ends = [np.concatenate([boxes[:, end, None], samples], 1) for end in (0, 1)]
+        enclosure, found, start = Enclosure(samples.shape[1]), [np.zeros(0, np.uint8)], 0
+        while start < len(boxes):
+            count = _NUMBERS_AT_ONCE // (self._width * ends[0].shape[1]) if self._width else 0
+            rows = np.minimum(np.arange(start, min(start + count, len(boxes)) + 2), len(boxes) - 1)
+            low, high = (end[rows].reshape(-1, len(axes)).T for end in ends)
+            inputs = [
+                Interval.of(a, b) if is_searched else _fixed_or_free(a, b)
+                for a, b, is_searched in zip(low, high, axes, strict=True)
+            ]
+            results = self._enclosed(enclosure, inputs, Interval.free)
+            each = (np.bitwise_or.reduce(r.flags.reshape(len(r.flags), -1), 1) for r in results)
+            flags = functools.reduce(np.bitwise_or, each, np.zeros(low.shape[1], np.uint8))
+            found.append(flags[:: ends[0].shape[1]])
+            start, self._width = start + len(rows), max(self._width, enclosure.width)
+        return np.concatenate(found)[: len(boxes)]
+
+    def along(self, box: np.ndarray, axis: int, is_time: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The switches that depend on one coordinate alone, and the ends of its narrow peaks.
+
+        Raises:
+            ValueError: If there are too many, or if a pulse is too short to be resolved.
+        """
+        axes, (first, last) = np.arange(box.shape[1]) == axis, box[:, axis]
+        if not self.flags(box[None], axes)[0] & (SWITCH | STEEP):
+            return np.zeros(0), np.zeros(0)
+        size = abs(box[:, axis]).max()
+        # Most switches lie at a number of the program, such as a time in a table.
+        guesses = self._numbers[(first < self._numbers) & (self._numbers < last)]
+        around = guesses[: 2 * MAX_SWITCHES, None] + _ROUNDING * size * np.array([-1, 1])
+        edges = np.unique([first, last, *around.ravel().clip(first, last)])
+        leaves = Leaves.of(slabs(box, axis, edges[:-1], edges[1:]))
+        flags, rough, peaks = self.flags(leaves.boxes, axes), [], [leaves.boxes[:0]]
+        while len(leaves.boxes):
+            low, high = leaves.boxes[..., axis].T
+            is_last = np.nextafter(low + _ROUNDING * size / 256, np.inf) >= high
+            rough.append(leaves.take(is_last & (flags & SWITCH > 0)))
+            rows = np.flatnonzero(~is_last & (flags & (SWITCH | STEEP) > 0))
+            kept, counts = _thinned(leaves.take(rows), MAX_SWITCHES, 2 * MAX_SWITCHES)
+            parents, was_steep = leaves.take(rows[kept]), flags[rows[kept]] & STEEP > 0
+            leaves = _halves(parents._replace(counts=counts), np.full(len(kept), axis))
+            flags = self.flags(leaves.boxes, axes)
+            peaks.append(parents.boxes[was_steep & ~(flags & STEEP).reshape(2, -1).any(0)])
+        switches = self._switches(_joined(rough), box, axis, is_time)
+        return switches, ends_of_narrow(np.concatenate(peaks), box)[axis]
+
+    def across(
+        self, roots: np.ndarray, meets: Callable[[np.ndarray], np.ndarray] | None = None
+    ) -> tuple[Leaves, np.ndarray]:
+        """Splits boxes until their samples show every switch and peak, whatever its direction.
+
+        Gives the parts of the boxes that were split, and the last boxes to be split.
+        `meets` tells which boxes hold any of the set that is searched. It is slow.
+        """
+        axes = np.ptp(roots, axis=(0, 1)) > 0
+        choices, limits = np.flatnonzero(axes), (16, 64) if meets else (256, 4096)
+        leaves = Leaves.of(roots[self.flags(roots, axes, True) & (HIDDEN | STEEP) > 0])
+        done, last = [leaves.take(np.zeros(0, int))], [roots[:0]]
+        for level in range(_LEVELS_AN_AXIS * min(len(choices), 3)):
+            kept, counts = _thinned(leaves, *limits)
+            leaves = leaves.take(kept)._replace(counts=counts)
+            leaves = leaves.take(meets(leaves.boxes)) if meets else leaves
+            if not (count := len(leaves.boxes)):
+                break
+            # Each box is split along the axis that leaves the least to search.
+            options = [_halves(leaves, np.full(count, axis)) for axis in np.roll(choices, level)]
+            halves = _joined(options)
+            is_open = self.flags(halves.boxes, axes, True) & (HIDDEN | STEEP) > 0
+            best = is_open.reshape(-1, 2, count).sum(1).argmin(0)
+            rows = ((2 * best + np.array([[0], [1]])) * count + np.arange(count)).ravel()
+            last.append(leaves.boxes[~is_open[rows].reshape(2, -1).any(0)])
+            done.append(halves.take(rows[~is_open[rows]]))
+            leaves = halves.take(rows[is_open[rows]])
+        return _joined(done), np.concatenate(last)
+
+    @functools.cached_property
+    def _numbers(self) -> np.ndarray:
+        arrays = filter(programs.is_array, programs.parts(self._program))
+        tables = [np.ravel(own) for own in arrays if own.size > 16 and own.dtype.kind in "if"]
+        return np.unique(np.concatenate([[], *tables]))
+
+    def _enclosed(
+        self, enclosure: Enclosure, inputs: list[Interval], other: Callable[..., Interval]
+    ) -> list[Interval]:
+        rest = [other(aval.shape) for aval in self._program.in_avals[len(inputs) :]]
+        return enclosure(self._program, [*inputs, *rest])
+
+    def _switches(self, rough: Leaves, box: np.ndarray, axis: int, is_time: bool) -> np.ndarray:
+        size, axes = abs(box[:, axis]).max(), np.arange(box.shape[1]) == axis
+        gap = RESOLUTION * size
+        low, high, labels = _merged(*rough.boxes[..., axis].T, gap)
+        counts = np.zeros(len(low))
+        np.maximum.at(counts, labels, rough.counts)
+        # Intervals stay in doubt where two functions touch. Beside a true switch they do not.
+        before = slabs(box, axis, low - gap / 2, low - gap / 4)
+        after = slabs(box, axis, high + gap / 4, high + gap / 2)
+        is_true = (self.flags(before, axes) | self.flags(after, axes)) & SWITCH == 0
+        if is_true.sum() > MAX_SWITCHES / 10 and counts[is_true].sum() > MAX_SWITCHES:
+            raise ValueError(f"more than {MAX_SWITCHES:,} switches, which is the limit")
+        inside = slabs(box, axis, low, high)
+        has_before, has_after = low > box[0, axis] + gap, high < box[1, axis] - gap
+        # A switch on an end in space only tells one wall from another.
+        pulses = np.flatnonzero(is_true & has_after & (has_before | is_time))
+        before[~has_before] = after[~has_before]
+        for rows in np.array_split(pulses, len(low) * self._width // _NUMBERS_AT_ONCE + 1):
+            beside = np.maximum(self._heights(before[rows]), self._heights(after[rows]))
+            heights = self._heights(inside[rows])
+            if (is_lost := np.isfinite(heights) & (heights > 1e9 * beside)).any():
+                raise ValueError(f"a pulse at {low[rows][is_lost][0]:g} too short for float64")
+        nice = np.round((low + high) / 2, 12 - int(np.ceil(np.log10(size))))
+        places = np.where((low <= nice) & (nice <= high), nice, (low + high) / 2)
+        return places[is_true & has_before & has_after]
+
+    def _heights(self, boxes: np.ndarray) -> np.ndarray:
+        """Bounds on the size of the results, with all other inputs near 1."""
+        if not len(boxes):
+            return np.zeros(0)
+        numbers = itertools.count(2)
+        inputs = [Interval.of(*np.tile(ends, 2)) for ends in boxes.T]
+        results = self._enclosed(
+            Enclosure(),
+            inputs,
+            lambda shape: Interval.exactly(np.full(shape, next(numbers) ** 0.1)),
+        )
+        sizes = (np.maximum(-r.low, r.high).reshape(len(r.low), -1).max(1) for r in results)
+        return functools.reduce(np.maximum, sizes, np.ones(2 * len(boxes)))[: len(boxes)]
+
+
+def samples_of(boxes: np.ndarray) -> np.ndarray:
+    """With the axes (box, sample, coordinate): just inside corners, which are often special."""
+    count = boxes.shape[2]
+    signs = np.array(list(itertools.product([0, 1], repeat=min(count, 3))))
+    corners = signs @ (np.arange(count) % 7 + 1 >> np.arange(signs.shape[1])[:, None] & 1) % 2
+    corners = signs if count <= 3 else corners
+    insets = _INSET * np.sqrt(np.arange(count) + 1)
+    return boxes[:, :1] + np.ptp(boxes, axis=1)[:, None] * abs(corners - insets)
+
+
+def slabs(box: np.ndarray, axis: int, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    boxes = np.tile(box, (len(low), 1, 1))
+    boxes[:, 0, axis], boxes[:, 1, axis] = low, high
+    return boxes
+
+
+def ends_of_narrow(boxes: np.ndarray, within: np.ndarray) -> list[np.ndarray]:
+    """Along each axis, where each narrow cluster of the boxes begins and ends."""
+
+    def along(ends: np.ndarray, first: float, last: float) -> Iterator[np.ndarray]:
+        widths = np.ptp(ends, axis=1)
+        low, high, _ = _merged(ends[:, 0] - widths, ends[:, 1] + widths, 0)
+        for own in (low, high):
+            yield own[(high - low < _NARROW * (last - first)) & (first < own) & (own < last)]
+
+    pairs = zip(boxes.transpose(2, 0, 1), within.T, strict=True)
+    return [np.sort(np.concatenate([*along(ends, *span)])) for ends, span in pairs]
+
+
+def _fixed_or_free(low: np.ndarray, high: np.ndarray) -> Interval:
+    return Interval.exactly(low[0]) if low.min() == high.max() else Interval.free(())
+
+
+def _halves(leaves: Leaves, axes: np.ndarray) -> Leaves:
+    rows, lower, upper = np.arange(len(axes)), leaves.boxes.copy(), leaves.boxes.copy()
+    lower[rows, 1, axes] = upper[rows, 0, axes] = leaves.boxes[rows, :, axes].mean(1)
+    paths = np.concatenate([2 * leaves.paths, 2 * leaves.paths + 1])
+    return Leaves(np.concatenate([lower, upper]), np.tile(leaves.counts, 2), paths)
+
+
+def _joined(parts: list[Leaves]) -> Leaves:
+    return Leaves(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _thinned(leaves: Leaves, most_crowded: int, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows to follow and their counts. Crowds are thinned first, so that a lone spot stays."""
+    _, families, sizes = np.unique(leaves.paths >> _GENERATIONS, False, True, True)
+    is_crowded = (sizes[families] > _CROWD) | (leaves.counts > 1)
+    chances = np.where(
+        is_crowded, most_crowded / max(is_crowded.sum(), 1), most / max((~is_crowded).sum(), 1)
+    ).clip(max=1)
+    rows = np.flatnonzero(np.random.default_rng(len(chances)).random(len(chances)) < chances)
+    return rows, leaves.counts[rows] / chances[rows]
+
+
+def _merged(low: np.ndarray, high: np.ndarray, gap: float) -> tuple[np.ndarray, ...]:
+    """The ends of the runs of ranges that are at most `gap` apart, and the run of each range."""
+    order = np.argsort(low)
+    reach = np.maximum.accumulate(high[order])
+    begins = low[order] > np.append(-np.inf, reach[:-1]) + gap
+    labels = np.empty(len(low), int)
+    labels[order] = np.cumsum(begins) - 1
+    return low[order][begins], reach[np.roll(begins, -1)], labels

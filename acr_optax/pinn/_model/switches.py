@@ -1,0 +1,103 @@
+"""Where the given data of a term jump, kink or peak, as its traced program shows."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from acr_optax.pinn._core import precision, programs
+from acr_optax.pinn._core.bisection import RESOLUTION, Traced
+from acr_optax.pinn._core.intervals import STEEP, SWITCH
+from acr_optax.pinn._model import derivatives
+from acr_optax.pinn._model.derivatives import TIME, Fields
+from acr_optax.pinn._model.terms import NORMAL
+
+
+class Switches:
+    """Of a function that is written like a residual, within some bounds.
+
+    A switch that depends on a field or on an unknown has no fixed place, and is not found.
+
+    Attributes:
+        box: The bounds, with the axes (end, coordinate).
+        is_smooth: Whether there is nothing to look for.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        bounds: Mapping[str, tuple[float, float]],
+        fields: Fields,
+        unknowns: Iterable[str],
+        transforms: Mapping[str, Callable[..., Any]] | None = None,
+    ) -> None:
+        self._names, self.box = list(bounds), np.array(list(bounds.values()), float).T
+        with precision.on_host():
+            self.traced = Traced(_trace(function, self._names, fields, unknowns, transforms or {}))
+            flags = self.traced.flags(self.box[None], self.box[0] < self.box[1])
+        self.is_smooth = not flags[0] & (SWITCH | STEEP)
+
+    @property
+    def planes(self) -> list[np.ndarray]:
+        """For each coordinate, the values at which it jumps or kinks, whatever the others are."""
+        return [switches for switches, _ in self._along]
+
+    @functools.cached_property
+    def breakpoints(self) -> list[np.ndarray]:
+        """The `planes`, and the two ends of each narrow peak."""
+        pairs = zip(self._along, self.box.T, strict=True)
+        return [distinct(found, ends) for found, ends in pairs]
+
+    @functools.cached_property
+    def _along(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        def along(axis: int) -> tuple[np.ndarray, np.ndarray]:
+            if self.is_smooth or self.box[0, axis] == self.box[1, axis]:
+                return np.zeros(0), np.zeros(0)
+            try:
+                return self.traced.along(self.box, axis, self._names[axis] == TIME)
+            except ValueError as error:
+                raise ValueError(f"along {self._names[axis]} it has {error}") from error
+
+        with precision.on_host():
+            return list(map(along, range(len(self._names))))
+
+
+def distinct(groups: Iterable[np.ndarray], ends: Sequence[float]) -> np.ndarray:
+    """The values between two ends, in order, without those that rounding cannot tell apart."""
+    values, gap = np.sort(np.concatenate([[], *groups])), RESOLUTION * np.abs(ends).max()
+    values = values[(ends[0] + gap < values) & (values < ends[1] - gap)]
+    return values[np.diff(values, prepend=-np.inf) > gap]
+
+
+def _trace(
+    function: Callable[..., Any],
+    coordinates: Sequence[str],
+    fields: Fields,
+    unknowns: Iterable[str],
+    transforms: Mapping[str, Callable[..., Any]],
+) -> Any:
+    def call(point: Sequence[jax.Array], free: jax.Array, others: Mapping[str, Any]) -> Any:
+        values = dict(zip(coordinates, point, strict=True)) | others
+
+        def answer(request: derivatives.Request, at: list[Any] | None) -> jax.Array:
+            # No derivative of this vanishes, for a user who takes them with `jax.grad`.
+            raw = jnp.sin(sum(map(jnp.sum, at or []), free + next(offsets)))
+            if request.field not in transforms:
+                return raw
+            place = dict(zip(fields[request.field], at or [], strict=False))
+            return derivatives.call_by_name(transforms[request.field], values | place, raw)
+
+        offsets = itertools.count()
+        return jax.tree.leaves(
+            programs.detached(
+                lambda: derivatives.call_with_answers(function, fields, values, answer)
+            )
+        )
+
+    others = dict.fromkeys(unknowns, 0.0)
+    others |= {NORMAL: np.zeros(sum(name != TIME for name in coordinates))}
+    return jax.make_jaxpr(call)([0.0] * len(coordinates), 0.0, others)
