@@ -14,7 +14,7 @@ from acr_optax.pinn._core import checks, precision, progress
 from acr_optax.pinn._folder import identity
 from acr_optax.pinn._folder.checkpoints import Progress
 from acr_optax.pinn._folder.record import Record
-from acr_optax.pinn._folder.storage import RunFolder, as_csv
+from acr_optax.pinn._folder.storage import as_csv
 from acr_optax.pinn._loss import blocks, interfaces, review
 from acr_optax.pinn._loss.jumps import find_jump
 from acr_optax.pinn._loss.readings import Readings
@@ -23,12 +23,13 @@ from acr_optax.pinn._model.layout import Layout, Piece
 from acr_optax.pinn._model.models import MLP
 from acr_optax.pinn._model.network import Network
 from acr_optax.pinn._model.problem import Problem
-from acr_optax.pinn._results import error_bars, export, scoring, summary
+from acr_optax.pinn._results import error_bars, scoring, summary
 from acr_optax.pinn._results.run import Run
 from acr_optax.pinn._results.solution import Solution
 from acr_optax.pinn._solve.account import Account, in_a_list
 from acr_optax.pinn._solve.deep import DeepRung
 from acr_optax.pinn._solve.local import LocalRung
+from acr_optax.pinn._solve.recheck import still_holds
 from acr_optax.pinn._solve.spectral import SpectralRung
 from acr_optax.pinn._solve.verdict import AccuracyWarning, Answer, Finding, with_error_of_rules
 
@@ -133,13 +134,13 @@ class Solving:
                     show(words)
                     if callback:
                         callback(row | {"seconds": self._seconds()})
+                self._save()
             except (KeyboardInterrupt, SystemExit):
                 self._save()
                 raise
-            self._save()
             run, doubts = self._result()
             if self._record:
-                self._write_account(self._record.folder)
+                self._write_account(self._record)
                 self._record.finish(run, self._progress)
         if doubts or not run.success:
             checks.warn(run.summary["message"], AccuracyWarning)
@@ -270,18 +271,18 @@ class Solving:
         sentences = [f"There are no error bars, since {how}."]
         return ([], sentences) if np.isfinite(self._readings.stated).any() else (sentences, [])
 
-    def _write_account(self, folder: RunFolder) -> None:
+    def _write_account(self, record: Record) -> None:
         from acr_optax.pinn._results import plots, readings_plot  # Matplotlib takes a second
 
-        answer, problem = self._answer(), self._problem
+        answer = self._answer()
         if not (answer and answer.account and self._readings):
             return
-        if (band := _band(answer)) and (problem.transforms or problem.pieces):
-            folder.write(error_bars.EXPORT, export.serialise(band))
+        if band := _band(answer):
+            record.export_band(band)
         legend = "set aside" if self._settings.robust else "suspect"
         figure = readings_plot.figure_of(self._readings, answer.account.arrays, legend)
-        folder.report("readings.png", plots.as_png(figure))
-        folder.report("weights.csv", as_csv(answer.account.summary["weights"]))
+        record.folder.report("readings.png", plots.as_png(figure))
+        record.folder.report("weights.csv", as_csv(answer.account.summary["weights"]))
 
     def _save(self) -> None:
         if not (self._record and (answer := self._answer())):
@@ -331,6 +332,12 @@ class Solving:
         if notes.get("is_local"):
             self._rung = self._local()
         self._rung.restore(notes["rung"], saved.state)
+        answer = None if self._record.knows_digits else self._best or self._rung.answer()
+        if answer and not still_holds(problem, answer.solution, answer.residuals):
+            show("the saved answer does not meet this problem; solving it again")
+            self._best = None
+            self._first = self._first and self._spectral()
+            self._rung = self._first or self._deep()
 
     def _seconds(self) -> float:
         return self._earlier_seconds + time.monotonic() - self._began
