@@ -27,7 +27,7 @@ def precondition_by_adahessian(
         direction = m / (sqrt(v)^hessian_power + eps), and 0 where v is 0
 
     `update` needs either `value_fn=`, the loss as a function of the parameters, or a ready
-    `hessian_diagonal=`, which it prefers.
+    `hessian_diagonal=`, which it prefers. Other keywords reach a `value_fn` that names them.
 
     Warning:
         This is a Newton step without a clip: it is long wherever the loss is steep but flat.

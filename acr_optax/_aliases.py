@@ -3,7 +3,10 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import jax
+import jax.numpy as jnp
 import optax
+from jax.core import Tracer
 
 from acr_optax import _checks
 from acr_optax._acr import rectify_by_acr
@@ -226,10 +229,22 @@ def _chain(
         )
     rates = {"learning_rate": learning_rate, "weight_decay": weight_decay}
     _checks.check_at_least(0, **{name: rate for name, rate in rates.items() if not callable(rate)})
-    decay = optax.add_decayed_weights(weight_decay, weight_decay_mask)
-    if isinstance(weight_decay, int | float) and weight_decay == 0:
-        # The same state, but no need for params.
-        decay = optax.GradientTransformation(decay.init, optax.identity().update)
+    decay = _decay(weight_decay, weight_decay_mask)
     return optax.chain(
         preconditioner, rectifier, decay, optax.scale_by_learning_rate(learning_rate)
     )
+
+
+def _decay(rate: optax.ScalarOrSchedule, mask: Mask) -> optax.GradientTransformation:
+    """`optax.add_decayed_weights`, which at a rate of 0 needs no `params`."""
+    decay = optax.add_decayed_weights(rate, mask)
+
+    def update(updates: Any, state: Any, params: optax.Params | None = None) -> tuple[Any, Any]:
+        if params is None and isinstance(rate, Tracer):
+            # An injected rate is known only as the step runs, when nothing can be raised.
+            return jax.tree.map(lambda leaf: jnp.where(rate == 0, leaf, jnp.nan), updates), state
+        if (params is None or isinstance(rate, int | float)) and not callable(rate) and rate == 0:
+            return updates, state
+        return decay.update(updates, state, params)
+
+    return optax.GradientTransformation(decay.init, update)

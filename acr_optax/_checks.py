@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -74,5 +74,15 @@ def check_real(params: optax.Params) -> None:
         if not jnp.issubdtype(dtype, jnp.floating):
             raise TypeError(
                 f"params{jax.tree_util.keystr(path)} must be real floating point, got {dtype}. "
-                "Store a complex parameter as two real ones; leave other leaves out of the tree."
+                "For complex parameters, wrap the optimizer in "
+                "optax.contrib.split_real_and_imaginary; leave other leaves out of the tree."
             )
+
+
+def check_not_differentiated(tree: Any, message: str) -> None:
+    def refuse(*_: Any) -> NoReturn:
+        raise ValueError(message)
+
+    guard = jax.custom_jvp(lambda tree: tree)
+    guard.defjvp(refuse)
+    guard(tree)

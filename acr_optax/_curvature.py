@@ -1,5 +1,7 @@
 """What Sophia and AdaHessian share: a momentum, and an average of the Hessian's diagonal."""
 
+import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -69,7 +71,7 @@ def precondition_by_curvature(
         *,
         value_fn: ValueFn | None = None,
         hessian_diagonal: optax.Updates | None = None,
-        **_: Any,
+        **extra: Any,
     ) -> tuple[Preconditioned, CurvatureState]:
         key, key_data = split_key_data(state.key_data)
         fresh = is_multiple(state.count, update_interval)
@@ -78,6 +80,7 @@ def precondition_by_curvature(
             _check_diagonal(diagonal, updates)
         else:
             loss, at = _require_loss(value_fn, params)
+            loss = _with_keywords(loss, extra)
             diagonal = when(
                 fresh, lambda _: estimate_diagonal(loss, at, key, num_probes), zero_statistics(at)
             )
@@ -120,6 +123,12 @@ def _require_loss(
     else:
         return value_fn, params
     raise ValueError(f"{fault} {_HOW_TO_CALL}")
+
+
+def _with_keywords(value_fn: ValueFn, extra: dict[str, Any]) -> ValueFn:
+    """Binds the keywords that it names after the parameters, as Optax's line searches do."""
+    names = list(inspect.signature(value_fn).parameters)[1:] if extra else []
+    return functools.partial(value_fn, **{name: extra[name] for name in names if name in extra})
 
 
 def _check_diagonal(diagonal: optax.Updates, gradients: optax.Updates) -> None:

@@ -32,11 +32,60 @@ _PANELS_AND_STRIPS = (32, 32), (64, 16)
 Pair: TypeAlias = tuple[jax.Array, jax.Array]
 
 
+@jax.custom_jvp
 @jax.jit
 def refine_bases(factors: jax.Array, bases: jax.Array, first: jax.Array) -> jax.Array:
     """Moves each basis towards the eigenvectors of its factor; all the way the `first` time."""
     at_once = jax.vmap(functools.partial(_refine, _orthonormalize), (0, 0, None))
     return jax.lax.platform_dependent(factors, bases, first, cpu=_refine_in_turn, default=at_once)
+
+
+@refine_bases.defjvp
+def _refine_bases_jvp(primals: tuple[jax.Array, ...], tangents: tuple[jax.Array, ...]) -> Pair:
+    factors, bases, first = primals
+    refined = refine_bases(factors, bases, first)
+    matrices = factors, bases, refined, tangents[0], tangents[1]
+    return refined, jax.lax.map(lambda each: _tangent(first, *each), matrices)
+
+
+def _tangent(
+    first: jax.Array,
+    factor: jax.Array,
+    basis: jax.Array,
+    refined: jax.Array,
+    factor_dot: jax.Array,
+    basis_dot: jax.Array,
+) -> jax.Array:
+    """Of `_refine`: `(C - C^T) Q`, with `C` strictly upper triangular and `Q` sorted.
+
+    For eigenvectors, `C_ij = (Q dF Q^T)_ij / (l_i - l_j)`. For the images `B F = L Q`, `C` is the
+    upper part of `L^-1 d(B F) Q^T`. Vectors that rounding cannot tell apart do not turn into each
+    other, where JAX's own rules would divide by zero.
+    """
+    scale = safe_divide(1.0, jnp.max(factor))
+    factor = scale * factor
+    factor_dot = scale * factor_dot
+    rounding = 4 * len(factor) * jnp.finfo(factor.dtype).eps
+    basis = jnp.where(first, refined, basis)
+    images = matmul(basis, factor)
+    values = jnp.sum(images * basis, axis=1)
+    order = jnp.argsort(-values)
+    q = refined[order]
+
+    gaps = values[order, None] - values[None, order]
+    of_eigenvectors = matmul(matmul(q, factor_dot), q.T) / jnp.where(gaps > rounding, gaps, jnp.inf)
+
+    lower = matmul(images[order], q.T)
+    has_pivot = abs(jnp.diagonal(lower))[:, None] > rounding
+    images_dot = matmul(basis_dot, factor) + matmul(basis, factor_dot)
+    of_images = jax.scipy.linalg.solve_triangular(
+        jnp.where(has_pivot, lower, jnp.eye(len(q), dtype=q.dtype)),
+        jnp.where(has_pivot, matmul(images_dot[order], q.T), 0),
+        lower=True,
+    )
+
+    upper = jnp.triu(jnp.where(first, of_eigenvectors, of_images), 1)
+    return matmul(upper - upper.T, q)[jnp.argsort(order)]
 
 
 @sequential_vmap

@@ -80,8 +80,6 @@ rotate_back = functools.partial(rotate, back=True)
 
 def refresh(factors: Tree, bases: Tree, first: jax.Array) -> Tree:
     """New bases for a tree of factors: exact the `first` time, then refined from the last ones."""
-    # Eigenvectors have no derivative where eigenvalues repeat, as they do at zero.
-    factors, bases = jax.lax.stop_gradient((factors, bases))
     refine = functools.partial(map_matrices, refine_bases)
     return automatically(refine, factors, bases, first, like=bases)
 

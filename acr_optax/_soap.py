@@ -1,6 +1,7 @@
 """SOAP: Adam in the eigenbasis of Shampoo's factors."""
 
 import functools
+import math
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -106,6 +107,7 @@ def precondition_by_soap(
         mu, nu = stacking.zeros(params), stacking.zeros(params)
         shapes = tuple(map(factor_shapes, mu))
         _warn_of_large_factors(params, mu, shapes)
+        _refuse_undefined_derivative(params, mu, shapes)
 
         def filled(make: Callable[[Any], jax.Array]) -> tuple[PerAxis, ...]:
             return jax.tree.map(lambda like: divide(make(like), params), shapes)
@@ -184,6 +186,22 @@ def _refresh(old: tuple[jax.Array, Any, Any, Any]) -> tuple[jax.Array, Any, Any,
     unrotated = map(_eigenbasis.rotate_back, mu, bases)
     new_mu = tuple(map(_eigenbasis.rotate, unrotated, new_bases))
     return jnp.zeros_like(first), factors, new_bases, new_mu
+
+
+def _refuse_undefined_derivative(
+    params: optax.Params, stacks: tuple[jax.Array, ...], factors: tuple[PerAxis, ...]
+) -> None:
+    """Raises if the start is being differentiated and 0 is a repeated eigenvalue of a factor."""
+    for stack, per_axis in zip(stacks, factors, strict=True):
+        for length, factor in zip(stack.shape[1:], per_axis, strict=True):
+            size = max((block.shape[-1] for block in jax.tree.leaves(factor)), default=0)
+            if size and size - math.prod(stack.shape[1:]) // length > 1:
+                _checks.check_not_differentiated(
+                    params,
+                    "SOAP has no derivative by its starting parameters here: the first gradient "
+                    f"of a leaf of shape {stack.shape[1:]} leaves eigenvectors to rounding. Use "
+                    f"acr_optax.adam, or a max_precond_dim under {size}.",
+                )
 
 
 def _warn_of_large_factors(

@@ -29,7 +29,7 @@ def precondition_by_sophia(
         update    = clip(rectified direction, -clip_threshold, clip_threshold)
 
     `update` needs either `value_fn=`, the loss as a function of the parameters, or a ready
-    `hessian_diagonal=`, which it prefers.
+    `hessian_diagonal=`, which it prefers. Other keywords reach a `value_fn` that names them.
 
     Args:
         b1: Decay of the momentum `m`.

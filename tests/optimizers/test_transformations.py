@@ -65,6 +65,74 @@ def test_an_injected_decay_that_rounds_to_1_still_trains(alias):
     np.testing.assert_allclose(np.float32(injected), np.float32(plain), atol=0.03)
 
 
+def test_an_injected_decay_needs_params_unless_it_is_zero():
+    gradient, make = jnp.array([2.0, -3.0]), optax.inject_hyperparams(acr_optax.adam)
+    tx = make(0.5)
+    for update in tx.update, jax.jit(tx.update):
+        np.testing.assert_allclose(update(gradient, tx.init(gradient))[0], [-0.5, 0.5], rtol=1e-6)
+    tx = make(0.5, weight_decay=0.1)
+    with pytest.raises(ValueError, match="params"):
+        tx.update(gradient, tx.init(gradient))
+    assert np.isnan(jax.jit(tx.update)(gradient, tx.init(gradient))[0]).all()
+
+
+@pytest.mark.parametrize("alias", ["sophia", "adahessian"])
+def test_keywords_reach_the_loss(alias):
+    def loss(params, batch, *, factor=1.0):
+        return factor * jnp.sum(batch * params**2)
+
+    params, batch = jnp.array([1e-3, -2e-3]), jnp.array([3.0, 5.0])
+    tx = getattr(acr_optax, alias)(1.0)
+    arguments = jax.grad(loss)(params, batch, factor=4.0), tx.init(params), params
+    found, _ = tx.update(*arguments, value_fn=loss, batch=batch, factor=4.0, value=0.0)
+    np.testing.assert_allclose(found, tx.update(*arguments, hessian_diagonal=8 * batch)[0], 1e-6)
+
+
+def test_complex_parameters_train_as_the_error_advises():
+    params = jnp.array([[1 + 2j, 3j], [-1, 2 - 1j]])
+    with pytest.raises(TypeError, match=r"optax\.contrib\.split_real_and_imaginary"):
+        build("soap-acr").init(params)
+    tx = optax.contrib.split_real_and_imaginary(build("soap-acr"))
+
+    def step(carry, _):
+        updates, state = tx.update(*carry)  # the bowl's gradient is its point
+        return (carry[0] + updates, state), None
+
+    end = jax.lax.scan(step, (params, tx.init(params)), length=300)[0][0]
+    assert abs(end).max() < 0.05
+
+
+def trained_loss(shape, **settings):
+    """The loss of a small network after some steps of SOAP, by its start and the rate."""
+    start = random_tree({"w": shape[:2], "v": shape[1:]}, dtype=float)
+    x, y = random_tree({"x": shape[:1], "y": shape[2:]}, 16, seed=1, dtype=float).values()
+
+    def loss(params):
+        return jnp.mean((jnp.tanh(x @ params["w"]) @ params["v"] - y) ** 2)
+
+    def outer(move, rate):
+        params = jax.tree.map(lambda leaf: leaf + move * np.cos(7 * leaf), start)
+        return loss(descend(build("soap-acr", rate, **settings), params, 12, loss=loss)[0])
+
+    return outer
+
+
+def test_the_gradient_through_soap_is_that_of_differences(x64):
+    both, h = jax.jit(jax.value_and_grad(trained_loss((3, 3, 3)), (0, 1))), 1e-6
+    by_start = (both(h, 0.02)[0] - both(-h, 0.02)[0]) / (2 * h)
+    by_rate = (both(0.0, 0.02 + h)[0] - both(0.0, 0.02 - h)[0]) / (2 * h)
+    np.testing.assert_allclose(both(0.0, 0.02)[1], [by_start, by_rate], rtol=1e-4)
+
+
+def test_soap_refuses_a_gradient_by_the_start_where_there_is_none(x64):
+    outer, h = trained_loss((3, 3, 1)), 1e-6
+    with pytest.raises(ValueError, match=r"no derivative .* shape \(3, 1\)"):
+        jax.grad(jax.jit(outer))(0.0, 0.02)
+    by_rate = jax.jit(jax.value_and_grad(lambda rate: outer(0.0, rate)))
+    differences = (by_rate(0.02 + h)[0] - by_rate(0.02 - h)[0]) / (2 * h)
+    np.testing.assert_allclose(by_rate(0.02)[1], differences, rtol=1e-4)
+
+
 @pytest.mark.parametrize("name", EACH_STAGE)
 def test_schedule_free(name):
     tx = build(name, b1=0.0)
