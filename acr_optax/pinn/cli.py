@@ -123,18 +123,19 @@ def train(
 @app.command()
 def predict(
     run_folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")],
-    points: Annotated[Path, typer.Argument(help="A CSV, .npz or .mat file of coordinates.")],
+    points: Annotated[Path, typer.Argument(help="A CSV, .xlsx, .npz or .mat file of points.")],
     decimal: Annotated[str | None, typer.Option(help="The file's decimal mark: . or ,")] = None,
+    origin: Annotated[str | None, typer.Option(help="For dates in t: the one that is 0.")] = None,
 ) -> None:
     """Print the solution at the points of a file, as CSV."""
     with _errors_in_one_line():
         run = load(run_folder)
-        columns = read_table(points, run.coordinates, decimal=decimal)
+        columns = read_table(points, run.coordinates, decimal=decimal, origin=origin)
         members = run.members(**columns)
         columns = {name: columns[name] for name in run.coordinates}
     columns |= {name: values.mean(0) for name, values in members.items()}
     columns |= {f"{n}_std": v.std(0, ddof=1) for n, v in members.items() if len(v) > 1}
-    typer.echo(",".join(columns))
+    progress.say(",".join(columns), sys.stdout)
     # NumPy prints the shortest text that reads back as the same float32 or float64.
     sys.stdout.writelines(
         ",".join(map(str, row)) + "\n" for row in zip(*columns.values(), strict=True)

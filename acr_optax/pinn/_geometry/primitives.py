@@ -1,10 +1,12 @@
 """The domains that users start from, and the checks of their arguments."""
 
+import datetime
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from acr_optax.pinn._core.rounding import check_rounding
 from acr_optax.pinn._geometry.box import Cell
 from acr_optax.pinn._geometry.columns import DOUBLE, finite_number
 from acr_optax.pinn._geometry.domain import Domain
@@ -31,20 +33,19 @@ class Box(Domain):
     """
 
     def __init__(
-        self, /, *, periodic: str | Iterable[str] = (), **ranges: Sequence[float] | Collection[str]
+        self,
+        /,
+        *,
+        periodic: str | Iterable[str] = (),
+        parameters: str | Iterable[Any] = (),
+        **ranges: Sequence[float],
     ) -> None:
-        # `parameters` with two numbers is a coordinate like any other, and keeps its place.
-        given = ranges.get("parameters")
-        named = isinstance(given, Collection) and all(isinstance(name, str) for name in given)
-        parameters = ranges.pop("parameters") if named else ()
         if not ranges:
             raise ValueError("Box needs at least one range, as in Box(x=(0, 1)).")
         bounds = {name: _checked_range(name, ends) for name, ends in ranges.items()}
         scales = {name: max(abs(low), abs(high)) for name, (low, high) in bounds.items()}
-        wrapped, family = (
-            _among("periodic", periodic, bounds),
-            _among("parameters", parameters, bounds),
-        )
+        wrapped = _among("periodic", periodic, bounds)
+        family = _among("parameters", parameters, bounds)
         super().__init__(Cell(bounds, scales, wrapped, family))
 
 
@@ -103,9 +104,10 @@ class Points(Domain):
     """A finite set, such as the nodes of a mesh or the places of sensors.
 
     Args:
-        source: A CSV, `.npz` or `.mat` file, or a mapping of arrays. Or pass arrays by name.
+        source: A CSV, `.xlsx`, `.npz` or `.mat` file, or a mapping of arrays. Or name arrays.
         coordinates: The columns to take, in order. By default, all that hold numbers.
         decimal: The decimal mark of a text file, where the file leaves it ambiguous.
+        origin: Where `t` holds dates or clock times, the one from which it counts seconds.
 
     Example:
         >>> Points(x=[0.1, 0.5, 0.9], y=0).size
@@ -119,13 +121,15 @@ class Points(Domain):
         *,
         coordinates: str | Iterable[str] | None = None,
         decimal: str | None = None,
+        origin: str | datetime.date | datetime.time | None = None,
         **arrays: Any,
     ) -> None:
         if (source is None) == (not arrays):
             raise ValueError(
                 "Points needs either a file or arrays: Points('mesh.csv') or Points(x=..., y=...)."
             )
-        points = read_table(arrays if source is None else source, coordinates, decimal=decimal)
+        source = arrays if source is None else source
+        points = read_table(source, coordinates, decimal=decimal, origin=origin)
         scales = {name: float(abs(column).max()) or 1.0 for name, column in points.items()}
         super().__init__(Table(points, {}, scales))
 
@@ -158,6 +162,7 @@ def _checked_range(name: str, ends: Any) -> tuple[float, float]:
     if np.shape(np.asarray(ends, dtype=object)) == (2,):
         low, high = (finite_number(end, f"Each end of {name}") for end in ends)
         if low < high:
+            check_rounding(f"The range of {name}", np.asarray(ends), high - low)
             return low, high
     raise ValueError(
         f"Box needs {name}=(low, high) with low < high, got {ends!r}. "
@@ -175,6 +180,8 @@ def _checked_corners(vertices: Mapping[str, Any]) -> np.ndarray:
     (count,) = min(shapes.values())
     if count > MAX_VERTICES:
         raise ValueError(f"Polygon got {count:,} vertices; simplify it to {MAX_VERTICES:,}.")
+    for name, own in vertices.items():
+        check_rounding(f"The polygon's {name}", own)
     corners = np.column_stack(
         [[finite_number(v, f"Each vertex's {name}") for v in own] for name, own in vertices.items()]
     )

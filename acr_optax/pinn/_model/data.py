@@ -1,6 +1,7 @@
 """Measurements: how users state them, and how they are read against a problem."""
 
 import copy
+import datetime
 import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -34,11 +35,8 @@ class Table(NamedTuple):
 class Data:
     """Measurements: `Data("sensors.csv", noise=0.02)` or `Data(t=..., x=..., u=...)`.
 
-    Where a problem has a field or a coordinate named `noise`, `measures` or `gaps`, that keyword
-    is its column.
-
     Args:
-        source: A CSV, `.npz` or `.mat` file, or a mapping of arrays.
+        source: A CSV, `.xlsx`, `.npz` or `.mat` file, or a mapping of arrays.
         noise: The standard deviation of a reading: a number, the name of a column, an array beside
             other arrays, or a dict of these by field. `solve` estimates what is not given.
         measures: For a column that is no field, what it measures, written like a residual:
@@ -49,6 +47,7 @@ class Data:
         columns: The file's name for a coordinate or field, as in `{"u": "usol"}`.
         axes: The coordinates along the axes of a square grid.
         decimal: `"."` or `","`, for a CSV file that leaves it open.
+        origin: Where `t` holds dates or clock times, the one from which it counts seconds.
         **arrays: The coordinates and fields by name, in place of `source`.
     """
 
@@ -58,22 +57,32 @@ class Data:
         *,
         noise: Any = None,
         measures: Mapping[str, Callable[..., Any]] | None = None,
-        gaps: bool | None = None,
+        gaps: bool = False,
         weight: float = 1.0,
         batch_size: int | None = None,
         columns: Mapping[str, str] | None = None,
         axes: Sequence[str] | None = None,
         decimal: str | None = None,
+        origin: str | datetime.date | datetime.time | None = None,
         **arrays: Any,
     ) -> None:
         if (source is None) == (not arrays):
             raise TypeError("Data takes either a file or arrays by name, as in Data(x=..., u=...)")
         check_weight_and_batch(weight, batch_size)
-        self.weight, self.batch_size = weight, batch_size
-        self._source, self._is_by_keywords = arrays if source is None else source, source is None
-        self._format: dict[str, Any] = {"columns": columns, "axes": axes, "decimal": decimal}
-        options = {"noise": noise, "measures": measures, "gaps": gaps}
-        self._options = {name: value for name, value in options.items() if value is not None}
+        if not isinstance(gaps, bool | np.bool_):
+            raise ValueError(f"gaps must be True or False, got {gaps!r}")
+        self.weight = weight
+        self.batch_size = batch_size
+        self._source = arrays if source is None else source
+        self._noise = {} if noise is None else noise
+        self._measures = {} if measures is None else measures
+        self._has_gaps = gaps
+        self._format: dict[str, Any] = {
+            "columns": columns,
+            "axes": axes,
+            "decimal": decimal,
+            "origin": origin,
+        }
         self._table: Table | None = None
 
     @property
@@ -98,8 +107,10 @@ def loaded(data: Data, problem: Named) -> Data:
     # Another problem may take this term over, when its file is gone.
     result._source = dict(zip(problem.domain.coordinates, table.points.T, strict=True))
     result._source |= table.values
-    result._options = {"noise": table.noise, "measures": table.measures, "gaps": True}
-    result._format, result._is_by_keywords = {}, False
+    result._noise = table.noise
+    result._measures = table.measures
+    result._has_gaps = True
+    result._format = {}
     return result
 
 
@@ -121,17 +132,11 @@ def points_and_values(data: Data, problem: Named) -> tuple[np.ndarray, dict[str,
 
 
 def _read(data: Data, problem: Named) -> Table:
-    source, options = data._source, dict(data._options)
+    source = data._source
     coordinates = problem.domain.coordinates
-    taken = {name.casefold() for name in (*coordinates, *problem.fields)}
-    if data._is_by_keywords and isinstance(source, Mapping):
-        source = {**source, **{name: options.pop(name) for name in taken & set(options)}}
-    if not isinstance(has_gaps := options.get("gaps", False), bool | np.bool_):
-        raise ValueError(f"gaps must be True or False, got {has_gaps!r}")
-    measures = _checked_measures(options.get("measures", {}), coordinates)
+    measures = _checked_measures(data._measures, coordinates)
     quantities = list(dict.fromkeys([*problem.fields, *measures]))
-    noise = options.get("noise", {})
-    noise = dict(noise) if isinstance(noise, Mapping) else {None: noise}
+    noise = dict(data._noise) if isinstance(data._noise, Mapping) else {None: data._noise}
 
     renames = dict(data._format.get("columns") or {})
     listed = {_noise_of(name): own for name, own in noise.items() if np.ndim(own)}
@@ -147,7 +152,8 @@ def _read(data: Data, problem: Named) -> Table:
         shared,
         [*(c for c in coordinates if c not in shared), *readings],
         **reading,
-        gaps=readings if has_gaps else (),
+        gaps=readings if data._has_gaps else (),
+        spans={name: high - low or np.inf for name, (low, high) in problem.domain.bounds.items()},
     )
 
     values = _values(columns, quantities, measures)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acr_optax.pinn._core import checks, programs
+from acr_optax.pinn._core import checks, precision, programs, rounding
 from acr_optax.pinn._model import derivatives
 from acr_optax.pinn._model.derivatives import Request
 from acr_optax.pinn._model.layout import Layout
@@ -67,7 +67,11 @@ def usage_of(
     unknowns = {name: np.zeros(()) for name in sorted(layout.guesses)}
     others = {n: np.zeros(s) for n, s in {**dict.fromkeys(layout.bounds, ()), **extra}.items()}
     with _named(what):
-        jaxpr = jax.make_jaxpr(call)(unknowns, others).jaxpr
+        program = jax.make_jaxpr(call)(unknowns, others)
+        if precision.ambient() == np.float64:  # in float32, the coordinates round just as much
+            for table in filter(programs.is_array, programs.parts(program)):
+                rounding.check_constant(table, layout.bounds)
+    jaxpr = program.jaxpr
     if NORMAL in extra:
         _check_normal(what, lambda u, o: call(u, o | {NORMAL: others[NORMAL]}), unknowns, others)
     needed = _needed(jaxpr)

@@ -17,7 +17,7 @@ _NOT_NUMBERS = {"cell", "char", "function", "object", "opaque", "sparse", "struc
 
 def read_npz(path: Path, request: Request) -> dict[str, np.ndarray]:
     advice = "Save arrays of numbers with np.savez(path, x=x, u=u)."
-    with _explained(advice):
+    with explained(advice):
         archive = zipfile.ZipFile(path)
     with archive:
         members = archive.infolist()
@@ -26,14 +26,14 @@ def read_npz(path: Path, request: Request) -> dict[str, np.ndarray]:
         check_bytes(sum(members[position].file_size for position in found.values()))
         arrays = {}
         for name, position in found.items():
-            with _explained(advice), archive.open(members[position]) as member:
+            with explained(advice), archive.open(members[position]) as member:
                 arrays[name] = np.lib.format.read_array(member, allow_pickle=False)
     return arrays
 
 
 def read_mat(path: Path, request: Request) -> dict[str, np.ndarray]:
     advice = "In MATLAB, use save(path, 'x', 'u', '-v7')."
-    with _explained(advice):
+    with explained(advice):
         listing = scipy.io.whosmat(path)
     found = request.locate(
         [header for header, _, _ in listing], [kind not in _NOT_NUMBERS for _, _, kind in listing]
@@ -43,13 +43,13 @@ def read_mat(path: Path, request: Request) -> dict[str, np.ndarray]:
             raise ValueError(f"{quoted(header)} is of class {kind}, not an array. {advice}")
         check_rows(math.prod(shape))
     headers = {name: listing[position][0] for name, position in found.items()}
-    with _explained(advice):
+    with explained(advice):
         variables = scipy.io.loadmat(path, variable_names=list(headers.values()))
     return {name: variables[header] for name, header in headers.items()}
 
 
 @contextlib.contextmanager
-def _explained(advice: str) -> Iterator[None]:
+def explained(advice: str) -> Iterator[None]:
     """Turns the many ways in which a reader fails on a damaged file into one."""
     try:
         yield

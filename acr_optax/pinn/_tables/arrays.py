@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from acr_optax.pinn._core.rounding import check_rounding
 from acr_optax.pinn._tables.limits import check_rows
-from acr_optax.pinn._tables.names import GAPS_ADVICE, Request
+from acr_optax.pinn._tables.names import Request, quoted
+from acr_optax.pinn._tables.times import TIME, Clock, moment_of
 
 
 def select(arrays: Mapping[str, Any], request: Request) -> dict[str, Any]:
@@ -20,7 +22,7 @@ def flatten(
     values: Mapping[str, Any], request: Request, axes: Sequence[str] | None
 ) -> dict[str, np.ndarray]:
     """Axes of length 1 mean nothing here, so `(N,)` and `(N, 1)` never broadcast to a square."""
-    arrays = {name: _numbers(name, value, name in request.gaps) for name, value in values.items()}
+    arrays = {name: _numbers(name, value, request) for name, value in values.items()}
     coordinates = request.required or [*arrays]
     shape = max((array.shape for array in arrays.values()), key=len)
     if any(array.ndim == len(shape) and array.shape != shape for array in arrays.values()):
@@ -76,10 +78,16 @@ def _vector_axes(
     return found
 
 
-def _numbers(name: str, value: Any, has_gaps: bool) -> np.ndarray:
+def _numbers(name: str, value: Any, request: Request) -> np.ndarray:
     check_rows(math.prod(getattr(value, "shape", ())))
     try:
-        array = np.ma.asarray(value) if np.ma.isMaskedArray(value) else np.asarray(value)
+        given = np.ma.asarray(value) if np.ma.isMaskedArray(value) else np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name!r} must be an array of real numbers: {error}") from None
+    if request.is_coordinate(name):
+        check_rounding(repr(name), given, request.spans.get(name))
+    array = _seconds(given, request) if name == TIME else given
+    try:
         if array.dtype.kind in "cmMSU":
             raise TypeError(f"its type is {array.dtype}")
         array = np.ma.filled(array.astype(np.float64, copy=False), np.nan)
@@ -88,13 +96,32 @@ def _numbers(name: str, value: Any, has_gaps: bool) -> np.ndarray:
     check_rows(array.size)
     if array.size == 0:
         raise ValueError(f"{name!r} is empty. Give at least one value.")
-    if not (finite := np.isfinite(array) | (has_gaps & np.isnan(array))).all():
+    if not (finite := np.isfinite(array) | ((name in request.gaps) & np.isnan(array))).all():
         index = np.unravel_index(finite.argmin(), array.shape)
         raise ValueError(
             f"{name!r} is {array[index]} at index {[int(i) for i in index]}. "
-            f"Remove the points that have no finite value. {GAPS_ADVICE}"
+            f"Remove the points that have no finite value. {request.advice_on_gaps(name)}"
         )
     return array.squeeze()
+
+
+def _seconds(times: np.ndarray, request: Request) -> np.ndarray:
+    """Dates and durations, of NumPy, pandas or Python, as seconds. Numbers stay as they are."""
+    if times.dtype.kind == "m":
+        return times / np.timedelta64(1, "s")
+    first = str(times.flat[0]) if times.size else ""
+    if request.origin is None and moment_of(first) is None:
+        return times
+    clock = Clock(request.origin)
+    seconds = np.zeros(times.shape)
+    for index, time in np.ndenumerate(times):
+        try:
+            seconds[index] = clock.seconds(str(time))
+        except ValueError as error:
+            raise ValueError(
+                f"{TIME!r} is {quoted(str(time))} at index {[*index]}. {error}"
+            ) from None
+    return seconds
 
 
 def _shapes(arrays: Mapping[str, np.ndarray]) -> str:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from acr_optax.pinn._tables.names import Request, match_names, quoted
 from acr_optax.pinn._tables.numerals import marks_that_fit
+from acr_optax.pinn._tables.times import TIME, moment_of
 
 HEAD_LINES = 1000  # the header must be among these
 
@@ -52,8 +53,12 @@ def _is_comment(line: str, separator: str, width: int) -> bool:
 
 
 def is_units_row(cells: Sequence[str]) -> bool:
-    """Whether the row below a header gives units: neither numbers nor marks of missing ones."""
-    return not any(marks_that_fit(cell) or _MISSING.fullmatch(cell.strip()) for cell in cells)
+    """Whether the row below a header gives units: neither values nor marks of missing ones."""
+    return not any(is_value(cell) or _MISSING.fullmatch(cell.strip()) for cell in cells)
+
+
+def is_value(cell: str) -> bool:
+    return bool(marks_that_fit(cell)) or moment_of(cell) is not None
 
 
 def find_layout(head: Sequence[str], request: Request) -> Layout:
@@ -80,8 +85,12 @@ def find_layout(head: Sequence[str], request: Request) -> Layout:
             )
     sample = _sample(head, line, separator, len(headers), HEAD_LINES)
     numeric = [
-        any(marks_that_fit(cell) for cells in sample for cell in cells[position : position + 1])
-        for position in range(len(headers))
+        any(
+            is_value(cell) if header == TIME else marks_that_fit(cell)
+            for cells in sample
+            for cell in cells[position : position + 1]
+        )
+        for position, header in enumerate(headers)
     ]
     return Layout(line, separator, headers, numeric)
 
@@ -111,7 +120,7 @@ def _likeness(
     if not any(map(marks_that_fit, headers)):
         for below in _sample(head, line, separator, len(headers), 1):
             if len(_trimmed(below)) <= len(headers) <= len(below):
-                numbers = sum(bool(marks_that_fit(cell)) for cell in below)
+                numbers = sum(map(is_value, below))
     plain = not _COMMENT.match(head[line - 1])
     return bool(plain and names and numbers), names, numbers, plain
 

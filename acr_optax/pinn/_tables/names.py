@@ -1,5 +1,6 @@
 """Finds the columns that are wanted among those that a source has."""
 
+import datetime
 import itertools
 import re
 import reprlib
@@ -7,11 +8,8 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-GAPS_ADVICE = "For readings that a log lacks, pass gaps=True to Data."
-
 _UNIT = re.compile(r"(?<=\S)\s?(\[[^][]*\]|\([^()]*\))$")
 _NOT_A_UNIT = re.compile(r"[(\[].*\b(err(or)?|std|stdev|sd|sigma|unc(ertainty)?)\b", re.IGNORECASE)
-_TIME = re.compile(r"time|zeit|temps|tempo|tiempo|[(\[](s|ms|min|h)[)\]]", re.IGNORECASE)
 
 
 def _tidy(name: str) -> str:
@@ -53,12 +51,13 @@ def match_names(
 
 def _check_guess(name: str, header: str, spare: Sequence[str]) -> None:
     """Leniency must not take an error bar for a value, or a temperature for the time."""
-    heat = name == "t" and header[0] == "T" and not _TIME.search(header)
-    spread = header != _tidy(name) and _NOT_A_UNIT.search(header)
-    if spread or (heat and any(map(_TIME.search, spare))):
+    is_other_letter = len(name) == 1 and header[0] != _tidy(name)[0]
+    is_spread = header != _tidy(name) and _NOT_A_UNIT.search(header)
+    if is_spread or (is_other_letter and spare):
         raise ValueError(
             f"The column {quoted(header)} may not be {name!r}; the others are {quoted(spare)}. "
-            f"Rename the right one, or choose it with columns={{{name!r}: ...}}."
+            f"Rename the right one, or choose it with columns={{{name!r}: ...}} of Data, or in "
+            "its own spelling with coordinates= of Points."
         )
 
 
@@ -67,12 +66,24 @@ class Request(NamedTuple):
 
     Attributes:
         gaps: The columns in which a value may be missing, and is then NaN.
+        spans: The range of each coordinate in the problem, if there is one.
+        origin: The date or the clock time at which `t` is 0.
     """
 
     required: tuple[str, ...] | None
     optional: tuple[str, ...]
     renames: Mapping[str, str]
     gaps: tuple[str, ...] = ()
+    spans: Mapping[str, float] = {}
+    origin: datetime.datetime | datetime.timedelta | None = None
+
+    def is_coordinate(self, name: str) -> bool:
+        return self.required is None or name in self.required or name in self.spans
+
+    def advice_on_gaps(self, name: str) -> str:
+        if self.is_coordinate(name):
+            return f"{name!r} is a coordinate, and only readings may have gaps."
+        return "For readings that a log lacks, pass gaps=True to Data."
 
     @property
     def headers(self) -> dict[str, str]:

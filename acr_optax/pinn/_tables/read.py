@@ -11,7 +11,9 @@ from acr_optax.pinn._tables.archives import read_mat, read_npz
 from acr_optax.pinn._tables.arrays import flatten, select
 from acr_optax.pinn._tables.limits import check_bytes
 from acr_optax.pinn._tables.names import Request
+from acr_optax.pinn._tables.sheets import read_workbook
 from acr_optax.pinn._tables.text import read_text
+from acr_optax.pinn._tables.times import origin_of
 
 Source: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -27,17 +29,21 @@ def read_table(
     axes: Iterable[str] | None = None,
     decimal: str | None = None,
     gaps: Iterable[str] = (),
+    spans: Mapping[str, float] | None = None,
+    origin: Any = None,
 ) -> dict[str, np.ndarray]:
     """Reads finite float64 columns of equal length.
 
     Args:
-        source: A text, `.npz` or `.mat` file, or a mapping of arrays.
+        source: A text, `.xlsx`, `.npz` or `.mat` file, or a mapping of arrays.
         required: The coordinates, which must be there. `None` takes every column of numbers.
         optional: The fields. Those that are absent are left out of the result.
         columns: The source's name for a column, where it differs: `{"u": "usol"}`.
         axes: The coordinate along each axis of a grid, where lengths do not tell.
         decimal: `"."` or `","`, where the values of a text file do not tell.
         gaps: The columns in which a value may be missing, and is then NaN.
+        spans: The range of each coordinate, which its precision must resolve.
+        origin: The date or the clock time at which `t` is 0, if `t` holds such.
 
     Raises:
         FileNotFoundError: There is no such file.
@@ -45,7 +51,8 @@ def read_table(
     """
     renames = {name: str(own) for name, own in (columns or {}).items()}
     required = None if required is None else _names(required)
-    request = Request(required, _names(optional), renames, _names(gaps))
+    start = None if origin is None else origin_of(origin)
+    request = Request(required, _names(optional), renames, _names(gaps), spans or {}, start)
     known = (*(request.required or ()), *request.optional)
     for name, header in renames.items():
         if request.required is not None and name not in known:
@@ -70,9 +77,13 @@ def read_table(
     try:
         if path.suffix.lower() in (".msh", ".stl", ".vtk", ".vtu"):
             raise ValueError("It is a mesh, not a table. Open it with pinn.Mesh.")
+        if path.suffix.lower() in (".xls", ".xlsb", ".ods"):
+            raise ValueError("Of workbooks, only .xlsx is read. Save it as that, or as CSV.")
         check_bytes(path.stat().st_size)
         if read_archive := _ARCHIVES.get(path.suffix.lower()):
             return flatten(read_archive(path, request), request, order)
+        if path.suffix.lower() in (".xlsx", ".xlsm"):
+            return read_workbook(path, request, decimal)
         return read_text(path, request, decimal)
     except ValueError as error:
         raise ValueError(f"{str(path)!r}: {error}") from None

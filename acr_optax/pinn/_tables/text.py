@@ -4,36 +4,53 @@ import array
 import itertools
 import math
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
 import numpy as np
 
-from acr_optax.pinn._tables.layout import HEAD_LINES, Layout, find_layout, is_units_row, rows
+from acr_optax.pinn._tables.layout import (
+    HEAD_LINES,
+    Layout,
+    find_layout,
+    is_units_row,
+    is_value,
+    rows,
+)
 from acr_optax.pinn._tables.limits import check_rows
-from acr_optax.pinn._tables.names import GAPS_ADVICE, Request, quoted
+from acr_optax.pinn._tables.names import Request, quoted
 from acr_optax.pinn._tables.numerals import OTHER_MARK, SWAP_MARKS, marks_that_fit, parse
+from acr_optax.pinn._tables.times import FORMS, TIME, Clock, moment_of
 
 _GAP = re.compile(r"|-+|[+-]?nan|n/?a|null|none|#(N/A|N/D|NV)", re.IGNORECASE)
+_SPLIT_NUMBER = re.compile(r"(^|,)\s*[-+]?\d+,\d")
 
 
 def read_text(path: Path, request: Request, decimal: str | None) -> dict[str, np.ndarray]:
     try:
         with path.open(encoding="utf-8-sig") as file:
-            head = list(itertools.islice(file, HEAD_LINES))
-            layout = find_layout(head, request)
-            positions = request.locate(layout.headers, layout.numeric)
-            check_rows(len(head) - layout.line + sum(1 for _ in file))  # before the slow parsing
-            if not any(_body(file, layout)):
-                raise ValueError(f"There are no rows below the header on line {layout.line}.")
-            decimal = decimal or _decimal_mark(file, layout, positions)
-            table = _plain_values(file, layout, positions, decimal)
-            if table is None:
-                may_lack = {own for name, own in positions.items() if name in request.gaps}
-                table = _values(file, layout, positions, decimal, may_lack)
+            return read_lines(file, request, decimal)
     except UnicodeDecodeError:
-        raise ValueError("It is not UTF-8 text. Save it as CSV in UTF-8.") from None
+        raise ValueError("It is not UTF-8 text. Save it as CSV in UTF-8, or as .xlsx.") from None
+
+
+def read_lines(file: TextIO, request: Request, decimal: str | None) -> dict[str, np.ndarray]:
+    file.seek(0)
+    head = list(itertools.islice(file, HEAD_LINES))
+    layout = find_layout(head, request)
+    positions = request.locate(layout.headers, layout.numeric)
+    check_rows(len(head) - layout.line + sum(1 for _ in file))  # before the slow parsing
+    if not (first := next(_body(file, layout), None)):
+        raise ValueError(f"There are no rows below the header on line {layout.line}.")
+    decimal = decimal or _decimal_mark(file, layout, positions)
+    start = _cell(first[1], positions[TIME]) if TIME in positions else ""
+    has_clock = request.origin is not None or moment_of(start) is not None
+    table = None if has_clock else _plain_values(file, layout, positions, decimal)
+    if table is None:
+        _check_lengths(file, layout, max(positions.values()))
+        clock = Clock(request.origin) if has_clock else None
+        table = _Rows(layout, positions, request, decimal, clock).values(file)
     return {name: column.copy() for name, column in zip(positions, table.T, strict=True)}
 
 
@@ -87,52 +104,82 @@ def _plain_values(
     return table[:, list(positions.values())]
 
 
-def _values(
-    file: TextIO, layout: Layout, positions: Mapping[str, int], decimal: str, may_lack: set[int]
-) -> np.ndarray:
-    values = array.array("d")
-    wanted = list(positions.values())
+def _check_lengths(file: TextIO, layout: Layout, last: int) -> None:
+    """A decimal comma pushes a row's values on, unseen if a spare column after `last` has room."""
+    if layout.separator != "," or last + 1 == len(layout.headers):
+        return
+    usual = min((len(cells) for _, cells in _body(file, layout) if len(cells) > last), default=0)
     for line, cells in _body(file, layout):
-        if layout.numeric[0] and cells[0].startswith("#"):
-            # Among numbers, `#3` is a row that was commented out, unless they may be mere labels.
-            if 0 in wanted and marks_that_fit(cells[0].lstrip("#")):
-                continue
-            _row(line, cells, layout, [0], decimal)
-        values.extend(_row(line, cells, layout, wanted, decimal, may_lack))
-    return np.frombuffer(values).reshape(-1, len(wanted))
-
-
-def _row(
-    line: int,
-    cells: list[str],
-    layout: Layout,
-    wanted: list[int],
-    decimal: str,
-    may_lack: Collection[int] = (),
-) -> list[float]:
-    """Reads a row, or says what is wrong with it."""
-    width = len(layout.headers)
-    # Between spaces, a gap in one column would move all those after it.
-    if "".join(cells[width:]).strip() or (len(cells) < width and layout.separator == " "):
-        raise ValueError(
-            f"Line {line} has {len(cells)} values, {quoted(cells)}, under a header of {width}. "
-            "Give each column one name and one value; decimal commas need ';' between columns."
-        )
-    row = []
-    for position in wanted:
-        cell = cells[position].strip() if position < len(cells) else ""
-        value = parse(cell, decimal)
-        if position in may_lack and _GAP.fullmatch(cell):
-            value = math.nan
-        elif value is None or not math.isfinite(value):
-            advice = "Put a finite number there, or delete the row."
-            if _GAP.fullmatch(cell):
-                advice += f" {GAPS_ADVICE}"
-            if value is None and parse(cell, OTHER_MARK[decimal]) is not None:
-                advice = f"The decimal mark was taken as {decimal!r}: use one mark throughout."
+        is_longer = len(cells) > usual > 0 and marks_that_fit(cells[last + 1])
+        if is_longer and _SPLIT_NUMBER.search(",".join(cells[: last + 2])):
             raise ValueError(
-                f"Line {line} has {quoted(cell) if cell else 'no value'} in the column "
-                f"{quoted(layout.headers[position])}. {advice}"
+                f"Line {line} has {len(cells)} values, {quoted(cells)}, and other rows have "
+                f"{usual}. Give all rows as many; decimal commas need ';' between columns."
             )
-        row.append(value)
-    return row
+
+
+def _cell(cells: list[str], position: int) -> str:
+    return cells[position].strip() if position < len(cells) else ""
+
+
+class _Rows(NamedTuple):
+    """Reads cell by cell, and says what is wrong with the first that it cannot read."""
+
+    layout: Layout
+    positions: Mapping[str, int]
+    request: Request
+    decimal: str
+    clock: Clock | None
+
+    def values(self, file: TextIO) -> np.ndarray:
+        values = array.array("d")
+        for line, cells in _body(file, self.layout):
+            if self.layout.numeric[0] and cells[0].startswith("#"):
+                # Among numbers, `#3` is a row that was commented out, unless they may be labels.
+                if 0 in self.positions.values() and is_value(cells[0].lstrip("#")):
+                    continue
+                self._row(line, cells, {self.layout.headers[0]: 0})
+            values.extend(self._row(line, cells, self.positions))
+        return np.frombuffer(values).reshape(-1, len(self.positions))
+
+    def _row(self, line: int, cells: list[str], positions: Mapping[str, int]) -> list[float]:
+        width = len(self.layout.headers)
+        # Between spaces, a gap in one column would move all those after it.
+        if "".join(cells[width:]).strip() or (len(cells) < width and self.layout.separator == " "):
+            raise ValueError(
+                f"Line {line} has {len(cells)} values, {quoted(cells)}, under a header of {width}. "
+                "Give each column one name and one value; decimal commas need ';' between columns."
+            )
+        row = []
+        for name, position in positions.items():
+            cell = _cell(cells, position)
+            try:
+                if self.clock and name == TIME and not _GAP.fullmatch(cell):
+                    row.append(self.clock.seconds(cell, self._place(cells)))
+                else:
+                    row.append(self._number(name, cell))
+            except ValueError as error:
+                raise ValueError(
+                    f"Line {line} has {quoted(cell) if cell else 'no value'} in the column "
+                    f"{quoted(self.layout.headers[position])}. {error}"
+                ) from None
+        return row
+
+    def _place(self, cells: list[str]) -> tuple[str, ...]:
+        space = (n for n in self.positions if n != TIME and self.request.is_coordinate(n))
+        return tuple(_cell(cells, self.positions[name]) for name in space)
+
+    def _number(self, name: str, cell: str) -> float:
+        value = parse(cell, self.decimal)
+        if value is not None and math.isfinite(value):
+            return value
+        advice = "Put a finite number there, or delete the row."
+        if _GAP.fullmatch(cell):
+            if name in self.request.gaps:
+                return math.nan
+            advice += f" {self.request.advice_on_gaps(name)}"
+        elif value is None and parse(cell, OTHER_MARK[self.decimal]) is not None:
+            advice = f"The decimal mark was taken as {self.decimal!r}: use one mark throughout."
+        elif value is None and name == TIME:
+            advice = FORMS
+        raise ValueError(advice)

@@ -73,10 +73,9 @@ def test_a_wall_that_moves_with_a_parameter_has_a_unit_normal_in_space():
     np.testing.assert_allclose(normals, np.where(end[:, None], [1, 0], [-1, 0]), atol=1e-6)
 
 
-def test_parameters_with_two_numbers_is_a_coordinate():
-    box = Box(parameters=(0, 1), x=(0, 2))
-    assert repr(box) == "Box(parameters=(0.0, 1.0), x=(0.0, 2.0))"
-    assert box.at(parameters=1).has_normals
+def test_parameters_takes_names_only():
+    with pytest.raises(ValueError, match=r"parameters has 0, but the coordinates are \('x',\)"):
+        Box(parameters=(0, 1), x=(0, 2))
     assert repr(FAMILY).endswith("k=(1.0, 10.0), parameters=('k',))")
 
 
@@ -174,7 +173,10 @@ def test_points_from_a_file_take_the_names_of_the_problem(tmp_path):
     path.write_text("label,Y [m],X,T\na,1,2,300\nb,3,4,310\n")
     mesh = Points(path)
     assert mesh.coordinates == ("Y [m]", "X", "T")
-    assert draw(Points(path, coordinates=("x", "y"))).points.tolist() == [[2, 1], [4, 3]]
+    with pytest.raises(ValueError, match=r"'X' may not be 'x'.*coordinates="):
+        mesh.matched(("x", "y"))
+    mesh = Points(path, coordinates=("X", "Y"))
+    assert draw(mesh).points.tolist() == [[2, 1], [4, 3]]
     assert (TIME * mesh).matched(("t", "x", "y")).bounds == {"t": (0, 1), "y": (1, 3), "x": (2, 4)}
     both = (mesh | Points(x=[2, 9], y=[1, 9])).matched(("x", "y"))
     assert (set(both.coordinates), both.size) == ({"x", "y"}, 3)

@@ -22,9 +22,16 @@ def test_a_file_with_gaps_and_a_column_of_noise_keeps_its_rows(tmp_path):
         table_of(pinn.Data(file))
 
 
-def test_noise_stays_a_column_where_a_field_has_that_name():
-    table = table_of(pinn.Data(x=X, noise=X), fields="noise")
-    assert (list(table.values), table.noise) == (["noise"], {})
+def test_a_field_named_like_an_option_comes_in_a_mapping():
+    table = table_of(pinn.Data({"x": X, "noise": X}, noise=0.1), fields="noise")
+    np.testing.assert_equal([table.values["noise"], table.noise["noise"]], [X, [0.1] * 3])
+
+
+def test_a_gap_in_a_coordinate_is_not_sent_to_the_option(tmp_path):
+    (file := tmp_path / "log.csv").write_text("x,u\n0,1\n,2\n")
+    for source in file, {"x": [0, np.nan], "u": [1, 2]}:
+        with pytest.raises(ValueError, match=r"'x' is a coordinate, and only readings .* gaps\.$"):
+            table_of(pinn.Data(source, gaps=True))
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,10 @@
 """The same numbers, saved in many ways, give the same columns or a message with the cause."""
 
+import datetime
 import io
 
 import numpy as np
+import openpyxl
 import pytest
 import scipy.io
 from hypothesis import given, settings
@@ -44,6 +46,8 @@ SPELLINGS = {
     "header as a comment": "# t x u\n0 -1.25 3e-5\n0.5 1250.5 2\n",
     "trailing separators": "t,x,u,\n0,-1.25,3e-5,\n0.5,1250.5,2,,\n",
     "other columns": ',t,x,note,u\n,0,-1.25,"a,\nb",3e-5\n,0.5,1250.5,,2\n',
+    "a note on some rows": "t,x,u,note\n0,-1.25,3e-5,ok\n0.5,1250.5,2\n",
+    "clock times": "t;x;u\n0:00:00;-1,25;3e-5\n00:00:00,5;1250,5;2\n",
     "row of units": "t,x,u\n[s],[m],[K]\n0,\u22121.25,3e-5\n0.5,1\u202f250.5,2\n",
     "labels with a hash": "sensor,t,x,u\n#1,0,-1.25,3e-5\n#2,0.5,1250.5,2\n",
     "rows commented out": "t,x,u\n0,-1.25,3e-5\n#0.2,1,1\n# 0.3,1,1\n#run 2\n0.5,1250.5,2\n",
@@ -86,6 +90,16 @@ def test_any_finite_numbers_come_back_exactly(tmp_path_factory, rows, marks):
         ("id,t,x,u\n1,0,1,2\n#2,0,1,2\n", "Line 3 has '#2' in the column 'id'"),
         ("t,x,u (error),u mean\n0,1,2,3\n", r"'u \(error\)' may not be 'u'.*'u mean'.*columns="),
         ("Time,x,T,u\n0,1,300,3\n", "'T' may not be 't'.*'Time'.*columns="),
+        ("Seconds,x,T,u\n0,1,300,3\n", "'T' may not be 't'.*'Seconds'.*columns="),
+        ("t,x,U,speed\n0,1,230,3\n", "'U' may not be 'u'"),
+        ("t,x,u,note\n0,0,20\n0,1,20,5\n", "Line 3 has 4 values.*other rows have 3"),
+        ("t,x,u,note\n0,1,250.5,7,\n0,0,20,\n", "Line 2 has 5 values.*other rows have 4"),
+        ("t,x,u\n2024-05-17 09:30,1,2\n", "Line 2 .* a date, .*origin='2024-05-17 09:30'"),
+        ("t,x,u\n23:59:59,1,2\n00:00:01,2,2\n", "Line 3 .* clock goes back"),
+        ("t,x,u\n09:00:00,1,2\n17:00:00,1,2\n09:30:00,1,2\n", "Line 4 .* clock goes back"),
+        ("t,x,u\n09:30:00,1,2\n60,1,2\n", "Line 3 has '60'.*all times alike"),
+        ("t,x,u\n09:30,1,2\n", "Line 2 has '09:30'.*hh:mm:ss"),
+        ("t,x,u\n01/02/2024 09:30,1,2\n", "Line 2 .*dates like 2024-05-17"),
         ("% x,u (K) @ t=0.5,u (K) @ t=1\n0,1,2\n", "a column for each time.*one row for each"),
         ("% x  T (K) @ t=0.5  T (K) @ t=1\n0 1 2\n", "a column for each time"),
         ("t,u,x\n# t x u\n0 1 2\n", "Lines 1 and 2 order the columns differently"),
@@ -121,6 +135,81 @@ def test_time_and_temperature_are_told_apart(saved, header):
     assert (table["t"].item(), table["T"].item()) == (1, 300)
 
 
+@pytest.mark.parametrize(
+    ("times", "origin", "seconds"),
+    [
+        (["09:30:00", "25:00:01.5"], None, [34200, 90001.5]),
+        (["09:30:00", "09:31:00"], datetime.time(9, 30), [0, 60]),
+        (["2024-02-28 23:59:59", "2024-03-01T00:00:00.25"], "2024-02-29", [-1, 86400.25]),
+        (["2024-03-31T01:59+01:00", "2024-03-31T03:00+02:00"], "2024-03-31T00:00Z", [3540, 3600]),
+    ],
+)
+def test_times_become_seconds(saved, times, origin, seconds):
+    text = "t,x\n" + "".join(f"{time},1\n" for time in times)
+    assert read(saved(text), origin=origin)["t"] == seconds
+
+
+def test_each_sensor_has_its_own_clock(saved):
+    text = "t,x\n00:00:00,1\n23:00:00,1\n00:00:00,2\n23:00:00,2\n"
+    assert read(saved(text))["t"] == [0, 82800, 0, 82800]
+
+
+def test_numpy_times_become_seconds():
+    dates = np.array(["2024-05-17T00:01", "2024-05-18"], "datetime64[ns]")
+    assert read({"t": dates, "x": 0}, origin=dates[0])["t"] == [0, 86340]
+    assert read({"t": dates - dates[0], "x": 0})["t"] == [0, 86340]
+
+
+@pytest.mark.parametrize(
+    ("time", "origin", "message"),
+    [
+        ("2024-05-17T09:30Z", "2024-05-17", "a date with a time zone"),
+        ("09:30:00", "2024-05-17", "a clock time"),
+        ("1715938200", "2024-05-17", "With origin=, it is no time"),
+        ("2024-05-17", "17.5.2024", "origin must be a date"),
+    ],
+)
+def test_an_origin_must_be_of_the_kind_of_the_times(saved, time, origin, message):
+    with pytest.raises(ValueError, match=message):
+        read(saved(f"t,x\n{time},1\n"), origin=origin)
+
+
+def workbook(folder, **sheets):
+    book = openpyxl.Workbook()
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    book.save(folder / "data.xlsx")
+    return folder / "data.xlsx"
+
+
+@pytest.mark.parametrize(
+    ("times", "origin"),
+    [
+        ([0, 30], None),
+        ([datetime.time(), datetime.time(0, 0, 30)], None),
+        ([datetime.timedelta(hours=30, seconds=s) for s in (0, 30)], "30:00:00"),
+        ([datetime.datetime(2024, 5, 17, 0, 0, s) for s in (0, 30)], "2024-05-17"),
+    ],
+)
+def test_a_workbook_is_read_from_the_sheet_that_has_the_columns(tmp_path, times, origin):
+    rows = [["Rig 4"], [], [None, "t", "x\n[m]", "u"], *([None, t, 1.125, "2"] for t in times)]
+    path = workbook(tmp_path, notes=[["by", "date"], [1, 2]], log=rows)
+    assert read(path, origin=origin) == {"t": [0, 30], "x": [1.125] * 2, "u": [2, 2]}
+    assert read(path, origin=origin, decimal=",")["x"] == [1.125] * 2
+
+
+def test_faults_in_a_workbook_are_located(tmp_path, saved):
+    rows = [["t", "x"], [0, 1], [], [1, "#DIV/0!"]]
+    with pytest.raises(ValueError, match="Sheet 'log': Line 4 has '#DIV/0!'"):
+        read(workbook(tmp_path, log=rows))
+    with pytest.raises(ValueError, match=r"sheets \['a', 'b'\] all have the columns"):
+        read(workbook(tmp_path, a=rows, b=rows))
+    with pytest.raises(ValueError, match="cannot be read"):
+        read(saved("t,x\n0,1\n", "text.xlsx"))
+
+
 def test_columns_settles_a_doubtful_name(saved):
     path = saved("Time,x,T,u (error),u mean,v (K) @ t=1,v (K) @ t=2\n1,2,3,4,5,6,7\n")
     columns = {"t": "Time", "u": "u mean", "v": "v (K) @ t=2"}
@@ -138,7 +227,7 @@ def test_columns_renames_and_frees_the_old_name():
     "arrays",
     [
         {"t": T, "x": X, "u": GRID},
-        {"T": T[None], "x": X[:, None], "u": GRID.T, "notes": "rig 4"},
+        {"t": T[None], "x": X[:, None], "u": GRID.T, "notes": "rig 4"},
         {"t": T[:, None] + 0 * X, "x": 0 * T[:, None] + X, "u": GRID},
         {"t": T.repeat(3), "x": np.tile(X, 2)[None], "u": GRID.reshape(-1, 1)},
     ],
