@@ -13,11 +13,13 @@ from acr_optax.pinn._geometry.points import Table
 from acr_optax.pinn._geometry.shape import Shape, thick_enough
 from acr_optax.pinn._geometry.simplices import Simplices
 from acr_optax.pinn._geometry.surfaces import Enclosed, hidden_wall, middle_of
-from acr_optax.pinn._meshes import Drawing, read_mesh
+from acr_optax.pinn._meshes import Bends, Drawing, check_count, curved, read_mesh
 
 
 class Mesh(Domain):
-    """A solid in `x`, `y` and, unless it is flat, `z`. It needs the extra `[mesh]`.
+    """A solid in `x`, `y` and `z`, or in the two of them that a flat one spans.
+
+    It needs the extra `[mesh]`.
 
     Args:
         path: A file of Gmsh (`.msh`) or VTK (`.vtu`, `.vtk`), or a closed surface (`.stl`).
@@ -27,8 +29,9 @@ class Mesh(Domain):
     def __init__(self, path: str | os.PathLike[str], /, *, scale: float = 1.0) -> None:
         checks.positive("scale", scale)
         try:
-            drawing = _tidied(read_mesh(Path(path).expanduser()), scale)
-            solid, self._surface = _solid(drawing)
+            names, drawing = _placed(read_mesh(Path(path).expanduser()), scale)
+            drawing = _straightened(_tidied(drawing))
+            solid, self._surface = _solid(names, drawing)
         except ValueError as error:
             raise ValueError(f"{os.fspath(path)!r}: {error}") from None
         self._groups = drawing.groups
@@ -63,25 +66,49 @@ class Mesh(Domain):
         return Domain(surface.like(cells))
 
 
-def _tidied(drawing: Drawing, scale: float) -> Drawing:
+def _placed(drawing: Drawing, scale: float) -> tuple[tuple[str, ...], Drawing]:
+    """The coordinates that it spans, and the drawing in just those."""
+    extents = np.ptp(drawing.points[np.unique(drawing.cells)], axis=0)
+    flat = np.flatnonzero((extents <= SINGLE * extents.max()) & (not drawing.is_stl))
+    axes = np.delete(np.arange(3), flat[-1:])
+    bends = drawing.bends and drawing.bends._replace(bulges=scale * drawing.bends.bulges[:, axes])
+    names = tuple("xyz"[axis] for axis in axes)
+    return names, drawing._replace(points=scale * drawing.points[:, axes], bends=bends)
+
+
+def _tidied(drawing: Drawing) -> Drawing:
     """The same mesh, however the file numbered and repeated it."""
     is_used = np.zeros(len(drawing.points), bool)
     for cells in (drawing.cells, *drawing.groups.values()):
         is_used[cells] = True
-    points = scale * drawing.points[is_used]
-    if np.ptp(points[:, 2]) <= SINGLE * np.ptp(points, axis=0).max() and not drawing.is_stl:
-        points = points[:, :2]
     index = np.zeros(len(is_used), int)
-    vertices, index[is_used] = topology.merged(points)
+    vertices, index[is_used] = topology.merged(drawing.points[is_used])
     cells = topology.tidied(index[drawing.cells], in_pairs=drawing.is_stl)
     groups = {name: topology.tidied(index[own]) for name, own in drawing.groups.items()}
-    return drawing._replace(points=vertices, cells=cells, groups=groups)
+    if bends := drawing.bends:
+        is_listed = is_used[bends.edges].all(axis=1)
+        bends = Bends(index[bends.edges[is_listed]], bends.bulges[is_listed])
+    return drawing._replace(points=vertices, cells=cells, groups=groups, bends=bends)
 
 
-def _solid(drawing: Drawing) -> tuple[Shape, Simplices]:
+def _straightened(drawing: Drawing) -> Drawing:
+    """With its curved cells cut into straight ones. All are cut alike, so that they still fit."""
+    points, cells, groups, bends, _ = drawing
+    if not bends or (parts := curved.parts_per_edge(points, cells, bends)) == 1:
+        return drawing
+    check_count(len(cells) * parts ** (cells.shape[1] - 1))
+    if cells.shape[1] > points.shape[1]:
+        bends = curved.unfolded(points, cells, bends, parts)
+    blocks = [curved.subdivided(points, own, bends, parts) for own in (cells, *groups.values())]
+    starts = np.cumsum([0, *(len(nodes) for nodes, _ in blocks)])
+    cells, *named = (own + start for (_, own), start in zip(blocks, starts, strict=False))
+    points = np.vstack([nodes for nodes, _ in blocks])
+    return _tidied(Drawing(points, cells, dict(zip(groups, named, strict=True))))
+
+
+def _solid(names: tuple[str, ...], drawing: Drawing) -> tuple[Shape, Simplices]:
     """The solid and its rim."""
     vertices, cells = drawing.points, drawing.cells
-    names = ("x", "y", "z")[: vertices.shape[1]]
     if cells.shape[1] == len(names):
         enclosed = Enclosed(names, vertices, cells)
         return enclosed, enclosed.surface

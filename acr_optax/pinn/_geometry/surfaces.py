@@ -23,8 +23,8 @@ class Enclosed(Shape):
             place = f", one of them near {middle_of(vertices[loose[0]])}" if len(loose) else ""
             raise ValueError(
                 f"It has no solid cells, and its surface is open at {len(loose):,} edges{place}. "
-                "Close the surface. Gmsh saves the cells of a solid only if it is in a physical "
-                "group, or if there are no groups."
+                "Close the surface, or draw a flat part in the plane of two axes. Gmsh saves the "
+                "cells of a solid only if it is in a physical group, or if there are no groups."
             )
         measures = topology.measures_of(vertices, walls)
         walls, sheets, measures = (array[measures > 0] for array in (walls, sheets, measures))

@@ -13,9 +13,14 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from acr_optax.pinn._meshes.drawing import Drawing, explained, highest, simplices_of
+from acr_optax.pinn._meshes.drawing import Drawing, drawing_of, explained, simplices_of
 
 _KINDS = ("point", "curve", "surface", "volume")
+# meshio leaves these in Gmsh's order, and gives all others in VTK's.
+_ORDERS = {
+    "wedge18": [0, 1, 2, 3, 4, 5, 6, 9, 7, 12, 14, 13, 8, 10, 11],
+    "pyramid14": [0, 1, 2, 3, 4, 5, 8, 10, 6, 7, 9, 11, 12],
+}
 _Key = tuple[int, int]  # a dimension and a tag
 
 
@@ -27,12 +32,15 @@ def read_gmsh(path: Path) -> Drawing:
     if b"$PartitionedEntities" in content:
         raise ValueError("It is partitioned. Save it whole.")
     listed, content = _without(b"PhysicalNames", content[header.start() :])
+    content = b"".join(content.partition(b"$EndElements")[:2]) + b"\n"  # without any results
     names = {
         (int(dimension), int(tag)): name.decode(errors="replace")
         for dimension, tag, name in re.findall(rb'(\d) +(\d+) +"(.+)"', listed)
     }
     with explained("a mesh of Gmsh"):
         mesh, entities = _parsed(content, is_text=header[2] == b"0", size=int(header[3]))
+    for block in mesh.cells:
+        block.data = block.data[:, _ORDERS.get(block.type, slice(None))]
 
     members: dict[_Key, list[np.ndarray]] = collections.defaultdict(list)
     tags = mesh.cell_data.get("gmsh:geometrical" if entities else "gmsh:physical", [])
@@ -46,7 +54,7 @@ def read_gmsh(path: Path) -> Drawing:
         label if uses[label] == 1 else f"{_KINDS[key[0]]} {label}": np.vstack(members[key])
         for key, label in labels.items()
     }
-    return Drawing(mesh.points, highest(simplices_of(b.type, b.data) for b in mesh.cells), groups)
+    return drawing_of(mesh, groups)
 
 
 def _parsed(content: bytes, is_text: bool, size: int) -> tuple[Any, dict[_Key, list[int]]]:

@@ -5,15 +5,16 @@ from pathlib import Path
 
 import numpy as np
 
-from acr_optax.pinn._meshes.drawing import Drawing, explained, highest, simplices_of
+from acr_optax.pinn._meshes.drawing import UNLISTED, Drawing, explained, highest
 from acr_optax.pinn._meshes.gmsh import read_gmsh
+from acr_optax.pinn._meshes.vtk import read_vtk, read_vtu
 
 MAX_BYTES = 2**29
 
 
 def read_mesh(path: Path) -> Drawing:
     """Raises `ValueError` for a file that is damaged, too large or of another kind."""
-    readers = {".msh": read_gmsh, ".vtu": _read_vtk, ".vtk": _read_vtk, ".stl": _read_stl}
+    readers = {".msh": read_gmsh, ".vtu": read_vtu, ".vtk": read_vtk, ".stl": _read_stl}
     if not path.is_file():
         raise FileNotFoundError(f"There is no file at {str(path.absolute())!r}.")
     if path.suffix.lower() not in readers:
@@ -25,18 +26,10 @@ def read_mesh(path: Path) -> Drawing:
     drawing = readers[path.suffix.lower()](path)
     for cells in (drawing.cells, *drawing.groups.values()):
         if cells.min() < 0 or cells.max() >= len(drawing.points):
-            raise ValueError("Some of its cells have nodes that it does not list.")
+            raise ValueError(UNLISTED)
     if not np.isfinite(drawing.points).all():
         raise ValueError("Some of its coordinates are not finite.")
     return drawing._replace(points=drawing.points.astype(float))
-
-
-def _read_vtk(path: Path) -> Drawing:
-    import meshio
-
-    with explained("an unstructured grid of VTK"):
-        mesh = (meshio.vtu if path.suffix.lower() == ".vtu" else meshio.vtk).read(path)
-    return Drawing(mesh.points, highest(simplices_of(b.type, b.data) for b in mesh.cells), {})
 
 
 def _read_stl(path: Path) -> Drawing:

@@ -11,6 +11,7 @@ import pytest
 import trimesh
 
 from acr_optax.pinn._geometry import Ball, Box, Mesh, Points, host_sample, is_extruded
+from acr_optax.pinn._geometry.quadrature import quadrature
 
 FILES = Path(__file__).parent / "meshes"
 FORMS = ["2.2-ascii", "2.2-binary", "4.1-ascii", "4.1-binary", "saved-whole"]
@@ -144,6 +145,98 @@ def test_hexahedra_prisms_and_pyramids_are_cut_to_fit():
     assert_encloses(mesh.boundary, 3, 14)
 
 
+def measure(domain):
+    return quadrature(domain, 1).weights.sum()
+
+
+def sectors(folder, count, radius=1.0, axes=(0, 1)):
+    """A disk of quadratic triangles round its centre, whose mid-side nodes lie at `radius`."""
+    angles = 2 * np.pi * np.arange(count) / count
+    rings = [np.exp(1j * angles), radius * np.exp(1j * (angles + np.pi / count))]
+    plane = np.concatenate([*rings, rings[0] / 2, [0]])
+    points = np.zeros((len(plane), 3))
+    points[:, axes] = np.c_[plane.real, plane.imag]
+    i, j = np.arange(count), np.roll(np.arange(count), -1)
+    cells = np.c_[0 * i + 3 * count, i, j, 2 * count + i, count + i, 2 * count + j]
+    meshio.Mesh(points, [("triangle6", cells)]).write(folder / "disk.vtu")
+    return folder / "disk.vtu"
+
+
+def area_of_sectors(count):
+    """By Archimedes, a parabola's segment is two thirds of its base times its height."""
+    half = np.pi / count
+    return count * np.sin(half) * (np.cos(half) + 4 / 3 * (1 - np.cos(half)))
+
+
+@pytest.mark.parametrize(("axes", "names"), [((0, 1), "xy"), ((0, 2), "xz"), ((1, 2), "yz")])
+def test_mid_side_nodes_count_in_any_plane(tmp_path, axes, names):
+    disk = Mesh(sectors(tmp_path, 8, axes=axes), scale=2)
+    assert disk.coordinates == tuple(names)
+    assert measure(disk) == pytest.approx(4 * area_of_sectors(8), rel=1e-12)
+    way = np.array([np.cos(np.pi / 8), np.sin(np.pi / 8)])
+    assert disk.contains(np.outer([1.998, 2.002], way)).tolist() == [True, False]
+
+
+def test_curved_cells_of_every_kind_fit_each_other_and_their_parts():
+    kinds = set(meshio.gmsh.read(FILES / "round.msh").cells_dict)
+    assert kinds > {"hexahedron27", "wedge18", "pyramid14", "tetra10"}
+    mesh = Mesh(FILES / "round.msh")
+    assert mesh.part("base").has_normals
+    measures = [measure(own) for own in (mesh, mesh.boundary, mesh.part("base"))]
+    assert measures == pytest.approx([2 * np.pi, 6 * np.pi, np.pi], rel=2e-3)
+
+
+def test_cells_that_fold_over_are_straightened_with_a_warning(tmp_path):
+    with pytest.warns(UserWarning, match="4 curved cell.* fold over.*HighOrderOptimize"):
+        assert measure(Mesh(sectors(tmp_path, 4, radius=0.1))) == pytest.approx(2)
+
+
+def edited(folder, name, old, new):
+    content = (FILES / name).read_bytes()
+    assert old in content
+    (folder / name).write_bytes(content.replace(old, new))
+    return folder / name
+
+
+def test_results_and_a_last_newline_do_not_matter(pair, tmp_path):
+    view = b'$EndElements\n$ElementData\n1\n"T"\n1\n0\n3\n0\n1\n1\n1 20\n$EndElementData\n'
+    with_view = edited(tmp_path, "pair-4.1-ascii.msh", b"$EndElements\n", view)
+    meshio.vtk.write(vtk := tmp_path / "a.vtk", meshio.vtk.read(FILES / "pair.vtk"), "4.2")
+    vtk.write_bytes(vtk.read_bytes().removesuffix(b"\n"))
+    assert repr(Mesh(with_view)) == repr(Mesh(vtk)) == repr(pair)
+
+
+def grid(folder, *types, pieces=1, header=""):
+    """A `.vtu` with cells of VTK's `types`, each on the first nodes of one cube."""
+    sizes = [{10: 4, 11: 8}[own] for own in types]
+
+    def array(name, values, kind="Int32", more=""):
+        text = " ".join(map(str, values))
+        return f'<DataArray type="{kind}" Name="{name}" {more} format="ascii">{text}</DataArray>'
+
+    corners = np.indices((2, 2, 2)).reshape(3, -1).T[[0, 1, 2, 4, 3, 5, 6, 7]].ravel()
+    points = array("Points", corners, "Float64", 'NumberOfComponents="3"')
+    cells = array("connectivity", [node for size in sizes for node in range(size)])
+    cells += array("offsets", np.cumsum(sizes)) + array("types", types)
+    piece = f'<Piece NumberOfPoints="8" NumberOfCells="{len(types)}">'
+    piece += f"<Points>{points}</Points><Cells>{cells}</Cells></Piece>"
+    (folder / "grid.vtu").write_text(
+        f'<VTKFile type="UnstructuredGrid" version="0.1" {header}>'
+        f"<UnstructuredGrid>{piece * pieces}</UnstructuredGrid></VTKFile>"
+    )
+    return folder / "grid.vtu"
+
+
+def one_prism(folder):
+    nodes = "".join(f"{n} {n} 0 0\n" for n in range(1, 16))
+    element = " ".join(map(str, [1, 18, 2, 0, 1, *range(1, 16)]))
+    (folder / "prism.msh").write_text(
+        f"$MeshFormat\n2.2 0 8\n$EndMeshFormat\n$Nodes\n15\n{nodes}$EndNodes\n"
+        f"$Elements\n1\n{element}\n$EndElements\n"
+    )
+    return folder / "prism.msh"
+
+
 def test_the_solids_of_an_stl_file_are_its_parts():
     mesh = Mesh(FILES / "cube.stl")
     assert_same(mesh, Box(x=(0, 1), y=(0, 1), z=(0, 1)))
@@ -190,6 +283,14 @@ def cut_short(folder, name):
         (lambda at: Mesh(shutil.copy(FILES / "pair.vtk", at / "a.msh")), "not in Gmsh's format"),
         (lambda at: Mesh(cut_short(at, "pair-4.1-ascii.msh")), "cut short"),
         (lambda at: Mesh(cut_short(at, "pair-2.2-binary.msh")), "cut short"),
+        (lambda at: Mesh(grid(at, 10, pieces=2)), "2 pieces. Save it as one"),
+        (lambda at: Mesh(grid(at, 10, 11)), "1 of its 2 cells .* voxels"),
+        (lambda at: Mesh(one_prism(at)), "prisms of 15 nodes.*SecondOrderIncomplete"),
+        (lambda at: Mesh(grid(at, 10, header='compressor="vtkLZ4DataCompressor"')), "with LZ4"),
+        (
+            lambda at: Mesh(edited(at, "inlay-4.1.msh", b"\n0 1 0 1\n", b"\n0 1 1 1\n")),
+            "parametric nodes.*SaveParametric",
+        ),
         (lambda at: Mesh(cut_short(at, "cube.stl")), "cut short"),
     ],
 )

@@ -49,6 +49,16 @@ Extrude{0, 0, 1}{Surface{layer[0]};}
 MeshSize{:} = 2;
 """
 
+# Two cylinders of height 1: of hexahedra and prisms, and on top of it, of pyramids and tetrahedra.
+ROUND = """
+SetFactory("OpenCASCADE");
+Disk(1) = {0, 0, 0, 1}; Recombine Surface{1}; Mesh.RecombinationAlgorithm = 0;
+layer[] = Extrude{0, 0, 1}{Surface{1}; Layers{1}; Recombine;};
+Extrude{0, 0, 1}{Surface{layer[0]};}
+Mesh.MeshSizeMin = 0.7; MeshSize{:} = 0.7;
+Physical Volume("solid") = {1, 2}; Physical Surface("base") = {1};
+"""
+
 
 def write(name, geometry, **options):
     gmsh.initialize()
@@ -72,6 +82,7 @@ if __name__ == "__main__":
     write("pair.vtk", JOINED)
     write("pair-unjoined.msh", UNJOINED, Binary=1)
     write("inlay-quadratic.msh", INLAY, ElementOrder=2)
+    write("round.msh", ROUND, ElementOrder=2, Binary=1)
     write("mixed.msh", MIXED, Binary=1)
     cube = 'SetFactory("OpenCASCADE"); Box(1) = {0, 0, 0, 1, 1, 1}; MeshSize{:} = 2;\n'
     faces = 'Physical Surface("lid") = {6}; Physical Surface("cup") = {1:5};\n'
