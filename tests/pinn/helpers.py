@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 import optax
+from matplotlib import image
 from typer.testing import CliRunner
 
 from acr_optax import pinn
@@ -81,3 +82,9 @@ def stop_at(step):
 
 def files_of(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def shows_data(picture, width=0.25):
+    """Whether colour covers this share of its width. Axes are black, and a legend is narrow."""
+    is_coloured = np.ptp(image.imread(picture)[..., :3], axis=-1) > 0.1
+    return is_coloured.any(axis=0).mean() > width

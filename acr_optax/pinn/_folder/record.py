@@ -51,6 +51,7 @@ class Record:
         }
         # Through JSON, tuples and NumPy numbers become what they will be when read back.
         self._manifest, self._config = json.loads(json.dumps([manifest, config], default=_item))
+        self._has_cells = False
         self._saved_step = 0
         self._seen: list[int] = []
         self._signals: list[int] = []
@@ -117,6 +118,7 @@ class Record:
         checkpoints.save(self.folder, Checkpoint(progress, params, frames, arrays))
         self._saved_step = progress.step
         self.folder.report("metrics.csv", storage.as_csv(progress.metrics))
+        self._store_cells()
         if failure:
             checks.warn(
                 f"JAX cannot export the solution ({failure}). Its weights are saved, and open with "
@@ -137,8 +139,14 @@ class Record:
         if jax.process_index() == 0:
             for name, figure in plots.pictures(self._problem, run, reports):
                 self.folder.report(name, plots.as_png(figure))
-            if cells := paraview.stored_cells(self._problem.domain, Layout.of(self._problem)):
-                self.folder.write(storage.CELLS, cells)
+        self._store_cells()
+
+    def _store_cells(self) -> None:
+        if jax.process_index() or self._has_cells:
+            return
+        self._has_cells = True
+        if cells := paraview.stored_cells(self._problem.domain, Layout.of(self._problem)):
+            self.folder.write(storage.CELLS, cells)
 
     @functools.cached_property
     def _digits(self) -> dict[str, Any]:

@@ -59,6 +59,14 @@ def cells(pieces: Sequence[Domain], names: Sequence[str], resolution: int | None
     return Cells(whole.points, whole.cells, owners, inner)
 
 
+def corner_loss(domain: Domain) -> float:
+    """The share of each axis by which the usual cells may cut the domain's corners."""
+    shape = domain._shape
+    if _has_cells(shape) or all(seam and not _is_intricate(seam) for seam in seams_of(shape)):
+        return 0
+    return 1 / _USUAL_RESOLUTION[min(shape.dimension, 3)]
+
+
 def _grids(shapes: Sequence[Shape], names: Sequence[str], resolution: int | None) -> list[Grid]:
     bounds = {
         n: (min(s.bounds[n][0] for s in shapes), max(s.bounds[n][1] for s in shapes)) for n in names

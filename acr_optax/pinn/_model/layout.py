@@ -60,6 +60,11 @@ class Layout:
         return tuple(self.bounds)
 
     @property
+    def free(self) -> list[str]:
+        """The coordinates that are not fixed."""
+        return [name for name, (low, high) in self.bounds.items() if low < high]
+
+    @property
     def time_axis(self) -> int:
         return self.coordinates.index(TIME)
 

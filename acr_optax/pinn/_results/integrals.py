@@ -14,14 +14,15 @@ from acr_optax.pinn._geometry.quadrature import ORDERS, Rule, holds_behind, quad
 from acr_optax.pinn._model.cells import Cells
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.layout import Layout
-from acr_optax.pinn._model.materials import holds
 from acr_optax.pinn._model.sides import within
 from acr_optax.pinn._model.terms import NORMAL
+from acr_optax.pinn._results.outline import Outline
 from acr_optax.pinn._results.solution import Evaluator, Solution
 
 TOLERANCE = 1e-8  # of the integral of the integrand's absolute value
 _FEWEST_POINTS = 1024  # two coarser rules may both miss a narrow peak, and so agree
 _ENOUGH_POINTS = 2**19
+_PROBES = 2**16  # for holes
 _MOST_RANGES = 256, 32, 6  # by the number of coordinates
 _JUMP = 1e-3  # two sides of an interface may differ by this much through a solver's error
 
@@ -58,15 +59,18 @@ def refuse_normal(function: Callable[..., Any], advice: str) -> None:
         raise ValueError(f"the function takes {NORMAL}: {advice}")
 
 
-def warn_of_holes(where: Domain, domain: Domain) -> None:
-    low, high = np.array([domain.bounds[name] for name in where.coordinates]).T
-    points = host_sample(where, 1024)[0].clip(low, high)
-    outside = 1 - holds(domain, where.coordinates, points).mean()
-    if outside > 0.01 and domain.dimension == len(domain.coordinates):
-        checks.warn(
-            f"{outside:.0%} of this integral lies outside the problem's domain, where the solution "
-            "means nothing"
-        )
+def share_outside(where: Domain, outline: Outline) -> float:
+    order = [where.coordinates.index(name) for name in outline.layout.coordinates]
+    points = host_sample(where, _PROBES)[0][:, order]
+    return float(outline.excludes(points).mean())
+
+
+def not_a_number(solution: Solution, function: Callable[..., Any], where: Domain) -> Any:
+    """NaN, in the shape of the function's integral."""
+    points, normals = host_sample(where, 1)
+    rule = Rule(points, np.ones(1), normals).ordered(where.coordinates, solution.layout.coordinates)
+    sums = _summed([solution.evaluator(function)], rule, np.zeros(1, int))
+    return sums.tree(np.nan * sums.signed)
 
 
 def integrate(solution: Solution, function: Callable[..., Any], where: Domain, error: float) -> Any:

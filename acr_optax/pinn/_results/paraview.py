@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from acr_optax.pinn._core import checks
 from acr_optax.pinn._geometry import Box, Domain, is_extruded
-from acr_optax.pinn._geometry.cells import Cells, cells
+from acr_optax.pinn._geometry.cells import Cells, cells, corner_loss
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.layout import Layout
 from acr_optax.pinn._results.integrals import refuse_normal
@@ -31,19 +31,24 @@ Values = Callable[[Mapping[str, Any]], Mapping[str, Any]]
 
 def plain_box(description: str, layout: Layout) -> Box | None:
     """The domain whose `repr` this is, if the bounds describe it in full."""
-    is_box = description.startswith("Box(") and len(_free(layout)) == len(layout.bounds)
+    is_box = description.startswith("Box(") and len(layout.free) == len(layout.bounds)
     return Box(**layout.bounds) if is_box else None  # pyright: ignore[reportArgumentType]
 
 
 def stored_cells(domain: Domain, layout: Layout) -> bytes | None:
-    """What `export` needs in a loaded run, unless the bounds say it all or one set cannot."""
-    space = [name for name in _free(layout) if name != TIME]
+    """A loaded run's shape, unless the bounds say it all or it has over three dimensions.
+
+    The cells are those of the first moment, unless the domain moves.
+    """
     is_box = plain_box(repr(domain), layout) and not layout.materials
-    if is_box or _moves(domain, layout) or len(space) > 3:
+    is_steady = TIME in layout.bounds and layout.free != [TIME] and not _moves(domain, layout)
+    start = {TIME: layout.bounds[TIME][0]} if is_steady else {}
+    if is_box or len(set(layout.free) - set(start)) > 3:
         return None
-    start = {TIME: layout.bounds[TIME][0]} if space and TIME in layout.bounds else {}
+    arrays = _cells(domain, layout, start, None)._asdict()
+    loss = max(corner_loss(part) for part in _parts(domain, layout))
     content = io.BytesIO()
-    np.savez_compressed(content, **_cells(domain, layout, start, None)._asdict())
+    np.savez_compressed(content, corner_loss=loss, **arrays)
     return content.getvalue()
 
 
@@ -76,7 +81,7 @@ def export(
     if resolution is not None:
         checks.whole("resolution", resolution)
     fixed, times = _fixed_and_times(layout, at)
-    axes = [name for name in _free(layout) if name not in {*fixed, *([TIME] if times else [])}]
+    axes = [name for name in layout.free if name not in {*fixed, *([TIME] if times else [])}]
     if len(axes) > 3:
         low, high = layout.bounds[axes[-1]]
         raise ValueError(
@@ -91,12 +96,11 @@ def export(
             grid = _cells_from(source, layout, fixed, moment, resolution)
         columns = dict(zip(layout.coordinates, grid.inner.T, strict=True)) | moment
         path = file.with_name(name) if is_series else file
-        _write(path, _positions(grid.points, layout.coordinates, axes), grid, values(columns))
+        arrays = {
+            label: _as_vtk(_stacked(own), axes, layout) for label, own in values(columns).items()
+        }
+        _write(path, _positions(grid.points, layout.coordinates, axes), grid, arrays)
     return _write_index(file.with_suffix(".pvd"), names, times or [0.0]) if is_series else file
-
-
-def _free(layout: Layout) -> list[str]:
-    return [name for name, (low, high) in layout.bounds.items() if low < high]
 
 
 def _parts(domain: Domain, layout: Layout) -> list[Domain]:
@@ -127,7 +131,7 @@ def _fixed_and_times(
         if (outside := times[~((times >= low - slack) & (times <= high + slack))]).size:
             raise ValueError(f"{TIME} = {outside[0]:g} is outside the run's {low:g} to {high:g}")
         return fixed, times.clip(low, high).tolist()
-    free = set(_free(layout)) - set(fixed)
+    free = set(layout.free) - set(fixed)
     is_series = TIME in free and len(free) > 1
     return fixed, np.linspace(*layout.bounds[TIME], _USUAL_TIMES).tolist() if is_series else []
 
@@ -141,13 +145,15 @@ def _cells_from(
 ) -> Cells:
     if isinstance(source, Domain):
         return _cells(source, layout, {**fixed, **moment}, resolution)
-    if fixed or resolution or not (source and source.is_file()):
-        raise ValueError(
-            "this export needs the domain's shape, which the folder lacks; give the problem, as "
-            "in pinn.load(out, problem=...) or --problem FILE.py:NAME"
-        )
-    with np.load(source) as arrays:
-        return Cells(**arrays)
+    if source and source.is_file() and not (fixed or resolution):
+        with np.load(source) as arrays:
+            grid = Cells(*(arrays[name] for name in Cells._fields))
+        if not (moment and np.ptp(grid.points[:, layout.time_axis])):
+            return grid
+    raise ValueError(
+        "this export needs the domain's shape, which the folder lacks; give the problem, as in "
+        "pinn.load(out, problem=...) or --problem FILE.py:NAME"
+    )
 
 
 def _cells(
@@ -166,12 +172,15 @@ def _cells(
     return found._replace(pieces=np.array(list(sections))[found.pieces])
 
 
-def _positions(points: np.ndarray, names: Sequence[str], axes: Sequence[str]) -> np.ndarray:
-    """`x`, `y` and `z` keep their directions, and other axes take those that are left."""
+def _directions(axes: Sequence[str]) -> list[str]:
+    """The coordinate along each of VTK's: `x`, `y` and `z` keep theirs, and others fill in."""
     others = iter(name for name in axes if name not in _XYZ)
-    shown = [name if name in axes else next(others, name) for name in _XYZ]
+    return [name if name in axes else next(others, name) for name in _XYZ]
+
+
+def _positions(points: np.ndarray, names: Sequence[str], axes: Sequence[str]) -> np.ndarray:
     columns = dict(zip(names, points.T, strict=True))
-    return np.column_stack([columns.get(name, np.zeros(len(points))) for name in shown])
+    return np.column_stack([columns.get(n, np.zeros(len(points))) for n in _directions(axes)])
 
 
 def _write(file: Path, positions: np.ndarray, grid: Cells, arrays: Mapping[str, Any]) -> None:
@@ -184,7 +193,7 @@ def _write(file: Path, positions: np.ndarray, grid: Cells, arrays: Mapping[str, 
     mesh = meshio.Mesh(
         positions,
         [(_CELL_TYPES[corners.shape[1] - 1], corners)],
-        point_data={_as_xml(name): _as_vtk(_stacked(own)) for name, own in arrays.items()},
+        point_data={_as_xml(name): own for name, own in arrays.items()},
         cell_data={PIECE: [grid.pieces]} if grid.pieces.any() else {},
     )
     file.parent.mkdir(parents=True, exist_ok=True)
@@ -201,13 +210,30 @@ def _right_handed(positions: np.ndarray, corners: np.ndarray) -> np.ndarray:
     return np.where(is_mirrored[:, None], corners[:, [1, 0, *range(2, corners.shape[1])]], corners)
 
 
-def _as_vtk(array: np.ndarray) -> np.ndarray:
-    """ParaView knows vectors and tensors of space only, so those of the plane get zeros."""
-    if array.shape[1:] in ((2,), (2, 2)):
-        array = np.pad(array, [(0, 0), *[(0, 1)] * (array.ndim - 1)])
+def _as_vtk(array: np.ndarray, axes: Sequence[str], layout: Layout) -> np.ndarray:
+    """Turns the components of a vector or a tensor to VTK's directions, and adds zeros."""
+    if array.shape[1:] in ((2,), (2, 2), (3,), (3, 3)):
+        directions = _directions(axes)
+        names = _components(array.shape[1], axes, layout)
+        taken = [names.index(name) for name in directions if name in names]
+        spare = (number for number in range(3) if number not in taken)
+        order = [names.index(name) if name in names else next(spare) for name in directions]
+        array = np.pad(array, [(0, 0), *[(0, 3 - array.shape[1])] * (array.ndim - 1)])
+        for axis in range(1, array.ndim):
+            array = array.take(order, axis)
     return (
         array.reshape(len(array), np.prod(array.shape[1:], dtype=int)) if array.ndim > 1 else array
     )
+
+
+def _components(count: int, axes: Sequence[str], layout: Layout) -> Sequence[str]:
+    """The coordinates along which the components of a vector run, in order."""
+    space = [name for name in layout.coordinates if name != TIME]
+    if count == 2 < len(space):
+        space = [name for name in space if name in axes]
+    if len(cartesian := sorted(set(space) & set(_XYZ))) > 1:
+        return cartesian[:2] if count == 2 else _XYZ
+    return space[:count] if len(space) >= count else _directions(axes)[:count]
 
 
 def _as_xml(name: str) -> str:

@@ -1,5 +1,6 @@
 """The result of training."""
 
+import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -14,8 +15,10 @@ from acr_optax.pinn._core import checks
 from acr_optax.pinn._geometry import Domain
 from acr_optax.pinn._model.data import SLACK
 from acr_optax.pinn._model.derivatives import TIME
+from acr_optax.pinn._model.materials import place_in_words
 from acr_optax.pinn._results import error_bars, integrals, paraview
 from acr_optax.pinn._results.export import ExportedSolution
+from acr_optax.pinn._results.outline import Outline
 from acr_optax.pinn._results.solution import Evaluator, Solution
 
 MAX_POINTS = 100_000_000
@@ -70,7 +73,10 @@ class Run:
         }
 
     def predict(self, /, **coordinates: ArrayLike) -> dict[str, np.ndarray]:
-        """The fields that depend on just these coordinates, which broadcast against each other."""
+        """The fields that depend on just these coordinates, which broadcast against each other.
+
+        In a hole or a notch of the domain they are NaN, with a warning.
+        """
         return {name: values.mean(0) for name, values in self.members(**coordinates).items()}
 
     def members(self, /, **coordinates: ArrayLike) -> dict[str, np.ndarray]:
@@ -88,14 +94,21 @@ class Run:
         return {name: values[0] for name, values in widths.items()}
 
     def _by_field(
-        self, function: Callable[[np.ndarray], np.ndarray], coordinates: dict[str, ArrayLike]
+        self,
+        function: Callable[[np.ndarray], np.ndarray],
+        coordinates: Mapping[str, ArrayLike],
+        is_inside: bool = False,
     ) -> dict[str, np.ndarray]:
         fields = self._layout.fields
         known = [name for name, own in fields.items() if set(own) <= set(coordinates)]
         unused = {name: low for name, (low, _) in self._layout.bounds.items()} if known else {}
-        points, shape = self._points(unused | coordinates)
+        points, shape = self._points({**unused, **coordinates})
         values = self._blank_unreached(function(points), points)
         by_field = dict(zip(fields, np.moveaxis(values, -1, 0), strict=True))
+        if not is_inside and (outline := self._outline):
+            # A hole is none to a field that lacks one of its coordinates.
+            holed = {name: by_field[name] for name in known if {*outline.axes} <= {*fields[name]}}
+            by_field |= self._blank_outside(holed, points) if holed else {}
         return {name: by_field[name].reshape(len(values), *shape) for name in known}
 
     def evaluate(
@@ -122,10 +135,14 @@ class Run:
         solution = self._with_networks()
         where = integrals.checked(function, where, self.coordinates)
         self._points(dict(zip(where.bounds, np.array(list(where.bounds.values())), strict=True)))
-        if isinstance(self._shape, Domain):
-            integrals.warn_of_holes(where, self._shape)
         if self._reached is not None and where.bounds[TIME][1] > self._reached:
             raise ValueError(f"the run got only as far as {TIME} = {self._reached:g}")
+        if self._outline and (share := integrals.share_outside(where, self._outline)):
+            checks.warn(
+                f"{100 * share:.3g}% of this integral lies outside the problem's domain, so it is "
+                "NaN; cut its domain down, as in where & problem.domain"
+            )
+            return integrals.not_a_number(solution, function, where)
         error = max((self.error_estimate or {}).values(), default=0)
         return integrals.integrate(solution, function, where, error)
 
@@ -150,11 +167,11 @@ class Run:
         derived = {name: self._with_networks().evaluator(f) for name, f in functions.items()}
 
         def arrays(columns: Mapping[str, Any]) -> dict[str, Any]:
-            members = self.members(**columns)
+            members = self._by_field(self._solution.fields, columns, is_inside=True)
             return (
                 {name: values.mean(0) for name, values in members.items()}
                 | {f"{n}_std": v.std(0, ddof=1) for n, v in members.items() if len(v) > 1}
-                | {name: self._evaluate(own, columns) for name, own in derived.items()}
+                | {name: self._evaluate(f, columns, is_inside=True) for name, f in derived.items()}
             )
 
         return paraview.export(file, self._shape, self._layout, arrays, coordinates, resolution)
@@ -173,7 +190,11 @@ class Run:
         return {name: values[:, i].reshape(shape) for i, name in enumerate(self._layout.fields)}
 
     def _evaluate(
-        self, evaluator: Evaluator, coordinates: Mapping[str, ArrayLike], normal: Any = None
+        self,
+        evaluator: Evaluator,
+        coordinates: Mapping[str, ArrayLike],
+        normal: Any = None,
+        is_inside: bool = False,
     ) -> Any:
         components = [] if normal is None else self._components(normal)
         common = np.zeros(np.broadcast_shapes(*map(np.shape, components)))
@@ -183,6 +204,7 @@ class Run:
         normals = [np.broadcast_to(own, shape).ravel() for own in components]
         values = evaluator(points, np.column_stack(normals) if normals else None)
         values = jax.tree.map(lambda array: self._blank_unreached(array, points), values)
+        values = values if is_inside else self._blank_outside(values, points)
         return jax.tree.map(lambda array: array.mean(0).reshape(shape + array.shape[2:]), values)
 
     def _components(self, normal: Any) -> list[np.ndarray]:
@@ -219,7 +241,23 @@ class Run:
         if not is_beyond.any():
             return values
         checks.warn(f"the run got only as far as {TIME} = {self._reached:g}; later values are NaN")
-        return np.where(is_beyond.reshape(-1, *[1] * (values.ndim - 2)), np.nan, values)
+        return _blanked(values, is_beyond)
+
+    def _blank_outside(self, values: Any, points: np.ndarray) -> Any:
+        if not self._outline or not (outside := self._outline.excludes(points)).any():
+            return values
+        place = place_in_words(self.coordinates, points[outside.argmax()])
+        checks.warn(
+            f"{outside.sum():,} of {len(points):,} points lie outside the domain, such as {place}; "
+            "their values are NaN"
+        )
+        return jax.tree.map(lambda array: _blanked(array, outside), values)
+
+    @functools.cached_property
+    def _outline(self) -> Outline | None:
+        if isinstance(self._shape, Domain):
+            return Outline.of(self._shape, self._layout)
+        return self._shape and Outline.read(self._shape, self._layout)
 
     def _check_names(self, given: Mapping[str, Any]) -> None:
         for name in given:
@@ -234,3 +272,8 @@ class Run:
                 "pinn.load(out, problem=..., model=...)"
             )
         return self._solution
+
+
+def _blanked(values: np.ndarray, which: np.ndarray) -> np.ndarray:
+    """`values` has the leading axes (member, point)."""
+    return np.where(which.reshape(-1, *[1] * (values.ndim - 2)), np.nan, values)

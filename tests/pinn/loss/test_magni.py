@@ -5,10 +5,9 @@ import csv
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from matplotlib import image
 
 from acr_optax import pinn
-from tests.pinn.helpers import LINE, STRIP, TINY, annealed, fit, heat, train
+from tests.pinn.helpers import LINE, STRIP, TINY, annealed, fit, heat, shows_data, train
 
 X = (np.arange(24) + 0.5) / 24
 TRUSTED = pinn.Data(x=X[1::4] + 0.01, u=np.sin(X[1::4] + 0.01))
@@ -47,7 +46,7 @@ def test_a_biased_region_is_found_in_minibatches_reported_and_resumed_exactly(tm
     np.testing.assert_equal(resumed.metrics, unbroken.metrics)
     with (tmp_path / "weights.csv").open() as file:
         assert [row["turned_down"] for row in csv.DictReader(file)] == ["False"] * 4 + ["True"]
-    assert image.imread(tmp_path / "weights.png").std() > 0.05
+    assert shows_data(tmp_path / "weights.png")
 
 
 def test_a_wrong_equation_is_turned_down_and_stays_down_in_the_finish():

@@ -44,8 +44,8 @@ def test_the_flow_through_a_rim_is_that_from_the_sources():
     assert run.integrate(outflow, plate.boundary) == pytest.approx(
         run.integrate(laplacian, plate), rel=1e-9
     )
-    with pytest.warns(UserWarning, match="20% of this integral lies outside"):
-        run.integrate(laplacian, SQUARE)
+    with pytest.warns(UserWarning, match=r"19\.\d% of this integral lies outside"):
+        np.testing.assert_equal(run.integrate(lambda x, y: (x, y), SQUARE), (np.nan, np.nan))
 
 
 def test_the_result_has_the_shape_of_the_function():

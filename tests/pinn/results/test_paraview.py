@@ -62,6 +62,29 @@ def test_a_plate_with_its_field_a_vector_and_a_tensor(tmp_path):
     )
 
 
+@pytest.mark.parametrize("names", ["rz", "zr", "xz", "yz", "xr", "ab"])
+def test_components_follow_their_axes(tmp_path, names):
+    def place(**values):
+        return tuple(values[name] for name in names)
+
+    def dyad(**values):
+        return tuple(tuple(a * b**2 for b in place(**values)) for a in place(**values))
+
+    run = made_up(pinn.Box(**dict(zip(names, [(1, 2), (3, 5)], strict=True))))
+    found = read(run.export(tmp_path / "a.vtu", {"place": place, "dyad": dyad}, resolution=2))
+    np.testing.assert_allclose(found.arrays["place"], found.points, rtol=1e-6)
+    expected = found.points[:, :, None] * found.points[:, None] ** 2
+    np.testing.assert_allclose(found.arrays["dyad"], expected.reshape(-1, 9), rtol=1e-6)
+
+
+def test_a_section_keeps_a_vector_of_space_and_turns_one_of_its_plane(tmp_path):
+    quantities = {"whole": lambda x, y, z: (x, y, z), "flat": lambda x, z: (x, z)}
+    run = made_up(SQUARE * pinn.Box(z=(2, 3)))
+    found = read(run.export(tmp_path / "a.vtu", quantities, resolution=2, y=0.5))
+    np.testing.assert_allclose(found.arrays["whole"], found.points, atol=1e-6)
+    np.testing.assert_allclose(found.arrays["flat"], found.points * [1, 0, 1], atol=1e-6)
+
+
 def test_a_solid_in_time_and_a_section_of_it(tmp_path):
     part = pinn.Box(t=(0, 1)) * (SQUARE - HOLE) * pinn.Box(z=(0, 2))
     run = made_up(part, lambda raw, t, x, z: t * x + z)

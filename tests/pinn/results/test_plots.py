@@ -7,7 +7,7 @@ from matplotlib import image
 
 from acr_optax import pinn
 from acr_optax.pinn._results import plots
-from tests.pinn.helpers import fit, heat, train
+from tests.pinn.helpers import fit, heat, shows_data, train
 
 
 def test_maps_hold_the_solution_its_reference_and_their_difference():
@@ -31,6 +31,12 @@ def test_a_curve_holds_the_solution():
     (line,) = dict(plots.pictures(fit(), run, []))["solution.png"].axes[0].lines
     assert np.ptp(line.get_xdata()) == 1
     np.testing.assert_array_equal(line.get_ydata(), run.predict(x=line.get_xdata())["u"])
+
+
+def test_empty_axes_do_not_pass_for_a_picture():
+    view = plots.View(heat())
+    pictures = [view.figure({"u": view.points[:, 0] * own}, "viridis") for own in (1, np.nan)]
+    assert [shows_data(io.BytesIO(plots.as_png(own))) for own in pictures] == [True, False]
 
 
 def test_a_disk_is_drawn_round():

@@ -6,11 +6,10 @@ import dataclasses
 import numpy as np
 import pytest
 import scipy
-from matplotlib import image
 
 from acr_optax import pinn
 from tests.benchmarks import fit_cases as cases
-from tests.pinn.helpers import LINE, acr_pinn, solve
+from tests.pinn.helpers import LINE, acr_pinn, shows_data, solve
 
 ROD = cases.rod()
 X, NOISE = ROD.places["x"], np.random.default_rng(0).normal(size=36)
@@ -109,7 +108,7 @@ def test_two_faults_are_named_or_set_aside_and_the_folder_shows_them(tmp_path):
         names = [row["name"] for row in csv.DictReader(file) if row["turned_down"] == "True"]
     assert len(names) == 3
     assert all(name in run.message for name in names)
-    assert image.imread(tmp_path / "readings.png").std() > 0.05
+    assert shows_data(tmp_path / "readings.png")
     for again in pinn.load(tmp_path), solve(ROD.problem(readings), robust=True, out=tmp_path):
         assert (again.message, again.standard_errors) == (run.message, run.standard_errors)
         np.testing.assert_allclose(

@@ -4,7 +4,6 @@ import numpy as np
 import optax
 import pytest
 import scipy.stats
-from matplotlib import image
 
 from acr_optax.pinn._config import presets
 from acr_optax.pinn._config.config import read_config
@@ -14,7 +13,7 @@ from acr_optax.pinn._study.plan import is_study, read_plan
 from acr_optax.pinn._study.report import paired_ratio
 from acr_optax.pinn._study.trial import Trial
 from acr_optax.pinn._train.training import Reading, Training
-from tests.pinn.helpers import acr_pinn, files_of
+from tests.pinn.helpers import acr_pinn, files_of, shows_data
 
 PROBLEM = """
 import jax.numpy as jnp
@@ -90,8 +89,10 @@ def test_a_study_resumes_counts_divergence_and_keeps_names_as_text(project, monk
     assert float(acr["ratio_low"]) < float(acr["ratio"]) < float(acr["ratio_high"])
     assert r"=a\|\$cr" in (out / "results.md").read_text()
     assert (out / "results.md").read_text() in result.stdout
-    for name in ("spread", "loss", "solution", "gradients", "confidence"):
-        assert image.imread(out / f"{name}.png").std() > 0.05
+    for name in ("loss", "solution", "confidence"):
+        assert shows_data(out / f"{name}.png")
+    for name in ("spread", "gradients"):  # a few marks, and no legend
+        assert shows_data(out / f"{name}.png", width=0.03)
 
 
 def test_tuning_chooses_on_other_seeds_than_it_reports(project):
@@ -156,7 +157,7 @@ def test_adam_finds_the_floor_of_rosenbrocks_valley(project):
     (project / "study.yaml").write_text(study)
     assert acr_pinn("study", "study.yaml", "--out", "out").exit_code == 0
     assert float(rows_of(project / "out/results.csv")[0]["median"]) < 1e-2
-    assert image.imread(project / "out/paths.png").std() > 0.05
+    assert shows_data(project / "out/paths.png")
 
 
 @pytest.mark.parametrize(
