@@ -44,8 +44,10 @@ def display(done: int, total: int, shown: bool) -> Iterator[Show]:
 def lines(shown: bool) -> Iterator[Callable[[str], None]]:
     """Yields a function that shows a line, for work whose end is not known."""
     if shown and sys.stderr.isatty():
-        with rich.console.Console(stderr=True).status("compiling") as status:
-            yield lambda line: status.update(rich.text.Text(line))
+        console = rich.console.Console(stderr=True)
+        spinner = "line" if console.options.ascii_only else "dots"
+        with console.status("compiling", spinner=spinner) as status:
+            yield lambda line: status.update(rich.text.Text(_encodable(line, console.encoding)))
         return
     shown_at = -float("inf")
 
@@ -92,11 +94,17 @@ def _figures(row: Mapping[str, float]) -> str:
     return f"loss {row['loss']:.2e}{error}"
 
 
+def _encodable(text: str, encoding: str | None) -> str:
+    """With the characters that a stream lacks spelt out."""
+    encoding = encoding or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
 def say(line: str, stream: TextIO | None = None) -> None:
     """Prints a line. A reader that has gone, as `head` does, is no reason to stop."""
     target = stream or sys.stderr
     try:
-        print(line, file=target, flush=True)
+        print(_encodable(line, getattr(target, "encoding", None)), file=target, flush=True)
     except BrokenPipeError:
         # Python would meet the same error when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), target.fileno())
