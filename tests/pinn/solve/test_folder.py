@@ -1,5 +1,9 @@
 """`solve` with a folder, and from the command line."""
 
+import json
+import math
+
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from matplotlib import image
@@ -58,6 +62,32 @@ def test_more_time_or_a_lower_tolerance_goes_on_and_another_problem_is_refused(t
     with pytest.raises(ValueError, match="driver changed from 'solve' to 'train'"):
         train(problem, out=tmp_path)
     assert files_of(tmp_path) == before
+
+
+def test_a_folder_that_knows_seven_digits_has_its_answer_checked(tmp_path):
+    start = 1.7e9
+    hour = pinn.Box(t=(start, start + 3600))
+
+    def burst(delay):
+        peak = start + delay
+        terms = {
+            "heat": pinn.Term(lambda u, t: u.d("t")(t) - jnp.exp(-(((t - peak) / 400) ** 2)), hour),
+            "start": pinn.Term(lambda u, t: u(t), hour.at(t=start)),
+        }
+        return pinn.Problem(hour, terms)
+
+    steps = solve(burst(1000), out=tmp_path).summary["steps"]
+    with pytest.raises(ValueError, match="term 'heat' changed"):
+        solve(burst(1600), out=tmp_path)
+    manifest = json.loads((tmp_path / "run.json").read_bytes())
+    del manifest["digits"]
+    (tmp_path / "run.json").write_text(json.dumps(manifest | {"format_version": 3}))
+
+    assert solve(burst(1000), out=tmp_path).summary["steps"] == steps
+    exact = 200 * math.sqrt(math.pi) * (math.erf(-300 / 400) + math.erf(4))
+    for run in solve(burst(1600), out=tmp_path), pinn.load(tmp_path):
+        assert run.success
+        assert run.predict(t=start + 1300)["u"] == pytest.approx(exact, rel=1e-5)
 
 
 def test_deep_networks_take_many_coordinates_and_resume(tmp_path, monkeypatch):
