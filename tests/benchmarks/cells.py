@@ -12,6 +12,7 @@ from scipy import sparse
 
 from acr_optax import pinn
 from acr_optax.pinn._core import precision
+from acr_optax.pinn._loss.breakpoints import Breakpoints
 from acr_optax.pinn._methods.local import newton, refinement
 from acr_optax.pinn._methods.local.assembly import Assembly
 from acr_optax.pinn._methods.local.laws import laws_of
@@ -47,7 +48,10 @@ def by_superlu(point):
 
 def measure(side, method):
     problem, began = pinn.Problem(SQUARE, TERMS), time.monotonic()
-    survey, ticks = Survey(problem, laws_of(problem), DEGREE), np.linspace(0, 1, side + 1)
+    survey, ticks = (
+        Survey(problem, laws_of(problem), DEGREE, Breakpoints(problem)),
+        np.linspace(0, 1, side + 1),
+    )
     tiles = itertools.product(itertools.pairwise(ticks), repeat=2)
     cells = [survey.cell(0, np.transpose(tile)) for tile in tiles]
     state = refinement.projected(survey, cells, lambda _, at: at[:, :1], np.zeros(0))

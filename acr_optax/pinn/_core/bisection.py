@@ -26,16 +26,19 @@ class Leaves(NamedTuple):
 
     Attributes:
         counts: How many like it each stands for, where there were too many to follow all.
+        roots: The number of the box that each is a part of.
         paths: The halves that led to each, a bit for each.
     """
 
     boxes: np.ndarray
     counts: np.ndarray
+    roots: np.ndarray
     paths: np.ndarray
 
     @classmethod
     def of(cls, boxes: np.ndarray) -> "Leaves":
-        return cls(boxes, np.ones(len(boxes)), np.arange(len(boxes)) << _GENERATIONS)
+        numbers = np.arange(len(boxes))
+        return cls(boxes, np.ones(len(boxes)), numbers, numbers << _GENERATIONS)
 
     def take(self, rows: np.ndarray) -> "Leaves":
         return Leaves(*(column[rows] for column in self))
@@ -93,21 +96,22 @@ class Traced:
             leaves = _halves(parents._replace(counts=counts), np.full(len(kept), axis))
             flags = self.flags(leaves.boxes, axes)
             peaks.append(parents.boxes[was_steep & ~(flags & STEEP).reshape(2, -1).any(0)])
-        switches = self._switches(_joined(rough), box, axis, is_time)
+        switches = self._switches(joined(rough), box, axis, is_time)
         return switches, ends_of_narrow(np.concatenate(peaks), box)[axis]
 
     def across(
-        self, roots: np.ndarray, meets: Callable[[np.ndarray], np.ndarray] | None = None
-    ) -> tuple[Leaves, np.ndarray]:
+        self, roots: Leaves, meets: Callable[[np.ndarray], np.ndarray] | None = None
+    ) -> tuple[Leaves, np.ndarray, np.ndarray]:
         """Splits boxes until their samples show every switch and peak, whatever its direction.
 
-        Gives the parts of the boxes that were split, and the last boxes to be split.
+        Gives the parts, whether each of the `roots` was split, and the last boxes to be split.
         `meets` tells which boxes hold any of the set that is searched. It is slow.
         """
-        axes = np.ptp(roots, axis=(0, 1)) > 0
+        axes = np.ptp(roots.boxes, axis=(0, 1)) > 0
         choices, limits = np.flatnonzero(axes), (16, 64) if meets else (256, 4096)
-        leaves = Leaves.of(roots[self.flags(roots, axes, True) & (HIDDEN | STEEP) > 0])
-        done, last = [leaves.take(np.zeros(0, int))], [roots[:0]]
+        is_split = self.flags(roots.boxes, axes, True) & (HIDDEN | STEEP) > 0
+        leaves = roots.take(is_split)
+        done, last = [leaves.take(np.zeros(0, int))], [roots.boxes[:0]]
         for level in range(_LEVELS_AN_AXIS * min(len(choices), 3)):
             kept, counts = _thinned(leaves, *limits)
             leaves = leaves.take(kept)._replace(counts=counts)
@@ -116,14 +120,14 @@ class Traced:
                 break
             # Each box is split along the axis that leaves the least to search.
             options = [_halves(leaves, np.full(count, axis)) for axis in np.roll(choices, level)]
-            halves = _joined(options)
+            halves = joined(options)
             is_open = self.flags(halves.boxes, axes, True) & (HIDDEN | STEEP) > 0
             best = is_open.reshape(-1, 2, count).sum(1).argmin(0)
             rows = ((2 * best + np.array([[0], [1]])) * count + np.arange(count)).ravel()
             last.append(leaves.boxes[~is_open[rows].reshape(2, -1).any(0)])
             done.append(halves.take(rows[~is_open[rows]]))
             leaves = halves.take(rows[is_open[rows]])
-        return _joined(done), np.concatenate(last)
+        return joined(done), is_split, np.concatenate(last)
 
     @functools.cached_property
     def _numbers(self) -> np.ndarray:
@@ -215,10 +219,12 @@ def _halves(leaves: Leaves, axes: np.ndarray) -> Leaves:
     rows, lower, upper = np.arange(len(axes)), leaves.boxes.copy(), leaves.boxes.copy()
     lower[rows, 1, axes] = upper[rows, 0, axes] = leaves.boxes[rows, :, axes].mean(1)
     paths = np.concatenate([2 * leaves.paths, 2 * leaves.paths + 1])
-    return Leaves(np.concatenate([lower, upper]), np.tile(leaves.counts, 2), paths)
+    return Leaves(
+        np.concatenate([lower, upper]), np.tile(leaves.counts, 2), np.tile(leaves.roots, 2), paths
+    )
 
 
-def _joined(parts: list[Leaves]) -> Leaves:
+def joined(parts: list[Leaves]) -> Leaves:
     return Leaves(*map(np.concatenate, zip(*parts, strict=True)))
 
 

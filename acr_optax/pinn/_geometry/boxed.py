@@ -20,16 +20,20 @@ ROUNDING = 1e-13  # of a coordinate's size
 class Boxed:
     """A domain or rim that is asked about many boxes. A box has the axes (end, coordinate).
 
+    Its rules are split at the `cuts` too.
+
     Attributes:
         is_swept: Whether it has rules in any box. A curve in space has none.
     """
 
-    def __init__(self, where: Domain, coordinates: Sequence[str]) -> None:
+    def __init__(
+        self, where: Domain, coordinates: Sequence[str], cuts: Sequence[Seam] = ()
+    ) -> None:
         self._shape, self._names = where._shape, tuple(coordinates)
         self.bounds = np.array([where.bounds[name] for name in coordinates]).T
         self._slack = ROUNDING * abs(self.bounds).max(0)
         self._patches = [
-            dataclasses.replace(patch, seams=list(dict.fromkeys(patch.seams)))
+            dataclasses.replace(patch, seams=list(dict.fromkeys([*patch.seams, *cuts])))
             for patch in patches_of(self._shape, 0, ())
         ]
         self.is_swept = all(

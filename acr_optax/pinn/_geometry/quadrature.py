@@ -61,7 +61,9 @@ class Rule(NamedTuple):
         return Rule(self.points[:, [own.index(name) for name in wanted]], self.weights, normals)
 
 
-def quadrature(where: Domain, order: int, split_by: Sequence[Domain] = ()) -> Rule:
+def quadrature(
+    where: Domain, order: int, split_by: Sequence[Domain] = (), cuts: Sequence[Seam] = ()
+) -> Rule:
     """A rule whose weights are positive and sum to the measure; an isolated point weighs 1.
 
     Args:
@@ -69,12 +71,14 @@ def quadrature(where: Domain, order: int, split_by: Sequence[Domain] = ()) -> Ru
         order: The number of Gauss points along each axis of a box. Other shapes have a few times
             as many. Where no Gauss rule is known, there is a lattice of up to `order**3` points.
         split_by: Domains at whose rims the integrand may have kinks or jumps.
+        cuts: More such surfaces.
 
     Raises:
         MemoryError: If the rule would have more than 16,777,216 points.
     """
     shape = where._shape
     splits = [seam for domain in split_by for seam in seams_of(domain._shape) if seam]
+    splits += cuts
     is_low = shape.dimension <= _MOST_GAUSS_DIMENSIONS
     patches = patches_of(shape, order, splits) if is_low else [_lattice(shape, order)]
     parts = [sweep(with_seams(patch, splits), order, shape.bounds) for patch in patches]

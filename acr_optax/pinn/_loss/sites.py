@@ -6,8 +6,10 @@ import math
 import jax
 import numpy as np
 
+from acr_optax.pinn._core.bisection import RESOLUTION
 from acr_optax.pinn._geometry import Domain, host_sample, is_extruded
 from acr_optax.pinn._loss.blocks import Window
+from acr_optax.pinn._loss.breakpoints import Breakpoints
 from acr_optax.pinn._loss.conditions import Batch, in_order, measured_rows
 from acr_optax.pinn._model.data import Data
 from acr_optax.pinn._model.derivatives import TIME
@@ -19,11 +21,43 @@ class Sites:
         self._problem, self._domain = problem, problem.domain
         self._solids = list(problem.pieces.values()) or [problem.domain]
         self._more = seed % 61  # a lattice of another size has other points
+        self._kept: dict[str, Batch] = {}
         self._at = functools.lru_cache(64)(lambda where, time: where.at(t=time))
         self._sample, self._ranges = (
             functools.lru_cache(64)(self._sample),
             functools.lru_cache(64)(self._ranges),
         )
+
+    @functools.cached_property
+    def breakpoints(self) -> Breakpoints:
+        return Breakpoints(self._problem)
+
+    def for_check(
+        self, name: str, count: int, window: Window | None, cells: np.ndarray | None = None
+    ) -> Batch | None:
+        """Uniform points, those that were kept, and some at each switch and peak.
+
+        Args:
+            cells: Boxes that each need points at their own switches.
+        """
+        if not (uniform := self.of_term(name, count, window, crowded=False)):
+            return None
+        box = np.array([self._domain.bounds[own] for own in self._domain.coordinates], float).T
+        if window:
+            box[:, self._domain.coordinates.index(TIME)] = window
+        parts, share = [uniform], uniform.weights[0]
+        if (kept := self._kept.get(name)) and (kept := self._within(*kept[::2], window)):
+            parts.append(kept._replace(weights=np.full(len(kept.points), share)))
+        if found := self.breakpoints.points(name, box[None] if cells is None else cells):
+            # What is wider than their spacing, the uniform points see too.
+            parts.append(
+                found._replace(weights=found.weights.clip(max=share if cells is None else 1))
+            )
+        return joined(parts)
+
+    def keep(self, name: str, batch: Batch) -> None:
+        """For all later checks."""
+        self._kept[name] = joined([*filter(None, [self._kept.get(name)]), batch])
 
     def of_term(self, name: str, count: int, window: Window | None, crowded: bool) -> Batch | None:
         """About `count` points, or all of a finite set, or `None` if the window has none.
@@ -55,7 +89,10 @@ class Sites:
         if start >= stop:
             return None
         points, axis = points.copy(), self._domain.coordinates.index(TIME)
-        points[:, axis] = start + (stop - start) * (points[:, axis] - first) / (last - first)
+        times = start + (stop - start) * (points[:, axis] - first) / (last - first)
+        # Rounding must not carry a point across a switch at the window's end.
+        margin = min(RESOLUTION * max(abs(first), abs(last)), stop - start) / 4
+        points[:, axis] = times.clip(start + margin, stop - margin)
         return _batch(points, extra)
 
     def probe(self, count: int, window: Window | None = None) -> Batch:
@@ -115,6 +152,10 @@ class Sites:
         return (
             _batch(*jax.tree.map(lambda array: array[rows], (points, extra))) if len(rows) else None
         )
+
+
+def joined(batches: list[Batch]) -> Batch:
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *batches)
 
 
 def _rounded(count: int) -> int:

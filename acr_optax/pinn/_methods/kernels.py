@@ -2,13 +2,14 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from acr_optax.pinn._core import memory
 from acr_optax.pinn._core.programs import Compiled
 from acr_optax.pinn._loss.conditions import Batch, Block
 from acr_optax.pinn._loss.objective import Objective, Residual, on_all
@@ -19,6 +20,7 @@ from acr_optax.pinn._model.network import Network
 # Two more "terms", whose residuals are the fields: as users see them, and before their transforms.
 FIELDS, OUTPUTS = "\nfields", "\noutputs"
 _ROWS, _FEW_ROWS = 512, 128
+_MOST_BYTES = 2**26  # of working memory, for one chunk
 
 
 class Kernels:
@@ -31,6 +33,7 @@ class Kernels:
         self._shapes = [leaf.shape for leaf in leaves]
         self._ends = np.cumsum([math.prod(shape) for shape in self._shapes])
         self.size = int(self._ends[-1])
+        self._sizes: dict[tuple[str, bool], int] = {}
         self._program = functools.cache(self._program)
 
     def unravel(self, vector: Any) -> Params:
@@ -60,12 +63,22 @@ class Kernels:
         size = min(_FEW_ROWS if is_small else _ROWS, (term and term.size) or _ROWS)
         is_bare = self._bare is self.objective.network
         program = self._program(FIELDS if name == OUTPUTS and is_bare else name, of_slopes)
-        for start in range(0, rows, size):
-            index = np.minimum(start + np.arange(size), rows - 1)
-            chunk = jax.tree.map(lambda array, index=index: array[index], batch)
-            yield np.asarray(program(vector, block, chunk))[: rows - start]
 
-    def _program(self, name: str, of_slopes: bool) -> Callable[..., jax.Array]:
+        def chunk(start: int, size: int) -> Batch:
+            index = np.minimum(start + np.arange(size), rows - 1)
+            return jax.tree.map(lambda array: array[index], batch)
+
+        if term and term.usage.elsewhere:  # each row of an integral reads thousands of points
+            if (name, of_slopes) not in self._sizes:
+                analysis = program.executable(vector, block, chunk(0, size)).memory_analysis()
+                per_row = analysis.temp_size_in_bytes // size + 1 if analysis else 1
+                memory.require(per_row, memory.Purpose(f"term {name!r}", "its number of points"))
+                self._sizes[name, of_slopes] = int(np.clip(_MOST_BYTES // per_row, 1, size))
+            size = self._sizes[name, of_slopes]
+        for start in range(0, rows, size):
+            yield np.asarray(program(vector, block, chunk(start, size)))[: rows - start]
+
+    def _program(self, name: str, of_slopes: bool) -> Compiled:
         def on_chunk(vector: jax.Array, block: Block, chunk: Batch) -> jax.Array:
             residual, params = self._residual(name, block), self.unravel(vector)
             if of_slopes:

@@ -1,34 +1,56 @@
 """An `Integral` as a `Term`: a residual at one place, which reads the fields at a rule's points."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
-from typing import Any
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from acr_optax.pinn._core import precision
+from acr_optax.pinn._core.bisection import ends_of_narrow
 from acr_optax.pinn._geometry import Box, Domain
 from acr_optax.pinn._geometry.quadrature import Rule, quadrature
+from acr_optax.pinn._geometry.quadrature_sweep import ORDER_STEP
+from acr_optax.pinn._geometry.seams import Planes, planes
 from acr_optax.pinn._model.derivatives import TIME, call_by_name, components
 from acr_optax.pinn._model.materials import Materials
 from acr_optax.pinn._model.sides import holders, within
-from acr_optax.pinn._model.terms import NORMAL, Integral, Term
+from acr_optax.pinn._model.switches import Switches, distinct
+from acr_optax.pinn._model.terms import MAX_NODES, NORMAL, Integral, Term
 
 _POINTS = (128, 128, 1024, 8000)  # by the dimension
+_POINTS_WHEN_CUT, _MOST_SPOTS = 20_000, 64
 _PLACES = 16  # a step, where the integral holds at every time
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Summed(Term):
-    """`doubt` is written like a residual, and gives the relative error of the `integral`'s rule."""
+    """`doubt` is written like a residual, and gives the relative error of the `integral`'s rule.
+
+    The rule is split at the `cuts`, where the integrand jumps, kinks or peaks.
+    """
 
     integral: Integral
     doubt: Callable[..., jax.Array]
+    cuts: Sequence[Planes]
 
 
-def summed(integral: Integral, domain: Domain, materials: Materials) -> Summed:
+class Stated(Protocol):
+    """What is known of a problem before its terms are."""
+
+    domain: Domain
+    fields: dict[str, tuple[str, ...]]
+    unknowns: dict[str, float]
+    transforms: dict[str, Callable[..., Any]]
+    pieces: Materials
+
+
+def summed(integral: Integral, problem: Stated) -> Summed:
     where, integrand = integral.where, integral.integrand
+    domain, materials = problem.domain, problem.pieces
     middle = {name: sum(ends) / 2 for name, ends in where.bounds.items()}
     ranges = {n: (low, high if low < high else low + 1) for n, (low, high) in domain.bounds.items()}
     fixed = {name: low for name, (low, high) in domain.bounds.items() if low == high}
@@ -38,15 +60,19 @@ def summed(integral: Integral, domain: Domain, materials: Materials) -> Summed:
         homes = holders(where * Box(periodic=(), **rest) if rest else where, materials)
         integrand = within(integrand, homes[0]) if homes else integrand
 
-    def rule_of(order: int) -> Rule:
-        rule = quadrature(where, order, list(materials.values()))
+    def rule_of(order: int, cuts: Sequence[Planes] = ()) -> Rule:
+        rule = quadrature(where, order, list(materials.values()), cuts)
         if rule.normals is None:
             return rule
         own, space = ([n for n in d.coordinates if n != TIME] for d in (where, domain))
         return rule._replace(normals=rule.normals @ np.equal.outer(own, space))
 
     order = _highest_order(rule_of, integral.points or _POINTS[min(where.dimension, 3)])
-    rule = rule_of(order)
+    cuts, is_seen = _cuts(integral, problem, order)
+    rule = rule_of(order, cuts)
+    while cuts and len(rule.weights) > (integral.points or _POINTS_WHEN_CUT) and order > 16:
+        order = 3 * order // 4
+        rule = rule_of(order, cuts)
 
     def residual(**values: Any) -> jax.Array:
         equals = integral.equals
@@ -54,12 +80,45 @@ def summed(integral: Integral, domain: Domain, materials: Materials) -> Summed:
         return jnp.dot(rule.weights, _at_nodes(integrand, where, rule, values)) - target
 
     def doubt(**values: Any) -> jax.Array:
-        finer = rule_of(order + order // 3 + 1)
+        finer = rule_of(order + max(order // 3 + 1, ORDER_STEP * bool(cuts)), cuts)
         ours, theirs = (_at_nodes(integrand, where, own, values) for own in (rule, finer))
         size = finer.weights @ abs(theirs)
-        return jnp.abs(rule.weights @ ours - finer.weights @ theirs) / jnp.where(size > 0, size, 1)
+        change = jnp.abs(rule.weights @ ours - finer.weights @ theirs)
+        return change / jnp.where(size > 0, size, 1) + (not is_seen)
 
-    return Summed(residual, places, integral.weight, _PLACES, integral=integral, doubt=doubt)
+    return Summed(
+        residual, places, integral.weight, _PLACES, integral=integral, doubt=doubt, cuts=cuts
+    )
+
+
+def _cuts(integral: Integral, problem: Stated, order: int) -> tuple[list[Planes], bool]:
+    """And whether a rule of this order, split there, sees all that the integrand has."""
+    where = integral.where
+    bounds = {**problem.domain.bounds, **where.bounds}
+    try:
+        switches = Switches(
+            integral.integrand, bounds, problem.fields, problem.unknowns, problem.transforms
+        )
+    except (TypeError, ValueError, IndexError):  # the review of the term says what is wrong
+        return [], True
+    if switches.is_smooth or where.size:
+        return [], True
+    with precision.on_host():
+        parts = switches.parts(switches.box[None])
+        leaves, _, last = switches.traced.across(parts)
+    is_narrow = np.ptp(last, axis=1) < np.ptp(switches.box, axis=0) / (4 * order)
+    found = ends_of_narrow(last[is_narrow.any(1)], switches.box)
+    if where.dimension == 1:  # on a line, the rule can afford to be graded towards a peak
+        found = [
+            leaves.boxes[..., axis].ravel() if len(own) else own for axis, own in enumerate(found)
+        ]
+    columns = zip(bounds, found, switches.breakpoints, strict=True)
+    values = {n: distinct(own, bounds[n]) for n, *own in columns if n in where.coordinates}
+    count = math.prod(2 * len(own) + 2 for own in values.values())
+    # A thin line that runs across the axes would need a cut for each of its points.
+    if count > MAX_NODES or (where.dimension > 1 and max(map(len, found)) > _MOST_SPOTS):
+        return [], False
+    return [planes(name, own) for name, own in values.items() if len(own)], True
 
 
 def _highest_order(rule_of: Callable[[int], Rule], most: int) -> int:

@@ -106,7 +106,7 @@ def _fitted(name: str, term: Term | Integral | Data, problem: Problem) -> Mappin
             check_range(coordinate, extent, domain.bounds[coordinate])
         term = dataclasses.replace(term, where=where)
         if isinstance(term, Integral):
-            return {name: summed(term, domain, problem.pieces)}
+            return {name: summed(term, problem)}
         return by_piece(name, term, problem.pieces)
     except ValueError as error:
         raise ValueError(f"term {name!r}: {error}") from error

@@ -10,11 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from acr_optax.pinn._core import precision, programs
-from acr_optax.pinn._core.bisection import RESOLUTION, Traced
+from acr_optax.pinn._core.bisection import RESOLUTION, Leaves, Traced
 from acr_optax.pinn._core.intervals import STEEP, SWITCH
+from acr_optax.pinn._geometry.seams import ranges
 from acr_optax.pinn._model import derivatives
 from acr_optax.pinn._model.derivatives import TIME, Fields
 from acr_optax.pinn._model.terms import NORMAL
+
+_MOST_PARTS = 2**17
 
 
 class Switches:
@@ -51,6 +54,23 @@ class Switches:
         """The `planes`, and the two ends of each narrow peak."""
         pairs = zip(self._along, self.box.T, strict=True)
         return [distinct(found, ends) for found, ends in pairs]
+
+    def parts(self, boxes: np.ndarray) -> Leaves:
+        """The parts of boxes between the breakpoints, clear of those by more than rounding."""
+        parts, gaps = Leaves.of(boxes), RESOLUTION / 4 * abs(self.box).max(0)
+        for axis, (values, gap) in enumerate(zip(self.breakpoints, gaps, strict=True)):
+            if not len(values):
+                continue
+            low, high = parts.boxes[..., axis].T
+            first, last = np.searchsorted(values, [low + 4 * gap, high - 4 * gap])
+            step = int(np.sum(last - first) // _MOST_PARTS) + 1  # a grid of tables is sampled
+            rows, steps = ranges(np.zeros_like(first), np.maximum(last - first, 0) // step + 1)
+            index = np.minimum(first[rows] + steps * step + rows % step, last[rows])
+            edges, parts = np.r_[-np.inf, values, np.inf], parts.take(rows)
+            parts.boxes[:, 0, axis] = np.maximum(edges[index], low[rows]) + gap
+            parts.boxes[:, 1, axis] = np.minimum(edges[index + 1], high[rows]) - gap
+            parts = parts._replace(counts=parts.counts * step)
+        return parts._replace(paths=Leaves.of(parts.boxes).paths)
 
     @functools.cached_property
     def _along(self) -> list[tuple[np.ndarray, np.ndarray]]:

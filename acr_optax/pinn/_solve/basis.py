@@ -108,11 +108,12 @@ def resized(params: Params, network: Network) -> Params:
     return {**params, "networks": jax.tree.map(fit, params["networks"], shapes)}
 
 
-def held(params: Params, network: Network) -> Params:
-    """Fields that stay for all time as these are at their end."""
+def held(params: Params, network: Network, end: int = 1) -> Params:
+    """Fields that stay for all time as these are at their end, or for -1 at their start."""
     networks = {}
     for (own, _), module in network.modules.items():
         modes = np.moveaxis(params["networks"][module.name]["modes"], own.index("t"), 0)
-        still = np.concatenate([modes.sum(0, keepdims=True), np.zeros_like(modes[1:])])
+        still = np.zeros_like(modes)
+        still[0] = np.polynomial.chebyshev.chebval(end, modes)
         networks[module.name] = {"modes": np.moveaxis(still, 0, own.index("t"))}
     return {**params, "networks": networks}

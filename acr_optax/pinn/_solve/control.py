@@ -53,10 +53,13 @@ class Control:
     def is_space(self) -> np.ndarray:
         return np.arange(len(self.layout.bounds)) != self.time
 
-    def window(self, start: float, stops: Sequence[float]) -> Window:
-        """The next block, which passes none of `stops` and leaves no sliver before one."""
-        end = min(stop for stop in stops if stop > start)
-        parts = math.ceil((end - start) / (self.share * self._span) / 1.05)
+    @property
+    def length(self) -> float:
+        return self.share * self._span
+
+    def window(self, start: float, end: float) -> Window:
+        """The next block, which neither passes `end` nor leaves a sliver before it."""
+        parts = math.ceil((end - start) / self.length / 1.05)
         return start, end if parts <= 1 else start + (end - start) / parts
 
     def afresh(self, goal: float, share: float) -> "Control":
@@ -66,7 +69,9 @@ class Control:
     def is_stalled(self, residual: float) -> bool:
         return bool(self.tried) and residual > max(self.goal, self.tried[-1] / 2)
 
-    def refine(self, fit: Fit, tails: np.ndarray, residual: float) -> Finding | None:
+    def refine(
+        self, fit: Fit, tails: np.ndarray, residual: float, has_breakpoints: bool
+    ) -> Finding | None:
         """Sets up a better try on the whole domain, or says why there is none."""
         is_smooth = self._note(fit, tails)
         if not np.isfinite(fit.residual):
@@ -77,6 +82,8 @@ class Control:
             return Finding.NO_SOLUTION
         if residual < _ROUNDING:
             return Finding.SENSITIVE
+        if has_breakpoints and self.is_brief and self._is_slow:  # cells are cut there
+            return Finding.UNRESOLVED
         return None if self._grow_for(_shares(tails, residual)) else Finding.UNRESOLVED
 
     def refine_block(
@@ -106,10 +113,15 @@ class Control:
         is_hopeless = fit.residual > ROUGH and (is_ode or (is_lost and not self.is_brief))
         return Finding.ENDS_EARLY if is_hopeless else Finding.UNRESOLVED
 
-    def move_on(self, tails: np.ndarray, residual: float, window: Window) -> None:
-        """Sets up the block after one that is done."""
+    def shorten(self, window: Window) -> None:
+        self.share, self.tried = float(np.ptp(window) / self._span / 5), ()
+
+    def move_on(self, tails: np.ndarray, residual: float, window: Window, is_cut: bool) -> None:
+        """Sets up the block after one that is done. One that a breakpoint cut short says little."""
         shares = _shares(tails, residual)
-        self.share = float(np.ptp(window) / self._span * np.clip(self._stretch(shares), 0.7, 3))
+        least = min(1.1 * self.share, 1) if is_cut and self._stretch(shares) > 1.5 else 0
+        share = float(np.ptp(window) / self._span * np.clip(self._stretch(shares), 0.7, 3))
+        self.share = max(share, least)
         basis = self.basis.scaled(np.where(self.is_space & (shares < 1e-4 * self.goal), 0.85, 1))
         while self.is_rough and basis.count() > _MOST_WHEN_ROUGH:
             smaller = basis.scaled(np.where(self.is_space, 0.8, 1))

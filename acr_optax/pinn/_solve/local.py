@@ -15,7 +15,6 @@ import numpy as np
 
 from acr_optax.pinn._core import precision
 from acr_optax.pinn._loss.blocks import Window
-from acr_optax.pinn._loss.sites import Sites
 from acr_optax.pinn._methods.least_squares import norm
 from acr_optax.pinn._methods.local import pieces, refinement
 from acr_optax.pinn._methods.local.assembly import Assembly
@@ -84,11 +83,10 @@ class LocalRung:
         seed: int,
         seconds_left: Callable[[], float],
     ) -> None:
-        self._layout, self._time, self._sites = Layout.of(problem), first.time, Sites(problem, seed)
+        self._layout, self._time, self._sites = Layout.of(problem), first.time, first.sites
         self._tolerance, self._seconds_left, self._is_hurried = tolerance, seconds_left, False
-        self._survey = Survey(
-            problem, laws, _degree(self._layout, first.time is not None, tolerance)
-        )
+        degree = _degree(self._layout, first.time is not None, tolerance)
+        self._survey = Survey(problem, laws, degree, first.sites.breakpoints)
         self._twin_survey = self._survey.of_degree(self._survey.degree - 2)
         self._splitting = Splitting(self._survey, first.time)
         self._start = functools.cache(first.start_for_another)
@@ -179,7 +177,7 @@ class LocalRung:
             state, 10 if window else 5, max(course.goal / 10, course.residual / 300)
         )
         found = Round(newton, outcome, Misses.of(outcome.point), window, time.monotonic() - began)
-        if norm(found.errors) <= course.goal:
+        if norm(found.errors) <= course.goal or self._survey.breakpoints:
             found = found._replace(misses=found.misses.raised_to(self._on_many_points(found)))
         course.residual = min(norm(found.errors), 1e300)
         place = f"{TIME} = {window[0]:.4g} to {window[1]:.4g}, " if window else ""
@@ -242,15 +240,16 @@ class LocalRung:
         twin, scales = self._twin(point), point.weights.scales
         values = (newton.assembly.values(own.state) for own in (point, twin))
         shares = np.concatenate(newton.assembly.shares)
+        scales = scales * point.state.modes.any()  # a block at rest says nothing of their sizes
+        comparison = Comparison.of(*values, scale=scales, share=self._share(window), weights=shares)
+        blur = self._survey.breakpoints.blur(window, comparison.spread, scales)
         link = Link(
             residuals=[course.residual, norm(Misses.of(twin, False).whole * outcome.reaches)],
-            comparison=Comparison.of(
-                *values, scale=scales, share=self._share(window), weights=shares
-            ),
+            comparison=comparison,
             squares=mean_squares(point),
             finding=finding and finding.name,
             details=details,
-            stride=0 if outcome.converged else course.residual,
+            stride=max(blur, 0 if outcome.converged else course.residual),
         )
         self._twins = self._twins.extended(point.state, twin.state, link)
         self._state, self._answer, self._last = None, None, None if window else found
@@ -292,9 +291,8 @@ class LocalRung:
                 count // (1 if law.is_equation else 8),
                 law.condition.size or law.is_summed,
             )
-            given[law.name] = (
-                None if is_fixed else self._sites.of_term(law.name, own, found.window, False)
-            )
+            arguments = law.name, own, found.window, state.tiles.frames
+            given[law.name] = None if is_fixed else self._sites.for_check(*arguments)
         assembly = Assembly(self._survey, state.cells, given)
         parts = assembly.residuals(state)
         return Misses.of(Point(state, parts, weights_of(assembly, parts, state, weights)), False)

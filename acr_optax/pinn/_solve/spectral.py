@@ -5,6 +5,7 @@ error is then too large, another pass follows with a lower goal.
 """
 
 import dataclasses
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -36,6 +37,7 @@ from acr_optax.pinn._solve.verdict import Answer, Comparison, Finding
 _LEAST_GOAL = 1e-12
 _FEW_MODES = 700  # with more, load stepping takes longer than cells would
 _USEFUL_START = 0.1
+_KEPT = 16  # of the points at which a check finds a large residual
 _MOST_GAIN = 1e6  # of error per unit of residual
 
 
@@ -69,6 +71,7 @@ class SpectralRung:
         with precision.on_host():
             self._systems = Systems(problem, seed)
         self._layout, axis = self._systems.layout, self._systems.time
+        self.sites = self._systems.sites
         # A pass through time is costly to repeat, where one more try on the whole is not.
         self._first_goal = min(tolerance * (100 if axis is None else 1), ROUGH)
         self.time, self._twins = axis, Twins[Piece]()
@@ -113,12 +116,16 @@ class SpectralRung:
 
     def advance(self) -> Answer | None:
         with precision.on_host():
-            self._try(self._window())
+            # An answer costs as much as its blocks, so a long pass gives one ever more rarely.
+            for _ in range(len(self._twins.links) // 32 + 1):
+                self._try(self._window())
+                if self.is_over or self._is_late():
+                    break
         return self.answer() if self.is_over and not self._has_given_up else None
 
     def answer(self) -> Answer | None:
         if not (twins := self._twins).links:
-            return None
+            return self._bare_start() if self._start and self._is_late() else None
         with precision.on_host():
             solution = self._systems.solution(twins.ours)
             unknowns = (self._layout.unknowns(own[-1]) for own in (twins.ours, twins.theirs))
@@ -127,13 +134,31 @@ class SpectralRung:
                 solution, errors, *twins.finding(), twins.residuals_by_term(), self._account
             )
 
+    def _bare_start(self) -> Answer | None:
+        """The first instant alone, for a run whose time is up before its first block is done."""
+        if self.time is None:
+            return None
+        (params, frame), start = self._start[0], self._layout.bounds[TIME][0]
+        with precision.on_host():
+            params = held(params, self._systems.kernels.objective.network, end=-1)
+            solution = self._systems.solution(
+                [Piece(params, self._layout.during(frame, start, start))]
+            )
+        return Answer(
+            solution, dict.fromkeys(self._layout.fields, 1.0), Finding.STOPPED, {"time": start}, {}
+        )
+
     def start_for_another(self) -> Solution:
         """Its answer, or its own first guess if the answer may lead Newton's method astray."""
         if (answer := self.answer()) and answer.error < _USEFUL_START and self.time is None:
             return answer.solution
         with precision.on_host():
             problem, basis = self._problem, Control(self._layout, self.time, ROUGH).basis
-            system, zero = self._system(basis, None, (), CONDITION_WEIGHT), self._systems.zero()
+            # What is switched on later must not shape the start, which may be at rest.
+            first, last = self._layout.bounds.get(TIME, (0, 0))
+            stop = last if self.time is None else self._systems.breakpoints.stop(first, 0)
+            window = (first, stop) if stop < last else None
+            system, zero = self._system(basis, window, (), CONDITION_WEIGHT), self._systems.zero()
             # Between bare conditions the first guess may swing wildly.
             has_shape = problem.guess or problem.unknowns or self.time is not None
             vector = first_guess(system, zero, problem) if has_shape else at_rest(system, zero)
@@ -235,7 +260,8 @@ class SpectralRung:
         if finding:
             control.give_up_on(ROUGH if finding.voids else min(check.residual / 10, 1e-4))
         if window:
-            control.move_on(tails, residual, window)
+            is_cut = window[1] in self._systems.breakpoints.along[self._layout.time_axis]
+            control.move_on(tails, residual, window, is_cut)
         twins = self._twins.extended(_piece(system, fit), _piece(system, twin), link)
         self._twins, self._start, self._doubts = twins, (), 0
 
@@ -244,13 +270,15 @@ class SpectralRung:
     ) -> Finding | None:
         control, share = self._control, self._control.share
         if window:
-            has_room = len(self._twins.links) + 1 < self._systems.most_blocks
-            finding = control.refine_block(
-                fit, tails, residual, window, has_room and not self._is_late()
-            )
+            has_room, finding = len(self._twins.links) + 1 < self._systems.most_blocks, None
+            if has_room and len(self._systems.breakpoints.between(self._layout.time_axis, *window)):
+                control.shorten(window)
+            elif not self._is_late():  # or the fit was cut short, and the next call goes on with it
+                finding = control.refine_block(fit, tails, residual, window, has_room)
             self._start = self._start if control.share == share else ()
         else:
-            finding = control.refine(fit, tails, residual)
+            has_breakpoints = any(map(len, self._systems.breakpoints.along))
+            finding = control.refine(fit, tails, residual, has_breakpoints)
         is_cut_short = finding is Finding.UNRESOLVED or (self._is_late() and not fit.converged)
         return Finding.OUT_OF_TIME if finding and self._is_hurried and is_cut_short else finding
 
@@ -346,6 +374,10 @@ class SpectralRung:
         check = self._check(system, fit, window)
         for _ in range(2):
             is_missed = check.residual > max(self._control.goal, 10 * fit.residual)
+            for name in check.sizes.keys() & self._problem.terms.keys() if is_missed else ():
+                worst = np.argsort(-check.sizes[name])[:_KEPT]
+                worst = worst[check.sizes[name][worst] > 10 * check.residual]
+                self.sites.keep(name, jax.tree.map(operator.itemgetter(worst), check.batches[name]))
             if is_missed and not self._is_late():
                 system = continuation.with_points_of(system, check.batches, check.sizes)
                 if self._exactly:
@@ -358,6 +390,8 @@ class SpectralRung:
     def _check(self, system: LeastSquares, fit: Fit, window: Window | None) -> Check:
         batches = self._systems.many_points(window, self._twins.ours)
         residuals = dataclasses.replace(system, batches=batches).residuals(fit.vector)
+        for name, (_, weights, _) in batches.items():
+            residuals[name] = residuals[name] * np.sqrt(weights * len(weights))[:, None]
         exact = [n for n in batches if not system.kernels.objective.conditions[n].measured]
         sizes = {n: np.linalg.norm(fit.weights[n] * residuals[n], axis=1) for n in exact}
         squares = {name: float(np.sum(rms(rows) ** 2)) for name, rows in residuals.items()}
@@ -375,7 +409,7 @@ class SpectralRung:
         details: dict[str, Any],
     ) -> Link:
         probe, points = (
-            self._systems.sites.probe(4096, window),
+            self._systems.probe(4096, window),
             {n: b.points for n, b in check.batches.items()},
         )
         values = [
@@ -384,20 +418,22 @@ class SpectralRung:
         details = details | verdict.worst_place(self._layout.coordinates, points, check.sizes)
         if self._is_hurried and not finding and check.residual > self._first_goal:
             finding = Finding.OUT_OF_TIME
+        scales = fit.scales * values[0].any()  # a block at rest says nothing of the fields' sizes
         # The twin's is of its own points, so the check counts only if it tells another story.
         ours = fit.residual if check.residual < 3 * fit.residual else check.residual
+        comparison = Comparison.of(values[0], values[1], scales, self._systems.share(window))
+        blur = self._systems.breakpoints.blur(window, comparison.spread, scales)
+        is_moving = (self._exactly or self._precision(system)) and not fit.converged
         return Link(
             # In weak form the errors do not go as the residuals, so no gain is assumed.
             residuals=2 * [weak_form.ROUGH_WEIGHT * ours]
             if system.smooth
             else [ours, twin.residual],
-            comparison=Comparison.of(values[0], values[1], fit.scales, self._systems.share(window)),
+            comparison=comparison,
             squares=check.squares,
             finding=finding and finding.name,
             details=details | {"time": window and window[0], "misfit": fit.misfit},
-            stride=fit.stride
-            if (self._exactly or self._precision(system)) and not fit.converged
-            else 0,
+            stride=max(fit.stride if is_moving else 0, blur),
         )
 
     @property
@@ -415,10 +451,8 @@ class SpectralRung:
         end = self._layout.bounds[TIME][1]
         if len(self._twins.links) + 1 == self._systems.most_blocks:
             return self._reached, end
-        sets = [term.where for term in self._problem.terms.values() if isinstance(term, Term)]
-        return self._control.window(
-            self._reached, [end, *(t for s in sets for t in s.bounds[TIME])]
-        )
+        stop = self._systems.breakpoints.stop(self._reached, self._control.length)
+        return self._control.window(self._reached, stop)
 
     def _system(
         self, basis: Basis, window: Window | None, earlier: Sequence[Piece], trust: float

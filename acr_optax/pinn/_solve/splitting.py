@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -13,12 +13,12 @@ from acr_optax.pinn._methods.local.misses import Misses, dominance, hidden_layer
 from acr_optax.pinn._methods.local.newton import Outcome
 from acr_optax.pinn._methods.local.survey import Survey
 from acr_optax.pinn._methods.local.tiling import Cell, Tiles, meet
-from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._solve.verdict import Finding
 
 _MOST_PARAMETERS, _MOST_BYTES = (20_000, 300_000, 300_000), 3.5e9  # in a block
 _ROUNDING, _LEAST_CONTRADICTION = 3e-14, 1e-9
 _MOST_DOMINANCE = 100
+_FEW_BREAKPOINTS = 16
 _GRADED_LEVELS, _LARGE_BLOCK, _LEAST_HALVED = 3, 25_000, 2e-3
 
 
@@ -34,7 +34,7 @@ class Splitting:
         spans = self.survey.spans
         widths = np.maximum(spans[self._is_space].min(initial=np.inf), spans / 4) / 2
         widths = np.where(self._is_space, 1.4 * widths, np.inf)
-        return refinement.tiling(self.survey, self.survey.bounds, lambda cell: cell.widths > widths)
+        return self._tiling(self.survey.bounds, lambda cell: cell.widths > widths)
 
     def finer(
         self, outcome: Outcome, misses: Misses, goal: float, parents: Sequence[float]
@@ -128,8 +128,7 @@ class Splitting:
         survey, tiles = self.survey, Tiles(guides)
         if widths is None:
             widths = np.where(self._is_space, [cell.widths for cell in guides], length)
-        stops = [t for law in survey.laws if law.where for t in law.where.bounds[TIME]]
-        end = min(stop for stop in [survey.bounds[1, self.time], *stops] if stop > start)
+        end = survey.breakpoints.stop(start, length)
         count, box = math.ceil((end - start) / length / 1.05), survey.bounds.copy()
         box[:, self.time] = start, end if count <= 1 else start + (end - start) / count
 
@@ -140,7 +139,16 @@ class Splitting:
                 0, initial=np.inf
             )
 
-        return refinement.tiling(survey, box, too_wide)
+        return self._tiling(box, too_wide)
+
+    def _tiling(self, box: np.ndarray, too_wide: Callable[[Cell], np.ndarray]) -> list[Cell]:
+        """A few breakpoints are cut at once, and more only where the residual asks for it."""
+
+        def is_split(cell: Cell) -> np.ndarray:
+            counts = np.array([*map(len, refinement.breakpoints_in(self.survey, cell))])
+            return too_wide(cell) | (self._is_space & (counts > 0) & (counts <= _FEW_BREAKPOINTS))
+
+        return refinement.tiling(self.survey, box, is_split)
 
     @property
     def _is_space(self) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The least-squares problem of a spectral network on one block of time, or on the whole domain."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 
@@ -28,6 +29,7 @@ _FIRST_ROOM, _ROOM_GROWTH = (97, 51, 19, 11), (3.0, 1.5, 1.3, 1.2)  # by the num
 _MOST_BLOCKS, _MOST_REMEMBERED = 4096, 128
 _POINTS_A_MODE = {True: 2.2, False: 3.0}  # in a box, and in any other shape
 _CHECKED_POINTS, _CHECKED_SUMS = 2**16, 128
+_ODE_POINTS = 128
 _QUICK_QR = 600  # columns
 
 
@@ -49,7 +51,10 @@ class Systems:
         is_periodic = self.layout.bounds.keys() - self.layout.periodic == {TIME}
         self.suits_waves = is_periodic and max(orders, default=0) > 3
         self._remembered = _MOST_REMEMBERED * blocks.reads_other_times(whole)
-        self.most_blocks = self._remembered or _MOST_BLOCKS
+        self.breakpoints = self.sites.breakpoints
+        stops = 0 if self.time is None else len(self.breakpoints.along[self.time])
+        self.most_blocks = self._remembered or _MOST_BLOCKS + stops
+        self._is_ode = self.time is not None and len(self.layout.bounds) == 1
         self._is_box, self._kernels = self.sites.is_box(), None
 
     @property
@@ -86,14 +91,19 @@ class Systems:
 
         batches = self._batches(count, window, earlier, crowded=True)
         solver = quickest if self._is_box and len(space.columns) > _QUICK_QR else QR
-        probe = self.sites.probe(512, window)
+        probe = self.probe(512, window)
         return LeastSquares(
             self.kernels, self._block(window, earlier), batches, probe, space, solver
         )
 
+    def probe(self, count: int, window: Window | None) -> Batch:
+        """Points at which to measure the fields. The short series of a block in time needs few."""
+        return self.sites.probe(_ODE_POINTS if self._is_ode else count, window)
+
     def many_points(self, window: Window | None, earlier: Sequence[Piece]) -> Batches:
         """Far more than a fit has, to find what lies between those."""
-        count = max(2 ** math.ceil(math.log2(_CHECKED_POINTS * self.share(window))), 2048)
+        least = 2 * _ODE_POINTS if self._is_ode else 2048
+        count = max(2 ** math.ceil(math.log2(_CHECKED_POINTS * self.share(window))), least)
         terms = self.kernels.objective.conditions
 
         def of_term(name: str) -> int:
@@ -128,7 +138,8 @@ class Systems:
     ) -> Batches:
         terms, sites = self.kernels.objective.conditions, self.sites
         names = [name for name in self.problem.terms if terms[name].weight]
-        batches = {name: sites.of_term(name, count(name), window, crowded) for name in names}
+        draw = functools.partial(sites.of_term, crowded=True) if crowded else sites.for_check
+        batches = {name: draw(name, count(name), window) for name in names}
         if earlier and window:
             seam = sites.of_seam(window[0], count(HANDOVER), crowded)
             is_time = np.arange(len(self.layout.bounds)) == self.time

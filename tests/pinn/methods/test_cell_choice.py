@@ -5,6 +5,7 @@ import pytest
 
 from acr_optax import pinn
 from acr_optax.pinn._core import precision
+from acr_optax.pinn._loss.breakpoints import Breakpoints
 from acr_optax.pinn._methods.local import refinement
 from acr_optax.pinn._methods.local.assembly import Assembly
 from acr_optax.pinn._methods.local.laws import laws_of
@@ -28,7 +29,7 @@ def survey_of(domain, reaction=0):
         return u.d("x", "x")(x, y) + u.d("y", "y")(x, y) - reaction * u(x, y)
 
     problem = pinn.Problem(domain, {"law": pinn.Term(law, domain)})
-    return Survey(problem, laws_of(problem), 8)
+    return Survey(problem, laws_of(problem), 8, Breakpoints(problem))
 
 
 @pytest.mark.parametrize("rounding", [-1e-12, 0, 1e-12])

@@ -18,7 +18,16 @@ Fields = Callable[[int, np.ndarray], np.ndarray]
 
 def can_split(survey: Survey, cell: Cell) -> np.ndarray:
     """Along each axis."""
-    return cell.widths > _NARROWEST * np.maximum(survey.spans, abs(survey.bounds).max(0))
+    is_wide = cell.widths > _NARROWEST * np.maximum(survey.spans, abs(survey.bounds).max(0))
+    return is_wide | [len(values) > 0 for values in breakpoints_in(survey, cell)]
+
+
+def breakpoints_in(survey: Survey, cell: Cell) -> list[np.ndarray]:
+    """Along each axis, those at which it may be cut. In a plane a sliver would pass no flux on."""
+    least = _NARROWEST / 100 * np.maximum(survey.spans, abs(survey.bounds).max(0))
+    margins = np.maximum(least, 0 if survey.is_line else 0.1 * cell.widths)
+    ends = (cell.frame + np.outer([1, -1], margins)).T
+    return [survey.breakpoints.between(axis, *own) for axis, own in enumerate(ends)]
 
 
 def graded(
@@ -69,6 +78,10 @@ def _halves(survey: Survey, cell: Cell, axes: np.ndarray) -> Iterator[Cell]:
         return iter(())
     # A cut just beside a wall would leave a sliver, which passes no flux on.
     middles = survey.solids[cell.piece].middle(cell.frame)
+    for axis, values in enumerate(breakpoints_in(survey, cell)):
+        middles[axis] = (
+            values[abs(values - middles[axis]).argmin()] if len(values) else middles[axis]
+        )
     ranges = [
         [(low, middle), (middle, high)] if is_split else [(low, high)]
         for (low, high), middle, is_split in zip(cell.tile.T, middles, axes, strict=True)

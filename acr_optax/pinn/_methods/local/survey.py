@@ -13,10 +13,13 @@ import numpy as np
 from acr_optax.pinn._geometry.boxed import ROUNDING, Boxed
 from acr_optax.pinn._geometry.quadrature import Rule
 from acr_optax.pinn._geometry.quadrature_sweep import gauss
+from acr_optax.pinn._geometry.seams import planes
+from acr_optax.pinn._loss.breakpoints import Breakpoints
 from acr_optax.pinn._loss.conditions import Batch
 from acr_optax.pinn._methods.local.laws import Law
 from acr_optax.pinn._methods.local.tiling import Cell, Modes, Tiles, grouped, meet, shared_box
 from acr_optax.pinn._model.cells import degrees_of
+from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.problem import Problem
 from acr_optax.pinn._model.sides import holders
 from acr_optax.pinn._model.terms import NORMAL
@@ -55,16 +58,25 @@ class Face(NamedTuple):
 class Survey:
     """Most cells outlast a round of refinement, so what is found is kept until `forget`."""
 
-    def __init__(self, problem: Problem, laws: Sequence[Law], degree: int) -> None:
+    def __init__(
+        self, problem: Problem, laws: Sequence[Law], degree: int, breakpoints: Breakpoints
+    ) -> None:
         self.laws, self.degree, self._problem = laws, degree, problem
+        self.breakpoints = breakpoints
         names, domain = problem.domain.coordinates, problem.domain
         solids = list(problem.pieces.values()) or [domain]
         self._sets = {
             own: Boxed(own, names) for own in [*solids, *(law.where for law in laws)] if own
         }
+        cuts = [planes(n, own) for n, own in zip(names, breakpoints.along, strict=True) if len(own)]
+        # No check follows an integral, so its rules must be right however the cells lie.
+        self._summed = {
+            law.name: Boxed(law.where, names, cuts) for law in laws if law.is_summed and law.where
+        }
         self.solids = [self._sets[solid] for solid in solids]
         self.bounds = np.array([domain.bounds[name] for name in names]).T
         self.spans = self.bounds[1] - self.bounds[0]
+        self.is_line = len(set(names) - {TIME}) <= 1
         self._periodic = [name in domain.periodic for name in names]
         self._pieces = {law.name: self._pieces_of(law) for law in laws if law.where}
         self._known: dict[Hashable, Any] = {}
@@ -106,7 +118,7 @@ class Survey:
     def patches(self, law: Law, cells: Sequence[Cell], tiles: Tiles) -> Iterator[Patch]:
         """Of a term on a line, a surface or a solid. The weights are those of an integral."""
         assert law.where
-        where, pieces = self._sets[law.where], self._pieces[law.name]
+        where, pieces = self._summed.get(law.name, self._sets[law.where]), self._pieces[law.name]
         near = where.may_meet(tiles.boxes)
         if len(pieces) > 1:
             groups = self._touching(pieces, tiles, near)
