@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 from acr_optax import pinn
 from acr_optax.pinn._loss import blocks
+from acr_optax.pinn._loss.symbol import Symbol
 from acr_optax.pinn._model.layout import Layout
 from acr_optax.pinn._model.network import Network
 from acr_optax.pinn.cli import app
@@ -30,6 +31,10 @@ def solve(problem, **options):
 
 def objective_of(problem, model=TINY, batch_size=1024):
     return blocks.whole(problem, Network(Layout.of(problem), model, problem.transforms), batch_size)
+
+
+def symbol_of(problem):
+    return Symbol(problem, objective_of(problem).conditions)
 
 
 def acr_pinn(*arguments):

@@ -15,6 +15,7 @@ from acr_optax.pinn._model.data import Data, Table
 from acr_optax.pinn._model.derivatives import TIME, Request
 from acr_optax.pinn._model.layout import Frame, Layout, Piece
 from acr_optax.pinn._model.problem import NORMAL, Problem, Term
+from acr_optax.pinn._model.sides import with_own_coefficients
 from acr_optax.pinn._model.usage import Usage, usage_of
 
 TARGET = "target values"  # no identifier, so it cannot clash with a name of the user's
@@ -110,9 +111,9 @@ def condition_of(
     count = term.batch_size or usual
     count = min(count, where.size or count)
     cube = unit_map(where, coordinates) if interior else None
-    return Condition(
-        term.residual, usage, draw, term.weight, count, where.size, interior, cube=cube
-    )
+    may_switch = usage.branches and not interior
+    residual = with_own_coefficients(term, problem.pieces) if may_switch else term.residual
+    return Condition(residual, usage, draw, term.weight, count, where.size, interior, cube=cube)
 
 
 def in_order(

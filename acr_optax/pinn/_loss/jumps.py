@@ -1,99 +1,195 @@
-"""Finds a coefficient that jumps in front of a second or higher derivative in space.
+"""Finds a coefficient that jumps where a derivative should see it.
 
 `k * T''` is met by a straight line whatever `k` does, and so is the derivative of `k * T'`, since
 JAX sees no jump. No residual shows the flux that this loses.
 """
 
-from collections.abc import Callable
-from typing import Any
+import contextlib
+import functools
+import itertools
+from collections.abc import Callable, Iterator
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from acr_optax.pinn._core.programs import Compiled
-from acr_optax.pinn._geometry import host_sample, spatial
-from acr_optax.pinn._loss.conditions import Condition, in_order
-from acr_optax.pinn._loss.objective import Objective
-from acr_optax.pinn._model import derivatives
-from acr_optax.pinn._model.derivatives import TIME
-from acr_optax.pinn._model.layout import Layout
-from acr_optax.pinn._model.materials import holds, place_in_words
-from acr_optax.pinn._model.problem import Problem
-from acr_optax.pinn._model.terms import Term
+from acr_optax.pinn._geometry import spatial
+from acr_optax.pinn._loss.symbol import Symbol
+from acr_optax.pinn._model import sides
+from acr_optax.pinn._model.materials import place_in_words, survey
+from acr_optax.pinn._model.pointwise import Pointwise, Values, any_state
+from acr_optax.pinn._model.switches import Switches
 
 JUMP = (
     "In term {term!r} the coefficient of a derivative jumps near {place}, and no derivative sees "
-    "a jump. Name the materials in pieces=, with terms for equal value and flux at the interface."
+    "a jump. Name the materials in pieces=, with terms for equal value and flux at the interface, "
+    "each side's flux with its own coefficient. If it jumps with a field or in time, round it off."
 )
 _SEGMENTS, _PARTS, _ZOOMS = 128, 32, 6
+_LEAST_STEP = 1e-3  # of a coefficient
+_RAMP = 2e-5  # of a span; a change within this may fall between all points of a solver
+
+Quantities = Callable[[np.ndarray], np.ndarray]
+"""From points to what must not jump along an axis, with the axes (point, quantity)."""
 
 
-def find_jump(problem: Problem, objective: Objective) -> dict[str, str] | None:
-    """The first such term, and the place."""
-    layout = objective.network.layout
-    is_space = np.isin(layout.coordinates, spatial(problem.domain))
-    for name, term in problem.terms.items():
-        condition = objective.conditions[name]
-        may_jump = condition.interior and condition.usage.branches and _orders(condition, layout)
-        if not (isinstance(term, Term) and term.weight and may_jump):
-            continue
-        points = in_order(term.where, layout.coordinates, *host_sample(term.where, _SEGMENTS))[0]
-        ends = np.where(is_space, np.random.default_rng(0).permutation(points), points)
-        found = _zoom(Compiled(jax.vmap(_coefficients(condition, layout))), points, ends)
-        found = found[holds(term.where, layout.coordinates, found)]
-        if problem.pieces:  # on an interface it is in order
-            found = found[problem.pieces.holding(found).sum(axis=0) == 1]
-        if len(found):
-            return {"term": name, "place": place_in_words(layout.coordinates, found[0])}
+def find_jump(symbol: Symbol, values: Values | None = None) -> dict[str, str] | None:
+    """The first such term, and the place. With the solution's `values`, of a jump with a field."""
+    if values is None:
+        found = itertools.chain(_in_terms(symbol), _between_terms(symbol), _on_joints(symbol))
+    else:
+        found = _with_fields(symbol, values)
+    for name, points in found:
+        if len(points):
+            return {"term": name, "place": place_in_words(symbol.coordinates, points[0])}
     return None
 
 
-def _orders(term: Condition, layout: Layout) -> list[int]:
-    """A slope that is read elsewhere may be under the user's own `jax.grad`."""
+def _in_terms(symbol: Symbol) -> Iterator[tuple[str, np.ndarray]]:
+    problem = symbol.problem
+    for name in symbol.equations:
+        bounds = {own: symbol.sets[name].bounds[own] for own in symbol.coordinates}
+        switches = Switches(problem.terms[name].residual, bounds, problem.fields, problem.unknowns)
+        if switches.is_smooth and not symbol.terms[name].usage.branches:
+            continue
+        breakpoints = [np.zeros(0)] * len(bounds)
+        with contextlib.suppress(ValueError):  # too many to list
+            breakpoints = switches.breakpoints
+        for axis, stops in enumerate(breakpoints):
+            for quantities in _quantities(symbol, name, axis, None):
+                yield name, _jumps(symbol, name, axis, quantities, stops)
 
-    def in_space(request: derivatives.Request) -> int:
-        return sum(layout.fields[request.field][axis] != TIME for axis in request.axes)
 
-    orders = {*map(in_space, term.usage.here), *(in_space(r) + 1 for r in term.usage.elsewhere)}
-    return sorted(orders - {0, 1})
+def _with_fields(symbol: Symbol, values: Values) -> Iterator[tuple[str, np.ndarray]]:
+    for name, axis in itertools.product(symbol.equations, range(len(symbol.coordinates))):
+        for quantities in _quantities(symbol, name, axis, values):
+            yield name, _jumps(symbol, name, axis, quantities, np.zeros(0))
 
 
-def _coefficients(term: Condition, layout: Layout) -> Callable[[jax.Array], jax.Array]:
-    """The residual's response to fields that have only their highest derivatives at the point."""
-    powers = _orders(term, layout)
+def _quantities(symbol: Symbol, name: str, axis: int, values: Values | None) -> list[Quantities]:
+    """What the user differentiates, and the factors on second and higher derivatives in space."""
+    term, found = symbol.terms[name], []
 
-    def residual(point: jax.Array, amounts: jax.Array) -> jax.Array:
-        values: dict[str, Any] = dict(zip(layout.coordinates, point, strict=True))
+    def state(points: np.ndarray) -> np.ndarray:
+        state = any_state(symbol.problem, len(points))
+        if values is not None:
+            state[..., 0] = values(points)
+        return state
 
-        def group(own: tuple[str, ...], at: jax.Array) -> jax.Array:
-            offsets = [x - values[name] for name, x in zip(own, at, strict=True) if name != TIME]
-            bump = sum(a * x**p for a, p in zip(amounts, powers, strict=True) for x in offsets)
-            return 1 + bump * jnp.sqrt(2.0 + jnp.arange(list(layout.fields.values()).count(own)))
+    def coefficients(points: np.ndarray) -> np.ndarray:
+        slopes = term.slopes(points, state(points))[..., columns].reshape(len(points), -1)
+        # Where a field switches the equation off, as an obstacle does, no flux is meant.
+        return slopes if values is None else np.where(slopes == 0, np.nan, slopes)
 
-        values |= {name: guess or 1.0 for name, guess in layout.guesses.items()}
-        series = derivatives.series_of(group, values)
-        return derivatives.components(
-            derivatives.evaluate(term.residual, layout.fields, series, values)
-        )
+    if term.usage.elsewhere and (values is None or term.usage.branches or not symbol.is_linear):
+        fluxes = term.fluxes(axis)
+        found.append(lambda points: fluxes(points, state(points)))
+    columns = _leading(symbol, term, axis)
+    if columns and (values is None or (term.usage.branches and not symbol.is_linear)):
+        found.append(coefficients)
+    return found
 
-    return lambda point: jax.jacfwd(residual, 1)(point, jnp.zeros(len(powers))).ravel()
+
+def _between_terms(symbol: Symbol) -> Iterator[tuple[str, np.ndarray]]:
+    """Where one equation gives way to another, within one piece."""
+    pieces = symbol.problem.pieces.values()
+    wholes = {repr(symbol.problem.domain), *map(repr, pieces)}
+    names = [name for name in symbol.equations if repr(symbol.sets[name]) not in wholes]
+
+    def largest(axis: int, points: np.ndarray) -> np.ndarray:
+        sizes, state = {}, any_state(symbol.problem, len(points))
+        for name in names:
+            term, is_held = symbol.terms[name], symbol.holding(name, points)
+            slopes = abs(term.slopes(points, state)).max(1)
+            for column in _leading(symbol, term, axis):
+                size = np.where(is_held & (slopes[:, column] > 0), slopes[:, column], np.nan)
+                jet = term.jets[column][:2]
+                sizes[jet] = np.fmax(sizes.get(jet, np.nan), size)
+        return np.transpose(list(sizes.values()))
+
+    for name, axis in itertools.product(names if names[1:] else (), range(len(symbol.coordinates))):
+        if _leading(symbol, symbol.terms[name], axis):
+            starts, ends = _segments(symbol, name, axis, np.zeros(0), symbol.box[:, axis])
+            found, steps = _zoom(functools.partial(largest, axis), starts, ends)
+            yield name, _within_a_piece(symbol, found[steps > _LEAST_STEP], axis)
+
+
+def _on_joints(symbol: Symbol) -> Iterator[tuple[str, np.ndarray]]:
+    """Where a coefficient that differs on two sides multiplies the fields of both."""
+    problem = symbol.problem
+    for name, term in symbol.terms.items():
+        if term.usage.branches and (both := sides.from_both(problem.terms[name], problem.pieces)):
+            points, normals = sides.with_normals(symbol.sets[name], symbol.coordinates)
+            state = any_state(problem, len(points))
+            slopes = Pointwise(problem, both, term.usage).slopes(points, state, normals)
+            first, second = np.split(slopes, 2, axis=1)
+            yield name, points[(abs(first - second) > _LEAST_STEP * abs(first)).any(axis=(1, 2))]
+
+
+def _leading(symbol: Symbol, term: Pointwise, axis: int) -> list[int]:
+    """The jets along an axis in space that are of second or higher order in space."""
+    is_space = np.isin(symbol.coordinates, spatial(symbol.problem.domain))
+    return [
+        column
+        for column, jet in enumerate(term.jets)
+        if is_space[axis] and axis in jet.axes and is_space[list(jet.axes)].sum() > 1
+    ]
+
+
+def _jumps(
+    symbol: Symbol, name: str, axis: int, quantities: Quantities, stops: np.ndarray
+) -> np.ndarray:
+    """Points of a term's set at which some quantities have a step, or a very steep ramp."""
+    if not quantities(symbol.inside).any():
+        return np.zeros((0, len(symbol.coordinates)))
+    bounds = symbol.sets[name].bounds[symbol.coordinates[axis]]
+    found, steps = _zoom(quantities, *_segments(symbol, name, axis, stops, bounds))
+    width = _RAMP * symbol.spans * np.eye(len(symbol.spans))[axis]
+    around = [found + offset * width for offset in (-8, -1, 1, 8)]
+    far_left, left, right, far_right = map(quantities, around)
+    is_level = abs(far_left - left) + abs(far_right - right) < 0.2 * abs(right - left)
+    is_steep = abs(right - left) > _LEAST_STEP * np.maximum(abs(left), abs(right))
+    is_ramp = (is_level & is_steep).any(1)
+    is_ramp &= symbol.holding(name, around[1]) & symbol.holding(name, around[2])
+    is_step = (steps > _LEAST_STEP) & symbol.terms[name].usage.branches
+    is_step &= (bounds[0] < found[:, axis] - 1e-3 * width[axis]) & symbol.holding(name, found)
+    is_step &= found[:, axis] + 1e-3 * width[axis] < bounds[1]
+    return _within_a_piece(symbol, found[is_step | is_ramp], axis)
+
+
+def _within_a_piece(symbol: Symbol, points: np.ndarray, axis: int) -> np.ndarray:
+    """On an interface a jump is in order."""
+    if not (symbol.problem.pieces and len(points)):
+        return points
+    width = _RAMP * symbol.spans * np.eye(len(symbol.spans))[axis]
+    before, after = (symbol.problem.pieces.holding(points + step) for step in (-width, width))
+    return points[(before & after).any(axis=0)]
+
+
+def _segments(
+    symbol: Symbol, name: str, axis: int, stops: np.ndarray, bounds: tuple[float, float]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Along an axis: some from points of a term's set, and one across each of its breakpoints."""
+    points = survey(symbol.sets[name], symbol.coordinates, _SEGMENTS)
+    starts = np.resize(points, (len(points) + len(stops), points.shape[1]))
+    ends = starts.copy()
+    knots = np.concatenate([bounds[:1], stops, bounds[1:]])
+    middles = (knots[:-1] + knots[1:]) / 2
+    starts[len(points) :, axis] = middles[:-1]
+    ends[:, axis] = [*np.random.default_rng(0).uniform(*bounds, len(points)), *middles[1:]]
+    return starts, ends
 
 
 def _zoom(
-    function: Callable[[np.ndarray], Any], starts: np.ndarray, ends: np.ndarray
-) -> np.ndarray:
-    """Narrows each segment to its steepest part, and keeps those across which a step remains."""
+    quantities: Quantities, starts: np.ndarray, ends: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Narrows each segment to its steepest part. Gives that, and the relative step across it."""
     rows, shares = np.arange(len(starts)), np.linspace(0, 1, _PARTS + 1)[None, :, None]
     size, steps = None, np.zeros((len(starts), _PARTS))
     for _ in range(_ZOOMS):
         points = starts[:, None] + (ends - starts)[:, None] * shares
-        values = np.asarray(function(points.reshape(-1, starts.shape[1]))).reshape(
-            *points.shape[:2], -1
-        )
+        values = quantities(points.reshape(-1, starts.shape[1])).reshape(*points.shape[:2], -1)
         size = np.quantile(np.nan_to_num(abs(values)), 0.9, axis=(0, 1)) if size is None else size
         local = np.maximum(size, abs(values[:, 1:]))
         steps = np.nan_to_num(abs(np.diff(values, axis=1)) / local).max(2)
         steepest = steps.argmax(1)
         starts, ends = points[rows, steepest], points[rows, steepest + 1]
-    return starts[steps.max(1) > 1e-3]
+    return starts, steps.max(1)

@@ -74,6 +74,15 @@ class Field:
         return self._answer(self._request, [given[name] for name in names])
 
 
+def seen_from(field: Field, point: Mapping[str, Any], factors: Mapping[Any, Any]) -> Field:
+    """The field for a residual that is called with another `point`, times its piece's factor."""
+
+    def answer(request: Request, at: list[Any] | None) -> jax.Array:
+        return factors.get(request.piece, 1) * field._answer(request, at)
+
+    return dataclasses.replace(field, _point=point, _answer=answer)
+
+
 def evaluate(
     function: Callable[..., Any], fields: Fields, series: Series, values: Mapping[str, Any]
 ) -> Any:

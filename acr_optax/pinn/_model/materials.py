@@ -90,9 +90,9 @@ def holds(where: Domain, coordinates: Sequence[str], points: Any) -> Any:
     return where.contains(points[:, np.array([coordinates.index(n) for n in where.coordinates])])
 
 
-def survey(where: Domain, coordinates: Sequence[str]) -> np.ndarray:
+def survey(where: Domain, coordinates: Sequence[str], count: int = _SURVEY) -> np.ndarray:
     """Many points of a set, or all, with their columns in the order of `coordinates`."""
-    points = host_sample(where, where.size or _SURVEY)[0]
+    points = host_sample(where, where.size or count)[0]
     return points[:, [where.coordinates.index(name) for name in coordinates]]
 
 

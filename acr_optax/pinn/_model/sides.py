@@ -1,16 +1,21 @@
-"""Gives each term to the piece that it lies in, and cuts up a term that spans several."""
+"""Gives each term to the piece that it lies in, and each side of an interface its coefficients."""
 
 import contextlib
 import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
+import jax.core
+import jax.numpy as jnp
 import numpy as np
 
-from acr_optax.pinn._geometry import Domain
-from acr_optax.pinn._model.derivatives import Field, call_by_name
+from acr_optax.pinn._geometry import Domain, host_sample
+from acr_optax.pinn._model.derivatives import TIME, Field, call_by_name, components, seen_from
 from acr_optax.pinn._model.materials import Materials, holds, survey
-from acr_optax.pinn._model.terms import Term
+from acr_optax.pinn._model.terms import NORMAL, Term
+
+_ROUNDINGS = 16  # by which a point of an interface moves into each side
 
 
 class Share(NamedTuple):
@@ -65,3 +70,82 @@ def within(function: Callable[..., Any], piece: str) -> Callable[..., Any]:
         return call_by_name(function, values | sides)
 
     return in_piece
+
+
+def from_both(term: Term, materials: Materials) -> Callable[..., Any] | None:
+    """For a term on an interface, its residual with the point just inside each of the two pieces.
+
+    In both, what is computed with the fields of one piece alone sees the point inside that piece.
+    So in `k(x) * A.d("x")(x) - k(x) * B.d("x")(x)` each flux has its own `k`.
+    """
+    if not materials or type(term) is not Term or len(homes := holders(term.where, materials)) != 2:
+        return None
+    coordinates, where = materials.coordinates, term.where
+    points, normals = with_normals(where, coordinates)
+    sizes = np.abs([materials[home].bounds[n] for home in homes for n in coordinates]).max(1)
+    sizes = sizes.reshape(2, -1).max(0)
+    is_behind = holds(materials[homes[0]], coordinates, points - 1e-5 * sizes * normals)
+    behind, ahead = homes if is_behind.mean() > 0.5 else homes[::-1]
+
+    def residuals(**values: Any) -> list[jax.Array]:
+        def traced(marks: list[jax.Array], places: list[jax.Array]) -> jax.Array:
+            moved = values | dict(zip(coordinates, places, strict=True))
+            factors = dict(zip((behind, ahead), marks, strict=True))
+            fields = {
+                n: seen_from(f, moved, factors) for n, f in values.items() if type(f) is Field
+            }
+            return components(call_by_name(term.residual, moved | fields))
+
+        places = [jnp.asarray(values[name], float) for name in coordinates]
+        normal = jnp.asarray(normals[0])
+        if where.has_normals:
+            normal = normal.at[np.flatnonzero(np.array(coordinates) != TIME)].set(values[NORMAL])
+        steps = _ROUNDINGS * jnp.finfo(float).eps * sizes * normal
+        inputs = [(1.0, 1.0), (1.0, 1.0)]
+        inputs += [(x - step, x + step) for x, step in zip(places, steps, strict=True)]
+        return _by_side(jax.make_jaxpr(traced)([1.0, 1.0], places), inputs)
+
+    return residuals
+
+
+def with_own_coefficients(term: Term, materials: Materials) -> Callable[..., Any]:
+    """The residual, with each side of an interface seeing the coefficients of that side."""
+    both = from_both(term, materials)
+    return (lambda **values: sum(both(**values)) / 2) if both else term.residual
+
+
+def with_normals(where: Domain, coordinates: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """Points of an interface and its normals, both with a column for each of `coordinates`."""
+    points, found = host_sample(where, 64)
+    is_fixed = [name != TIME and np.ptp(where.bounds[name]) == 0 for name in where.coordinates]
+    normals = np.ones_like(points) * is_fixed
+    if found is not None:
+        normals[:, np.array(where.coordinates) != TIME] = found
+    order = [where.coordinates.index(name) for name in coordinates]
+    return points[:, order], normals[:, order]
+
+
+def _by_side(program: Any, inputs: list[tuple[Any, Any]]) -> list[jax.Array]:
+    """Evaluates a jaxpr on a pair of values for each input. The first two inputs mark the sides."""
+    jaxpr = program.jaxpr
+    pairs = dict(zip(jaxpr.invars, inputs, strict=True))
+    pairs |= {v: (const, const) for v, const in zip(jaxpr.constvars, program.consts, strict=True)}
+    marks = {variable: {side} for side, variable in enumerate(jaxpr.invars[:2])}
+    for equation in jaxpr.eqns:
+        variables = list(dict.fromkeys(v for v in equation.invars if not hasattr(v, "val")))
+        seen = sorted({side for variable in variables for side in marks.get(variable, ())})
+        step = jaxpr.replace(
+            constvars=[],
+            invars=variables,
+            outvars=equation.outvars,
+            eqns=[equation],
+            debug_info=jaxpr.debug_info._replace(arg_names=None, result_paths=None),
+        )
+        results = [
+            jax.core.eval_jaxpr(step, [], *(pairs[variable][side] for variable in variables))
+            for side in seen or (0, 1)
+        ]
+        for variable, first, second in zip(equation.outvars, results[0], results[-1], strict=True):
+            pairs[variable] = first, second
+            marks[variable] = set(seen)
+    return list(pairs[jaxpr.outvars[0]])

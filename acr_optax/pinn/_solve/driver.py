@@ -16,8 +16,8 @@ from acr_optax.pinn._folder.checkpoints import Progress
 from acr_optax.pinn._folder.record import Record
 from acr_optax.pinn._folder.storage import as_csv
 from acr_optax.pinn._loss import blocks, interfaces, review
-from acr_optax.pinn._loss.jumps import find_jump
 from acr_optax.pinn._loss.readings import Readings
+from acr_optax.pinn._loss.symbol import Symbol
 from acr_optax.pinn._methods.local.laws import laws_of
 from acr_optax.pinn._model.layout import Layout, Piece
 from acr_optax.pinn._model.models import MLP
@@ -26,6 +26,7 @@ from acr_optax.pinn._model.problem import Problem
 from acr_optax.pinn._results import error_bars, scoring, summary
 from acr_optax.pinn._results.run import Run
 from acr_optax.pinn._results.solution import Solution
+from acr_optax.pinn._solve import flaws
 from acr_optax.pinn._solve.account import Account, in_a_list
 from acr_optax.pinn._solve.deep import DeepRung
 from acr_optax.pinn._solve.local import LocalRung
@@ -101,7 +102,8 @@ class Solving:
         config: Mapping[str, Any] | None = None,
     ) -> None:
         self._began, self._problem, self._settings = time.monotonic(), problem, settings
-        self._jump = _reviewed(problem)
+        self._symbol = _reviewed(problem)
+        self._flaw = flaws.of_problem(self._symbol)
         self._readings = Readings.of(problem)
         if settings.robust and not self._readings:
             raise ValueError("robust=True sets bad readings aside, and the problem has no Data")
@@ -153,7 +155,7 @@ class Solving:
             if self._record:
                 self._record.exit_if_terminated()
             rung, took, began = self._rung, took * (rung is self._rung), time.monotonic()
-            if self._jump or self._seconds_left() < max(3 * took, self._settings.max_seconds / 10):
+            if self._flaw or self._seconds_left() < max(3 * took, self._settings.max_seconds / 10):
                 rung.hurry()
             if (answer := rung.advance()) and (not self._best or answer.replaces(self._best)):
                 self._best = answer
@@ -172,7 +174,7 @@ class Solving:
 
     def _find_work(self) -> bool:
         best, rung = self._best, self._rung
-        if best and (best.error <= self._settings.tolerance or self._jump):
+        if best and (best.error <= self._settings.tolerance or self._flaw):
             return False
         if self._seconds_left() < 0 and (rung.is_over or self._answer()):
             return False
@@ -196,7 +198,7 @@ class Solving:
     def _spectral(self) -> SpectralRung:
         own = self._settings
         return SpectralRung(
-            self._problem, own.tolerance, own.seed, own.robust, self._is_late, bool(self._laws)
+            self._symbol, own.tolerance, own.seed, own.robust, self._is_late, bool(self._laws)
         )
 
     def _local(self) -> LocalRung:
@@ -214,8 +216,8 @@ class Solving:
         """The best so far, with what the driver knows against it."""
         if not (answer := self._best or self._rung.answer()):
             return None
-        if self._jump:
-            return dataclasses.replace(answer, finding=Finding.JUMP, details=self._jump)
+        if self._flaw:
+            return dataclasses.replace(answer, **self._flaw._asdict())
         if not self._best:
             reached = answer.solution.layout.window(answer.solution.pieces[-1].frame)[1]
             return dataclasses.replace(answer, finding=Finding.STOPPED, details={"time": reached})
@@ -233,6 +235,8 @@ class Solving:
                 "a term became NaN or infinite in the first steps; check for a root, a logarithm "
                 "or a division by 0, or give the problem a guess"
             )
+        if flaw := flaws.of_answer(self._symbol, answer):
+            answer = dataclasses.replace(answer, **flaw._asdict())
         answer = with_error_of_rules(answer, self._problem)
         tolerance, estimates = self._settings.tolerance, answer.estimates
         remarks, doubts = self._about_readings(answer)
@@ -354,8 +358,8 @@ def _band(answer: Answer) -> Solution | None:
     return None if deviations is None else error_bars.band_of(answer.solution, deviations)
 
 
-def _reviewed(problem: Problem) -> dict[str, str] | None:
-    """Refuses what cannot be solved, warns of mistakes, and gives the place of a jump, if any."""
+def _reviewed(problem: Problem) -> Symbol:
+    """Refuses what cannot be solved, and warns of mistakes."""
     if not isinstance(problem, Problem):
         raise TypeError(f"problem must be a pinn.Problem, got {problem!r}")
     if jax.process_count() > 1:
@@ -371,4 +375,4 @@ def _reviewed(problem: Problem) -> dict[str, str] | None:
                     f"term {name!r} has {term.size:,} rows, and solve takes up to {most:,}; "
                     "average them, or use train"
                 )
-        return find_jump(problem, objective)
+        return Symbol(problem, objective.conditions)

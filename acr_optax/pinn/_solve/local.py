@@ -22,7 +22,7 @@ from acr_optax.pinn._methods.local.laws import Law
 from acr_optax.pinn._methods.local.misses import Misses, mean_squares, misfit
 from acr_optax.pinn._methods.local.newton import Newton, Outcome, Point
 from acr_optax.pinn._methods.local.survey import Survey
-from acr_optax.pinn._methods.local.tiling import Cell, Patchwork
+from acr_optax.pinn._methods.local.tiling import Cell, Patchwork, Tiles
 from acr_optax.pinn._methods.local.weights import weights_of
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.layout import Frame, Layout
@@ -30,6 +30,7 @@ from acr_optax.pinn._model.materials import place_in_words
 from acr_optax.pinn._model.network import Network
 from acr_optax.pinn._model.problem import Problem
 from acr_optax.pinn._results.solution import Solution
+from acr_optax.pinn._solve import growth
 from acr_optax.pinn._solve.account import POOR_FIT
 from acr_optax.pinn._solve.spectral import SpectralRung
 from acr_optax.pinn._solve.splitting import Splitting
@@ -89,6 +90,7 @@ class LocalRung:
         self._survey = Survey(problem, laws, degree, first.sites.breakpoints)
         self._twin_survey = self._survey.of_degree(self._survey.degree - 2)
         self._splitting = Splitting(self._survey, first.time)
+        self._symbol = first.symbol
         self._start = functools.cache(first.start_for_another)
         self._network: Callable[[Any], Network] = functools.lru_cache(1)(self._network_of)
         # A pass through time is costly to repeat, where one more round on the whole is not.
@@ -187,7 +189,10 @@ class LocalRung:
     def _conclude(self, found: Round) -> None:
         """Either adds a block, or sets up another round."""
         state, window, course = found.outcome.point.state, found.window, self._course
-        if course.residual <= course.goal or (course.parents and self._is_loose(found)):
+        is_met = course.residual <= course.goal
+        if is_met and window and np.ptp(window) > 1.3 * (longest := self._longest(found)):
+            self._begin(self._splitting.block(window[0], longest, state.cells))
+        elif is_met or (course.parents and self._is_loose(found)):
             self._add_block(found, None)
         elif window and not (found.outcome.converged or self._is_late()):
             if self._share(window) > _LEAST_SHARE:
@@ -251,7 +256,8 @@ class LocalRung:
             details=details,
             stride=max(blur, 0 if outcome.converged else course.residual),
         )
-        self._twins = self._twins.extended(point.state, twin.state, link)
+        theirs = growth.perturbed_cells(twin.state, link.perturbation, len(self._twins.links))
+        self._twins = self._twins.extended(point.state, theirs, link)
         self._state, self._answer, self._last = None, None, None if window else found
         if window and window[1] < self._end and not (finding and finding.voids):
             self._begin_after(found, finding, self._end - window[1])
@@ -264,7 +270,17 @@ class LocalRung:
         if finding is Finding.OUT_OF_TIME:  # a few rounds like the last must reach the end
             pace = 3 * found.seconds / max(self._seconds_left(), found.seconds)
             goal, least, self._was_paced = max(goal, course.residual), pace * span_left, True
-        self._begin(self._splitting.after(found.outcome, found.misses, goal, least))
+        cells = self._splitting.after(found.outcome, found.misses, goal, least)
+        times = Tiles(cells).boxes[..., self._time]
+        if not finding and np.ptp(times) > (longest := self._longest(found)):
+            cells = self._splitting.block(times.min(), longest, cells)
+        self._begin(cells)
+
+    def _longest(self, found: Round) -> float:
+        """The length of a block in which the growth of an error is still resolved."""
+        assert found.window
+        values = growth.values_on_cells(self._symbol, found.outcome.point.state)
+        return growth.longest_block(self._symbol, values, found.window, self._survey.degree)
 
     def _is_long(self, found: Round) -> bool:
         return found.seconds > _LONG_ROUND * self._seconds_left()

@@ -14,18 +14,19 @@ import numpy as np
 
 from acr_optax.pinn._core import precision
 from acr_optax.pinn._loss.blocks import Window
-from acr_optax.pinn._loss.conditions import Batches
+from acr_optax.pinn._loss.conditions import Batch, Batches
 from acr_optax.pinn._loss.readings import Readings
+from acr_optax.pinn._loss.symbol import Symbol
 from acr_optax.pinn._methods import weak_form
 from acr_optax.pinn._methods.first_guess import at_rest, first_guess, smoothly
-from acr_optax.pinn._methods.kernels import FIELDS
+from acr_optax.pinn._methods.kernels import FIELDS, OUTPUTS
 from acr_optax.pinn._methods.least_squares import Fit, LeastSquares, norm
 from acr_optax.pinn._methods.scaling import CONDITION_WEIGHT, Space, rms
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.layout import Piece
-from acr_optax.pinn._model.problem import Problem, Term
+from acr_optax.pinn._model.problem import Term
 from acr_optax.pinn._results.solution import Solution
-from acr_optax.pinn._solve import continuation, verdict
+from acr_optax.pinn._solve import continuation, growth, verdict
 from acr_optax.pinn._solve.account import POOR_FIT, Account, in_a_list
 from acr_optax.pinn._solve.basis import Basis, held
 from acr_optax.pinn._solve.control import ROUGH, Control
@@ -60,13 +61,14 @@ class SpectralRung:
 
     def __init__(
         self,
-        problem: Problem,
+        symbol: Symbol,
         tolerance: float,
         seed: int,
         robust: bool,
         is_late: Callable[[], bool],
         is_brief: bool,
     ) -> None:
+        self.symbol, problem = symbol, symbol.problem
         self._problem, self._tolerance, self._is_late = problem, tolerance, is_late
         with precision.on_host():
             self._systems = Systems(problem, seed)
@@ -236,6 +238,10 @@ class SpectralRung:
                 fit = system.fit(fit.vector, 8)
             elif not finding:
                 return
+        longest = self._longest_share(system, fit, window) if window and not finding else np.inf
+        if self._systems.share(window) > 1.3 * longest:
+            control.share, control.tried, self._start = longest, (), ()
+            return
         account = self._account = self._exactly.account() if self._exactly else None
         if not finding and _is_poor(system, fit, residual, account):
             finding = Finding.POOR_FIT
@@ -262,6 +268,11 @@ class SpectralRung:
         if window:
             is_cut = window[1] in self._systems.breakpoints.along[self._layout.time_axis]
             control.move_on(tails, residual, window, is_cut)
+            control.share = min(control.share, longest)
+            sizes, seed = link.perturbation, len(self._twins.links)
+            twin = twin._replace(
+                vector=growth.perturbed_modes(twin.vector, twin_system.space, sizes, seed)
+            )
         twins = self._twins.extended(_piece(system, fit), _piece(system, twin), link)
         self._twins, self._start, self._doubts = twins, (), 0
 
@@ -281,6 +292,19 @@ class SpectralRung:
             finding = control.refine(fit, tails, residual, has_breakpoints)
         is_cut_short = finding is Finding.UNRESOLVED or (self._is_late() and not fit.converged)
         return Finding.OUT_OF_TIME if finding and self._is_hurried and is_cut_short else finding
+
+    def _longest_share(self, system: LeastSquares, fit: Fit, window: Window) -> float:
+        """Of all time, for a block in which the growth of an error is still resolved."""
+        assert self.time is not None
+        if len(self._twins.links) + 1 == self._systems.most_blocks:
+            return np.inf
+
+        def values(points: np.ndarray) -> np.ndarray:
+            batch = Batch(points, np.ones(len(points)), {})
+            return system.kernels.residuals(OUTPUTS, fit.vector, system.block, batch)
+
+        degree = self._control.basis.degrees[self.time]
+        return self._systems.share((0, growth.longest_block(self.symbol, values, window, degree)))
 
     def _wants_weak_form(self, system: LeastSquares, fit: Fit, finding: Finding | None) -> bool:
         """When the modes have run out, or if more gain little and it may meet the tolerance."""

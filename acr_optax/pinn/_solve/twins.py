@@ -1,6 +1,7 @@
 """An answer, block by block, beside a twin with fewer modes. Their distance estimates its error.
 
 The twin goes on from its own last block, so the distance includes every error that was handed on.
+It is also perturbed after each block, so that the growth of an error which both share is seen.
 """
 
 import dataclasses
@@ -16,6 +17,8 @@ from acr_optax.pinn._solve import verdict
 from acr_optax.pinn._solve.verdict import Finding
 
 Block = TypeVar("Block")
+
+_HIDDEN = 0.1  # of a block's weighted residual, which bounds its error more than it estimates it
 
 
 class Link(NamedTuple):
@@ -37,20 +40,32 @@ class Link(NamedTuple):
     details: Mapping[str, Any]
     stride: float
 
+    @property
+    def perturbation(self) -> np.ndarray:
+        """For each field, the size of the error that the twin may have hidden in this block."""
+        comparison = verdict.Comparison(*self.comparison)
+        rounding = np.finfo(float).eps * np.hypot(comparison.mean, comparison.spread)
+        hidden = _HIDDEN * min(self.residuals[1], 1e-2) * np.array(comparison.scale)
+        return np.nan_to_num(rounding + hidden, posinf=0)
+
 
 @dataclasses.dataclass(frozen=True)
 class Twins(Generic[Block]):
     ours: Sequence[Block] = ()
     theirs: Sequence[Block] = ()
     links: Sequence[Link] = ()
+    earlier_scales: np.ndarray | None = None  # of all links but the last, to spare a search
 
     def extended(self, ours: Block, theirs: Block, link: Link) -> "Twins[Block]":
-        return Twins([*self.ours, ours], [*self.theirs, theirs], [*self.links, link])
+        scales = self.scales if self.links else None
+        return Twins([*self.ours, ours], [*self.theirs, theirs], [*self.links, link], scales)
 
     @property
     def scales(self) -> np.ndarray:
         """The largest that each field has been."""
-        return np.max([verdict.Comparison(*link.comparison).scale for link in self.links], axis=0)
+        if self.earlier_scales is None:
+            return np.max([verdict.Comparison(*link.comparison).scale for link in self.links], 0)
+        return np.maximum(self.earlier_scales, verdict.Comparison(*self.links[-1].comparison).scale)
 
     @property
     def residual(self) -> float:
@@ -62,10 +77,9 @@ class Twins(Generic[Block]):
         """`unknowns` are those of the answer and of the twin."""
         comparisons = [verdict.Comparison(*link.comparison) for link in self.links]
         distances = verdict.distances(layout, comparisons, unknowns[0], unknowns[1], tolerance)
-        # Errors go as residuals do, so ours is this share of theirs (Richardson's extrapolation).
         ours, theirs = map(norm, np.transpose([link.residuals for link in self.links]))
         share = ours / theirs if 0 < theirs < math.inf else 1
-        factor = 1 / (1 / np.clip(share, 3e-3, 0.8) - 1)
+        factor = self._factor(comparisons)
         # The two may have an error in common, above all where more modes gained nothing.
         common = (0.1 if share > 0.95 else 1e-3) * self.residual
         least = max(common, *(link.stride for link in self.links), 1e-15)
@@ -73,6 +87,25 @@ class Twins(Generic[Block]):
             name: float(min(max(distance * (factor if distance < 0.1 else 1), least), 1))
             for name, distance in distances.items()
         }
+
+    def _factor(self, comparisons: Sequence[verdict.Comparison]) -> float:
+        """The answer's error over its distance from the twin.
+
+        Errors go as residuals do (Richardson's extrapolation). A block's error is partly its own
+        and partly handed on, and what is handed on keeps the ratio of the block that it came from.
+        """
+        factor, before, scales = 1.0, 0.0, self.scales
+        factors, weights = [], []
+        for link, comparison in zip(self.links, comparisons, strict=True):
+            ours, theirs = link.residuals
+            share = ours / theirs if 0 < theirs < math.inf else 1
+            own = 1 / (1 / np.clip(share, 3e-3, 0.8) - 1)
+            added = min(theirs, 1) * np.max(np.divide(comparison.scale, scales)) + 1e-300
+            factor = (before * factor + added * own) / (before + added)
+            before = np.nan_to_num(np.max(np.divide(comparison.distance, scales)), posinf=1)
+            factors.append(factor)
+            weights.append(comparison.share * min(before, 1) ** 2 + 1e-300)
+        return math.sqrt(np.average(np.square(factors), weights=weights))
 
     def finding(self) -> tuple[Finding, Mapping[str, Any]]:
         """The first that voids the answer, or else that of the worst block."""

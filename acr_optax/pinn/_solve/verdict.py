@@ -46,6 +46,10 @@ class Finding(enum.Enum):
         "The problem seems to have many solutions: {name} can change while every term stays met. "
         "A condition or a measurement is missing, or is on the wrong side."
     )
+    MISSING_TERM = (
+        "The problem has many solutions: {name} can change while every term stays met, since "
+        "{reason}."
+    )
     POOR_FIT = (
         "The best fit found misses the measurements by {misfit:.0%} of their spread. Give nearer "
         "guesses for the unknowns, or check the equations and the units of the data."

@@ -14,6 +14,7 @@ from acr_optax.pinn._folder import identity
 from acr_optax.pinn._loss import blocks, interfaces, jumps, review, weighting
 from acr_optax.pinn._loss.conditions import Block
 from acr_optax.pinn._loss.objective import Objective
+from acr_optax.pinn._loss.symbol import Symbol
 from acr_optax.pinn._methods.descent import Descent
 from acr_optax.pinn._methods.gauss_newton import Finish
 from acr_optax.pinn._methods.stage import Stage, first_params
@@ -82,7 +83,7 @@ class Plan:
         self.state_shapes = {leg.stage: self._checked_shapes(leg.stage) for leg in legs}
         review.warn_of_mistakes(whole, precision.ambient())
         with precision.on_host():
-            if jump := jumps.find_jump(problem, whole):
+            if jump := jumps.find_jump(Symbol(problem, whole.conditions)):
                 checks.warn(jumps.JUMP.format(**jump))
         if options.march > 1:
             self._review_blocks(whole)

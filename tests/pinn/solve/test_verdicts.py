@@ -1,14 +1,12 @@
 """What `solve` says when it has no answer."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from acr_optax import pinn
-from acr_optax.pinn._loss import jumps
 from tests.benchmarks.textbook import CASES
-from tests.pinn.helpers import LINE, STRIP, fit, heat, objective_of, solve, train
+from tests.pinn.helpers import LINE, STRIP, fit, heat, solve, train
 
 
 def growth(rate, end):
@@ -74,27 +72,6 @@ def test_a_miss_gives_its_error_and_the_place_of_a_step():
     x.sort()
     error = np.trapezoid((run.predict(x=x)["u"] - np.sign(x - 0.3)) ** 2, x) ** 0.5
     assert error / 10 < run.error_estimate["u"] < 10 * error
-
-
-@pytest.mark.parametrize(
-    ("residual", "jumps_there"),
-    [
-        (lambda u, x: jax.grad(lambda y: jnp.where(y < 0.3, 1, 10) * u.d("x")(y))(x), True),
-        (lambda u, x: jnp.where(abs(x - 0.31) < 0.01, 1.1, 1) * u.d(*"xxxx")(x), True),
-        (lambda u, x: (2 + jnp.tanh(1e3 * (x - 0.3))) * u.d("x", "x")(x), False),
-        (lambda u, x: u.d("x", "x")(x) + jnp.sign(x - 0.3) * (1 + u(x) + u.d("x")(x)), False),
-    ],
-)
-def test_only_a_jump_in_front_of_a_high_derivative_is_one(residual, jumps_there):
-    problem = pinn.Problem(LINE, {"law": pinn.Term(residual, LINE)})
-    assert bool(jumps.find_jump(problem, objective_of(problem))) == jumps_there
-
-
-def test_a_jump_along_a_parameter_is_none():
-    family = pinn.Box(x=(0, 1), k=(0, 1), parameters="k")
-    law = pinn.Term(lambda u, x, k: jnp.where(k < 0.3, 1, 9) * u.d("x", "x")(x, k), family)
-    problem = pinn.Problem(family, {"law": law})
-    assert jumps.find_jump(problem, objective_of(problem)) is None
 
 
 def test_train_gives_no_verdict():

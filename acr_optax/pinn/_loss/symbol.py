@@ -1,0 +1,180 @@
+"""The symbol of a problem's equations: their action on `exp(k . x)`, with frozen coefficients."""
+
+import functools
+from collections.abc import Mapping
+
+import numpy as np
+
+from acr_optax.pinn._loss.conditions import Condition
+from acr_optax.pinn._model.integrals import Summed
+from acr_optax.pinn._model.materials import holds, survey
+from acr_optax.pinn._model.pointwise import Pointwise, any_state
+from acr_optax.pinn._model.problem import Problem
+from acr_optax.pinn._model.terms import Term
+
+_BAND = 1e3  # the ratio of the largest root that one scale resolves to the smallest
+# No round number lies between two bands. The last ends at a layer of about 1e-12 of a span.
+_SCALES = 35.917 * _BAND ** np.arange(4)
+_SHIFT = 0.61 + 0.77j
+_MOST_CONDITION = 1e7
+
+
+class Symbol:
+    """Wave numbers `k` are in units of one over each coordinate's span.
+
+    Call the methods inside `precision.on_host()`.
+
+    Attributes:
+        terms: Every term but the measurements.
+        equations: The names of those that hold in the interior.
+        fields: Those that depend on every coordinate.
+        box: The domain's bounds, with the axes (end, coordinate).
+    """
+
+    def __init__(self, problem: Problem, conditions: Mapping[str, Condition]) -> None:
+        self.problem = problem
+        self.coordinates = problem.domain.coordinates
+        self.sets = {
+            name: term.where
+            for name, term in problem.terms.items()
+            if isinstance(term, Term) and term.weight
+        }
+        self.terms = {
+            name: Pointwise(problem, conditions[name].residual, conditions[name].usage)
+            for name in self.sets
+        }
+        self.equations = [
+            name
+            for name in self.sets
+            if conditions[name].interior and not isinstance(problem.terms[name], Summed)
+        ]
+        self.fields = [n for n, own in problem.fields.items() if len(own) == len(self.coordinates)]
+        self.box = np.array([problem.domain.bounds[name] for name in self.coordinates], float).T
+        self.spans = np.ptp(self.box, axis=0)
+
+    @functools.cached_property
+    def inside(self) -> np.ndarray:
+        """A few points of the domain."""
+        return survey(self.problem.domain, self.coordinates, 128)
+
+    @functools.cached_property
+    def is_linear(self) -> bool:
+        """Whether the equations' coefficients are the same whatever the fields are."""
+        states = [any_state(self.problem, len(self.inside), size) for size in (1, -1e3)]
+        return all(
+            np.allclose(*(self.terms[name].slopes(self.inside, s) for s in states), 1e-9, 0, True)
+            for name in self.equations
+        )
+
+    def holding(self, name: str, points: np.ndarray) -> np.ndarray:
+        return holds(self.sets[name], self.coordinates, points)
+
+    def systems(self, points: np.ndarray) -> list[tuple[np.ndarray, list[str], list[str]]]:
+        """Groups of rows of `points`, with the equations that hold there and their fields."""
+        held = [
+            np.ones(len(points), bool)
+            if self.sets[name] is self.problem.domain
+            else self.holding(name, points)
+            for name in self.equations
+        ]
+        patterns, labels = np.unique(np.transpose(held), axis=0, return_inverse=True)
+        systems = []
+        for label, pattern in enumerate(patterns):
+            names = np.compress(pattern, self.equations).tolist()
+            read = {jet.field for name in names for jet in self.terms[name].jets}
+            fields = [field for field in self.fields if field in read]
+            systems.append((np.flatnonzero(labels.ravel() == label), names, fields))
+        return systems
+
+    def matrix(
+        self,
+        points: np.ndarray,
+        state: np.ndarray,
+        along: np.ndarray,
+        across: np.ndarray,
+        inner: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """At `k = z along + across`, a polynomial in `z`, by (point, power, equation, field).
+
+        Where there are not as many equations as fields, it is NaN.
+
+        Args:
+            inner: Points just inside, which say which equations hold at those on a wall.
+        """
+        along, across = (np.broadcast_to(k, points.shape) / self.spans for k in (along, across))
+        jets = [jet for name in self.equations for jet in self.terms[name].jets]
+        order = max((sum(along[:, axis].any() for axis in jet.axes) for jet in jets), default=0)
+        size = len(self.fields)
+        matrix = np.zeros((len(points), max(order, 1) + 1, size, size), complex)
+        for rows, names, fields in self.systems(points if inner is None else inner):
+            counts = [self.terms[name].usage.components for name in names]
+            if not fields or sum(counts) != len(fields):
+                matrix[rows] = np.nan
+                continue
+            block = matrix[rows]
+            block[:, 0, len(fields) :, len(fields) :] = np.eye(size - len(fields))
+            for name, end, count in zip(names, np.cumsum(counts), counts, strict=True):
+                slopes = self._slopes(name, points[rows], state[rows])
+                for jet, slope in zip(self.terms[name].jets, slopes.T, strict=False):
+                    if jet.field not in fields:
+                        continue
+                    factor = np.eye(1, block.shape[1])
+                    for axis in jet.axes:
+                        raised = np.pad(factor[:, :-1], [(0, 0), (1, 0)])
+                        factor = (
+                            raised * along[rows, axis, None] + factor * across[rows, axis, None]
+                        )
+                    column = fields.index(jet.field)
+                    block[:, :, end - count : end, column] += factor[..., None] * slope.T[:, None]
+            matrix[rows] = block
+        return matrix
+
+    def _slopes(self, name: str, points: np.ndarray, state: np.ndarray) -> np.ndarray:
+        """Without what rounding leaves of a coefficient that vanishes, such as `sin(pi)`."""
+        slopes = self.terms[name].slopes(points, state)
+        if self.is_linear:
+            slopes = np.where(abs(slopes) < 1e-14 * self._usual_slopes[name], 0, slopes)
+        return slopes
+
+    @functools.cached_property
+    def _usual_slopes(self) -> dict[str, np.ndarray]:
+        state = any_state(self.problem, len(self.inside))
+        slopes = {name: self.terms[name].slopes(self.inside, state) for name in self.equations}
+        return {name: np.median(abs(slopes[name]), axis=0) for name in slopes}
+
+
+def roots(matrix: np.ndarray, bands: int = 4) -> np.ndarray:
+    """Of a matrix polynomial's determinant at each point, padded with NaN.
+
+    Rounding turns infinite roots into large ones, so they are found in `bands` of size, each at
+    its own scale. The first band has all up to about 1,000.
+    """
+    found = []
+    for scale in _SCALES[:bands]:
+        own = _roots_near_one(matrix * scale ** np.arange(matrix.shape[1])[:, None, None])
+        is_resolved = (abs(own) < _BAND**0.5) & (abs(own) >= bool(found) / _BAND**0.5)
+        found.append(np.where(is_resolved, scale * own, np.nan))
+    return np.hstack(found)
+
+
+def _roots_near_one(matrix: np.ndarray) -> np.ndarray:
+    """The eigenvalues of the companion matrix, after a shift and an inversion."""
+    count, powers, size, _ = matrix.shape
+    for axis in (3, 2) * 3:  # equations and fields come in any units
+        matrix = matrix / abs(matrix).max(axis=(1, axis), keepdims=True)
+    # The coefficients of the same polynomial in z - shift.
+    shifted = np.zeros((powers, powers), complex)
+    for power in range(powers):
+        shifted[power, : power + 1] = np.polynomial.polynomial.polypow([_SHIFT, 1], power)
+    matrix = np.einsum("pkef,kj->pjef", matrix, shifted)
+    is_regular = np.isfinite(matrix).all(axis=(1, 2, 3))
+    if is_regular.any():
+        least = np.linalg.svd(matrix[is_regular, 0], compute_uv=False)[:, -1]
+        is_regular[is_regular] = least > 1 / _MOST_CONDITION
+    side = (powers - 1) * size
+    companion = np.tile(np.eye(side, k=-size, dtype=complex), (is_regular.sum(), 1, 1))
+    higher = matrix[is_regular, 1:].transpose(0, 2, 1, 3).reshape(-1, size, side)
+    companion[:, :size] = -np.linalg.solve(matrix[is_regular, 0], higher)
+    found = np.full((count, side), np.nan, complex)
+    found[is_regular] = _SHIFT + 1 / np.linalg.eigvals(companion)
+    return found

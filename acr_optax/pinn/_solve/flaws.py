@@ -1,0 +1,51 @@
+"""What is wrong with a problem as it is stated, whichever method solves it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from acr_optax.pinn._core import precision
+from acr_optax.pinn._loss.coverage import Gap, find_gap
+from acr_optax.pinn._loss.jumps import find_jump
+from acr_optax.pinn._loss.symbol import Symbol
+from acr_optax.pinn._model.network import Network
+from acr_optax.pinn._results.solution import Solution
+from acr_optax.pinn._solve.account import in_a_list
+from acr_optax.pinn._solve.verdict import Answer, Finding
+
+
+class Flaw(NamedTuple):
+    """A finding, and what its message names."""
+
+    finding: Finding
+    details: dict[str, str]
+
+
+def of_problem(symbol: Symbol) -> Flaw | None:
+    """A flaw that shows before anything is solved."""
+    with precision.on_host():
+        if jump := find_jump(symbol):
+            return Flaw(Finding.JUMP, jump)
+        return _of_gap(find_gap(symbol)) if symbol.is_linear else None
+
+
+def of_answer(symbol: Symbol, answer: Answer) -> Flaw | None:
+    """A flaw of a nonlinear problem, whose coefficients come from the answer."""
+    if answer.finding.voids and answer.finding is not Finding.MANY_SOLUTIONS:
+        return None
+    solution = answer.solution
+    if solution.network.transforms:
+        solution = Solution(Network(solution.layout, solution.network.model, {}), solution.pieces)
+
+    def values(points: np.ndarray) -> np.ndarray:
+        return solution.fields(points).mean(0, dtype=float)
+
+    with precision.on_host():
+        if jump := find_jump(symbol, values):
+            return Flaw(Finding.JUMP, jump)
+        doubt = np.clip(10 * answer.error, 1e-4, 1e-1)
+        return None if symbol.is_linear else _of_gap(find_gap(symbol, values, doubt))
+
+
+def _of_gap(gap: Gap | None) -> Flaw | None:
+    return gap and Flaw(Finding.MISSING_TERM, {"name": in_a_list(gap.fields), "reason": gap.reason})

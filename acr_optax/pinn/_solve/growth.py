@@ -1,0 +1,75 @@
+"""Keeps blocks of time short enough for an instability to show in them.
+
+Least squares does not follow a growth that its polynomials cannot resolve: it drops the seed, at
+the cost of a residual as small as that seed. Both resolutions would lose it alike.
+"""
+
+import dataclasses
+
+import numpy as np
+
+from acr_optax.pinn._loss.blocks import Window
+from acr_optax.pinn._loss.symbol import Symbol, roots
+from acr_optax.pinn._methods.local.tiling import Patchwork, grouped
+from acr_optax.pinn._methods.scaling import Space
+from acr_optax.pinn._model.derivatives import TIME
+from acr_optax.pinn._model.pointwise import Values, state_of
+
+_E_FOLDINGS = 0.55  # in a block, for each degree of its polynomials in time
+_WAVE_NUMBERS = (1, 4, 12, 36, 108)  # over a span
+_POINTS = 32
+_SHORTEST = 1 / 128  # of all time; frozen coefficients may overstate the growth of a field in space
+
+
+def longest_block(symbol: Symbol, values: Values, window: Window, degree: int) -> float:
+    """By the fastest growth of the equations, linearised about the `values` within a `window`."""
+    if not (symbol.equations and symbol.fields and symbol.spans.all()):
+        return np.inf
+    is_time = np.array(symbol.coordinates) == TIME
+    length, span = window[1] - window[0], symbol.spans[is_time].item()
+    points = np.resize(symbol.inside[:: len(symbol.inside) // _POINTS + 1], (_POINTS, len(is_time)))
+    shares = np.random.default_rng(0).permutation(np.linspace(0.001, 0.999, _POINTS))
+    points[:, is_time] = window[0] + length * shares[:, None]
+    box = np.where(is_time, np.reshape(window, (2, 1)), symbol.box)
+    state = state_of(values, points, box)
+
+    numbers = _WAVE_NUMBERS if len(is_time) > 1 else (0,)
+    points, state = (np.repeat(array, len(numbers), axis=0) for array in (points, state))
+    across = 1j * np.outer(np.resize(numbers, len(points)), ~is_time)
+    matrix = symbol.matrix(points, state, is_time * span / length, across)
+    rates = roots(matrix, bands=2) / length
+    if len(is_time) > 1:
+        # A front or a shock has a high rate at a few points, out of which errors move at once.
+        fastest = np.nan_to_num(rates.real).reshape(_POINTS, -1).max(1)
+        rate = np.minimum(np.sort(fastest)[-3], _E_FOLDINGS * degree / (_SHORTEST * span))
+    else:
+        is_growing = rates.real > np.maximum(3 / span, 1e-6 * abs(rates))
+        rate = abs(rates[is_growing]).max(initial=0)
+    return _E_FOLDINGS * degree / rate if rate > 0 else np.inf
+
+
+def values_on_cells(symbol: Symbol, state: Patchwork) -> Values:
+    def values(points: np.ndarray) -> np.ndarray:
+        pieces = symbol.problem.pieces
+        owners = pieces.holding(points).argmax(0) if pieces else np.zeros(len(points), int)
+        found = np.empty((len(points), state.modes.shape[1]))
+        for piece, rows in grouped(owners):
+            found[rows] = state.at(piece, points[rows])
+        return found
+
+    return values
+
+
+def perturbed_modes(vector: np.ndarray, space: Space, sizes: np.ndarray, seed: int) -> np.ndarray:
+    """With a smooth random field of about one of the `sizes` added to each field."""
+    noise = np.random.default_rng(seed).normal(size=len(space.columns))
+    perturbed = vector.copy()
+    perturbed[space.columns] += noise * space.smoothness * sizes[space.owners]
+    return perturbed
+
+
+def perturbed_cells(state: Patchwork, sizes: np.ndarray, seed: int) -> Patchwork:
+    """With a random constant added to each field, which opens no gap between cells."""
+    modes = state.modes.copy()
+    modes[..., 0] += sizes * np.random.default_rng(seed).normal(size=len(sizes))
+    return dataclasses.replace(state, modes=modes)
