@@ -76,7 +76,12 @@ def pole_before_the_end():
     return in_time(lambda u, t: u.d("t")(t) - 1 - u(t) ** 2, [0], 1.5708)
 
 
-@trap("ill-posed")
+@trap("misstated")
 def sandpile():
-    """Every zigzag of slope 1 solves it, and no smooth field does."""
-    return between(lambda u, x: u.d("x")(x) ** 2 - 1, (0, 0), guess={"u": lambda x: x * (1 - x)})
+    """Every zigzag of slope 1 solves it. The guess means the one with a single crest."""
+    return between(
+        lambda u, x: u.d("x")(x) ** 2 - 1,
+        (0, 0),
+        guess={"u": lambda x: x * (1 - x)},
+        reference=lambda x: np.minimum(x, 1 - x),
+    )
