@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from acr_optax.pinn._core import precision
 from acr_optax.pinn._folder import fingerprint
 from acr_optax.pinn._geometry import Domain, host_sample
 from acr_optax.pinn._model import derivatives
@@ -36,6 +37,11 @@ def of_problem(problem: Problem) -> dict[str, Any]:
             sets[f"term {name!r}"] = fingerprint.of_table(read_measurements(term, problem))
         else:
             sets[f"the set of term {name!r}"] = repr(term.where)
+    try:
+        functions = fingerprint.of_functions(_functions_of(problem))
+    except OverflowError:  # a whole number such as 210 * 10**9, which `solve` has the bits for
+        with precision.in_float64():
+            functions = fingerprint.of_functions(_functions_of(problem))
     return {
         DOMAIN: repr(problem.domain),
         **({PIECES: repr(dict(problem.pieces))} if problem.pieces else {}),
@@ -44,7 +50,7 @@ def of_problem(problem: Problem) -> dict[str, Any]:
         "the list of terms": list(problem.terms),
         "transforms": sorted(problem.transforms),
         **sets,
-        **fingerprint.of_functions(_functions_of(problem)),
+        **functions,
     }
 
 

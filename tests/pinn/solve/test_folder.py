@@ -90,6 +90,12 @@ def test_a_folder_that_knows_seven_digits_has_its_answer_checked(tmp_path):
         assert run.predict(t=start + 1300)["u"] == pytest.approx(exact, rel=1e-5)
 
 
+def test_a_folder_takes_a_whole_number_beyond_32_bits(tmp_path):
+    problem = fit(lambda x: 210 * 10**9 * x)
+    solve(problem, out=tmp_path)
+    assert pinn.load(tmp_path, problem=problem).predict(x=0.5)["u"] == pytest.approx(105e9)
+
+
 def test_deep_networks_take_many_coordinates_and_resume(tmp_path, monkeypatch):
     monkeypatch.setattr(deep, "_WIDTHS", (6,))
     monkeypatch.setattr(deep, "_DEPTH", 1)
