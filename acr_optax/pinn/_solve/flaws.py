@@ -6,6 +6,8 @@ import numpy as np
 
 from acr_optax.pinn._core import precision
 from acr_optax.pinn._loss.coverage import Gap, find_gap
+from acr_optax.pinn._loss.dispersion import has_unbounded_growth
+from acr_optax.pinn._loss.frobenius import find_free_power
 from acr_optax.pinn._loss.jumps import find_jump
 from acr_optax.pinn._loss.symbol import Symbol
 from acr_optax.pinn._model.network import Network
@@ -26,7 +28,11 @@ def of_problem(symbol: Symbol) -> Flaw | None:
     with precision.on_host():
         if jump := find_jump(symbol):
             return Flaw(Finding.JUMP, jump)
-        return _of_gap(find_gap(symbol)) if symbol.is_linear else None
+        if not symbol.is_linear:
+            return None
+        if has_unbounded_growth(symbol):
+            return Flaw(Finding.BACKWARDS, {})
+        return _of_gap(find_gap(symbol) or find_free_power(symbol))
 
 
 def of_answer(symbol: Symbol, answer: Answer) -> Flaw | None:
@@ -43,6 +49,8 @@ def of_answer(symbol: Symbol, answer: Answer) -> Flaw | None:
     with precision.on_host():
         if jump := find_jump(symbol, values):
             return Flaw(Finding.JUMP, jump)
+        if not symbol.is_linear and has_unbounded_growth(symbol, values):
+            return Flaw(Finding.BACKWARDS, {})
         doubt = np.clip(10 * answer.error, 1e-4, 1e-1)
         return None if symbol.is_linear else _of_gap(find_gap(symbol, values, doubt))
 

@@ -50,6 +50,10 @@ class Finding(enum.Enum):
         "The problem has many solutions: {name} can change while every term stays met, since "
         "{reason}."
     )
+    BACKWARDS = (
+        "The problem is ill-posed: ever shorter waves grow ever faster, as when diffusion runs "
+        "backwards. Check the signs, and the time at which the conditions hold."
+    )
     POOR_FIT = (
         "The best fit found misses the measurements by {misfit:.0%} of their spread. Give nearer "
         "guesses for the unknowns, or check the equations and the units of the data."

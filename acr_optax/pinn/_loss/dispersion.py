@@ -1,0 +1,63 @@
+"""What the equations do to waves that are shorter than any in the solution."""
+
+import numpy as np
+
+from acr_optax.pinn._loss.symbol import Symbol, roots
+from acr_optax.pinn._model.derivatives import TIME
+from acr_optax.pinn._model.pointwise import Values, any_state, state_of
+
+_POINTS = 32
+_LEAST_GROWTH = 1e3  # over all time
+
+
+def has_unbounded_growth(symbol: Symbol, values: Values | None = None) -> bool:
+    """Whether ever shorter waves grow ever faster, away from the one time that has conditions.
+
+    The problem is then ill-posed in Hadamard's sense, as backward diffusion is. Only for a linear
+    problem may the solution's `values` be left out.
+    """
+    problem = symbol.problem
+    is_time = np.array(symbol.coordinates) == TIME
+    if is_time.all() or not (is_time.any() and symbol.equations and symbol.fields):
+        return False
+    spans = (own.bounds.get(TIME, (0, 1)) for own in symbol.sets.values())
+    times = {first for first, last in spans if first == last}
+    arrows = [
+        sign
+        for sign, end in zip((1, -1), problem.domain.bounds[TIME], strict=True)
+        if times == {end}
+    ]
+    if not arrows or problem.unknowns or len(symbol.sets) < len(problem.terms):
+        return False
+    points, state = _stations(symbol, values)
+
+    def growth(number: float) -> np.ndarray:
+        across = 1j * number * ~is_time / np.sqrt(np.arange(len(is_time)) + 1)
+        fastest = np.zeros(len(points))
+        for scale in (1, 1e12):  # `roots` ends at about 1e12, and has rounding below 1
+            found = roots(symbol.matrix(points, state, arrows[0] * scale * is_time, across))
+            is_growing = np.real(found) > np.maximum(0.1, 1e-2 * abs(found))
+            fastest = np.maximum(fastest, scale * np.where(is_growing, np.real(found), 0).max(1))
+        return fastest
+
+    is_unbounded = growth(1e6) > np.maximum(10 * growth(1e4), _LEAST_GROWTH)
+    # An error in the solution may turn a coefficient's sign where that is nearly zero.
+    return bool(is_unbounded.mean() > (0.05 if values is None else 0.9))
+
+
+def wave_numbers(symbol: Symbol, values: Values) -> np.ndarray:
+    """Along each axis, in radians over its span, of the undamped waves that the equations allow."""
+    numbers = np.zeros(len(symbol.coordinates))
+    if symbol.equations and symbol.fields and symbol.spans.all():
+        points, state = _stations(symbol, values)
+        for axis, along in enumerate(np.eye(len(numbers))):
+            found = roots(symbol.matrix(points, state, along, 0 * along), bands=1)
+            numbers[axis] = np.where(abs(np.real(found)) < 1, abs(np.imag(found)), 0).max(1).mean()
+    return numbers
+
+
+def _stations(symbol: Symbol, values: Values | None) -> tuple[np.ndarray, np.ndarray]:
+    points = symbol.inside[:: len(symbol.inside) // _POINTS + 1]
+    if values is None:
+        return points, any_state(symbol.problem, len(points))
+    return points, state_of(values, points, symbol.box)

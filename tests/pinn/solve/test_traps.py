@@ -1,0 +1,75 @@
+"""What the benchmark of verdicts has found. It has more traps, and slower ones."""
+
+import jax.numpy as jnp
+import pytest
+
+from acr_optax.pinn import Box, Problem, Term
+from acr_optax.pinn._solve import flaws
+from tests.benchmarks.verdicts import TRAPS
+from tests.benchmarks.verdicts.traps import between, in_time
+from tests.pinn.helpers import LINE, symbol_of
+
+
+def flaw_of(problem):
+    flaw = flaws.of_problem(symbol_of(problem))
+    return flaw.finding.value.format(**flaw.details) if flaw else ""
+
+
+def evolving(law, order=1, at=0):
+    ring = Box(t=(0, 1), x=(0, 1), periodic="x")
+
+    def given(u, t, x):
+        return (u(t, x) - jnp.sin(2 * jnp.pi * x), u.d("t")(t, x))[:order]
+
+    return Problem(ring, {"law": Term(law, ring), "given": Term(given, ring.at(t=at))})
+
+
+def heat(u, t, x):
+    return u.d("t")(t, x) - u.d("x", "x")(t, x)
+
+
+@pytest.mark.parametrize(
+    ("problem", "is_ill_posed"),
+    [
+        (evolving(heat), False),
+        (evolving(heat, at=1), True),
+        (evolving(lambda u, t, x: u.d("t")(t, x) + u.d("x", "x")(t, x), at=1), False),
+        (evolving(lambda u, t, x: u.d("t")(t, x) - u.d(*"xxxx")(t, x)), True),
+        (
+            evolving(lambda u, t, x: u.d("t")(t, x) + u.d(*"xx")(t, x) + 1e-6 * u.d(*"xxxx")(t, x)),
+            False,
+        ),
+        (evolving(lambda u, t, x: u.d("t")(t, x) + u.d(*"xxx")(t, x) - 1e4 * u(t, x)), False),
+        (evolving(lambda u, t, x: u.d("t", "t")(t, x) + u.d("x", "x")(t, x), order=2), True),
+        (evolving(lambda u, t, x: u.d("t", "t")(t, x) + u.d(*"xxxx")(t, x), order=2), False),
+    ],
+    ids=["heat", "from the end", "backward Kolmogorov", "hyper", "film", "Airy", "Cauchy", "beam"],
+)
+def test_only_growth_without_a_bound_is_ill_posed(problem, is_ill_posed):
+    assert ("ill-posed" in flaw_of(problem)) == is_ill_posed
+
+
+def bessel(u, x):
+    return x**2 * u.d("x", "x")(x) + x * u.d("x")(x) + (x**2 - 2.25) * u(x) - x**2
+
+
+def legendre(u, x):
+    return (1 - x**2) * u.d("x", "x")(x) - 2 * x * u.d("x")(x) - u(x) / (1 - x**2) - x
+
+
+@pytest.mark.parametrize(
+    ("problem", "words"),
+    [
+        (TRAPS["start_on_a_singular_point"].make(), "singular at t = 0, and have a solution"),
+        (TRAPS["singular_point_inside"].make(), "power 1.5"),
+        (in_time(lambda u, t: u.d("t")(t) - 0.5 * u(t) / t - 1, [0], 1), "power 0.5"),
+        (Problem(LINE, {"law": Term(bessel, LINE)}), "power 1.5"),
+        (between(bessel, (0, 1)), ""),
+        (in_time(lambda u, t: t * u.d("t")(t) + u(t) - t, [0], 1), ""),
+        (Problem(Box(x=(-1, 1)), {"law": Term(legendre, Box(x=(-1, 1)))}), ""),
+        (TRAPS["axis"].make(), ""),
+    ],
+)
+def test_a_power_that_vanishes_at_a_singular_point_needs_a_condition_elsewhere(problem, words):
+    found = flaw_of(problem)
+    assert words in found if words else not found
