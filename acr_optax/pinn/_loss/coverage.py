@@ -19,7 +19,7 @@ from acr_optax.pinn._model.data import Data
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.integrals import Summed
 from acr_optax.pinn._model.materials import holds, place_in_words, survey
-from acr_optax.pinn._model.pointwise import Values, any_state, state_of
+from acr_optax.pinn._model.pointwise import ELSEWHERE, OUTSIDE, Values, any_state, state_of
 
 _LEAST_DECAY = 1e3  # slower waves may owe their decay to terms of lower order
 _FREQUENCIES = ((1e6, 3e4), (1e12, 2e7), (1e18, 3e4))  # in time, and along the wall
@@ -41,13 +41,21 @@ def find_gap(symbol: Symbol, values: Values | None = None, doubt: float = 0) -> 
     Args:
         doubt: The relative error of the values. A flow along a wall must not pass for an inflow.
     """
+    return next(_Coverage(symbol, values, doubt).gaps(), None) if _is_solid(symbol) else None
+
+
+def find_surplus(symbol: Symbol) -> dict[str, str] | None:
+    """A coordinate that acts as time under another name, and has a condition at its end."""
     problem = symbol.problem
-    if not (symbol.equations and symbol.fields and symbol.spans.all()):
+    is_plain = len(symbol.sets) == len(problem.terms) and not problem.unknowns
+    if TIME in symbol.coordinates or len(spatial(problem.domain)) < 2 or not is_plain:
         return None
-    if problem.domain.dimension < len(symbol.coordinates):
-        return None
-    coverage = _Coverage(symbol, values, doubt)
-    return next(coverage.gaps(), None)
+    return next(_Coverage(symbol, None, 0).surpluses(), None) if _is_solid(symbol) else None
+
+
+def _is_solid(symbol: Symbol) -> bool:
+    is_full = symbol.problem.domain.dimension == len(symbol.coordinates)
+    return bool(is_full and symbol.equations and symbol.fields)
 
 
 class _Coverage:
@@ -72,26 +80,76 @@ class _Coverage:
         if not all((points == start).any(1).all() for points in tables):
             return
         yield from self._in_the_interior()
+        yield from self._outside()
         across = spatial(domain)
         if self._is_time.any():
             if TIME not in domain.periodic and is_extruded(domain) and not tables:
-                yield from self._along(TIME)
+                yield from self._along(TIME, domain.bounds[TIME])
         elif len(across) == 1:
             # Here a condition at one end serves as well as one at the other.
-            yield from () if domain.periodic else self._along(across[0])
+            for ends in self._intervals(across[0]):
+                yield from self._along(across[0], ends)
             return
         yield from self._on_walls()
+
+    def surpluses(self) -> Iterator[dict[str, str]]:
+        domain = self._problem.domain
+        for name in set(spatial(domain)).difference(domain.periodic):
+            axis, ends = self._coordinates.index(name), domain.bounds[name]
+            start, end = (_moved(self._symbol.inside[:8], axis, place) for place in ends)
+            normals = np.tile(np.eye(len(self._coordinates))[axis], (len(end), 1))
+            if not domain.contains(np.vstack([start, end])).all():
+                continue
+            if not (last := self._count(end, normals, self._conditions).min()):
+                continue
+            if self._decaying(end, normals).any():
+                continue
+            stated = last + self._count(start, -normals, self._conditions).min()
+            if 0 < (order := self._order(end[0], axis, ends)) < stated:
+                reason = f"the equations take {_counted(order, 'condition')} along {name}"
+                yield {"name": name, "reason": f"{reason}, and have {stated}"}
 
     def _in_the_interior(self) -> Iterator[Gap]:
         points = np.vstack([survey(own, self._coordinates, 2048) for own in self._solids])
         for rows, names, fields in self._symbol.systems(points):
-            count = sum(self._symbol.terms[name].usage.components for name in names)
-            if len(rows) > 1 and count < max(len(fields), 1):
-                has = f"only {_counted(count, 'equation')}" if count else "no equation"
-                where = self._stretch(points[rows])
+            counts = sum((self._in_force(name, points[rows]) for name in names), 0 * rows)
+            if np.sum(is_bare := counts < max(len(fields), 1)) > 1:
+                has = (
+                    f"only {_counted(counts.min(), 'equation')}" if counts.min() else "no equation"
+                )
+                where = self._stretch(points[rows[is_bare]])
                 yield Gap(fields or self._symbol.fields, f"there is {has} at {where}")
 
-    def _along(self, name: str) -> Iterator[Gap]:
+    def _in_force(self, name: str, points: np.ndarray) -> np.ndarray | int:
+        """The number of an equation's components that no mask switches off."""
+        term = self._symbol.terms[name]
+        if not (term.usage.branches and self._symbol.is_linear):
+            return term.usage.components
+        return term.slopes(points, any_state(self._problem, len(points))).any(2).sum(1)
+
+    def _outside(self) -> Iterator[Gap]:
+        """As a delay does, if the domain does not begin with its history."""
+        for name, term in self._symbol.terms.items():
+            if term.usage.elsewhere and not isinstance(self._problem.terms[name], Summed):
+                points = survey(self._symbol.sets[name], self._coordinates, 512)
+                slopes = term.slopes(points, any_state(self._problem, len(points)))
+                if (is_bare := (abs(slopes[..., OUTSIDE]) > 0).any(1)).any():
+                    yield Gap(
+                        sorted({request.field for request in term.usage.elsewhere}),
+                        f"term {name!r} reads it outside the domain at "
+                        f"{self._stretch(points[is_bare])}; widen the domain, and state it there",
+                    )
+
+    def _intervals(self, name: str) -> list[tuple[float, float]]:
+        """The connected parts of a domain with one coordinate in space."""
+        walls = wall_samples(self._problem.domain, self._coordinates)
+        axis = self._coordinates.index(name)
+        ends = np.unique(np.concatenate([[], *(points[:, axis] for points, _ in walls)]))
+        if name in self._problem.domain.periodic or len(ends) % 2 or len(ends) > 64:
+            return []
+        return list(zip(ends[::2], ends[1::2], strict=True))
+
+    def _along(self, name: str, ends: tuple[float, float]) -> Iterator[Gap]:
         """In time or on a line, the conditions may be anywhere, and must add up to the order."""
         symbol, axis = self._symbol, self._coordinates.index(name)
         lines = symbol.inside if len(self._coordinates) > 1 else symbol.inside[:1]
@@ -99,40 +157,41 @@ class _Coverage:
         for term in self._conditions:
             stops = np.unique(survey(symbol.sets[term], self._coordinates, 256)[:, axis])
             if len(stops) <= 64:
-                places[term] = stops
+                is_near = abs(stops - np.mean(ends)) < (0.5 + _INSET) * np.ptp(ends)
+                places[term] = stops[is_near | self._joins(term)]
             elif name != TIME or not is_extruded(symbol.sets[term]):
                 return
         stops = np.unique(np.concatenate([[], *places.values()]))
         counts = [self._count(_moved(lines, axis, stop), 1.0, list(places)) for stop in stops]
         stated = sum(counts, np.zeros(len(lines), int))
         rows = np.argsort(stated, kind="stable")[:4]
-        needed = np.array([self._order(lines[row], axis) for row in rows])
+        needed = np.array([self._order(lines[row], axis, ends) for row in rows])
         if not (needed > stated[rows]).any():
             return
         worst = (needed - stated[rows]).argmax()
         row = rows[worst]
-        ends = symbol.box[: 1 if name == TIME else 2, axis]
-        at_ends = [self._count(_moved(lines[[row]], axis, end), 1.0, list(places)) for end in ends]
-        bare = _moved(lines[stated == stated[row]], axis, ends[np.argmin(at_ends)])
+        faces = ends[:1] if name == TIME else ends
+        at_ends = [self._count(_moved(lines[[row]], axis, end), 1.0, list(places)) for end in faces]
+        bare = _moved(lines[stated == stated[row]], axis, faces[np.argmin(at_ends)])
         yield Gap(
             self._unread(bare, list(places)),
             f"the equations need {_counted(needed[worst], 'condition')} along {name} and have "
             f"{stated[row] or 'none'}; add one at {self._stretch(bare)}",
         )
 
-    def _order(self, line: np.ndarray, axis: int) -> int:
+    def _order(self, line: np.ndarray, axis: int, ends: tuple[float, float]) -> int:
         """Less one for each solution that is singular at an end, as on an axis."""
         symbol, total = self._symbol, 0
         along = np.eye(len(line))[axis]
         across = 1j * (1 - along) * self._direction(7)
         for solid in self._solids:
-            low, high = solid.bounds[self._coordinates[axis]]
+            low, high = np.clip(solid.bounds[self._coordinates[axis]], *ends)
             shares = np.array([0, 1, *_STATIONS])
             lines = np.tile(line, (len(shares), 1))
             points = _moved(lines, axis, (1 - shares) * low + shares * high)
             inner = _moved(lines, axis, low + (high - low) * shares.clip(_INSET, 1 - _INSET))
             is_held = holds(solid, self._coordinates, inner)
-            if not is_held[:3].all():
+            if low == high or not is_held[:3].all():
                 continue
             orders = []
             for state in self._states(points[is_held]):
@@ -226,9 +285,9 @@ class _Coverage:
             return count
         state, blocks = any_state(self._problem, len(points)), []
         for name, term in terms.items():
-            columns = [term.jets.index(jet) if jet in term.jets else -1 for jet in jets]
+            columns = [term.jets.index(jet) if jet in term.jets else ELSEWHERE for jet in jets]
             slopes = term.slopes(points, state, normals)
-            slopes[..., -1] = 0
+            slopes[..., ELSEWHERE] = 0
             blocks.append(np.where(held[name][:, None, None], slopes[..., columns], 0))
         matrix = np.concatenate(blocks, axis=1)
         is_finite = np.isfinite(matrix).all(axis=(1, 2))
@@ -243,7 +302,9 @@ class _Coverage:
         if isinstance(self._problem.terms[name], Summed) or not term.usage.elsewhere:
             return bool(term.usage.elsewhere)
         points = survey(self._symbol.sets[name], self._coordinates, 64)
-        return bool(term.slopes(points, any_state(self._problem, len(points)))[..., -1].any())
+        return bool(
+            term.slopes(points, any_state(self._problem, len(points)))[..., ELSEWHERE].any()
+        )
 
     def _states(self, points: np.ndarray) -> list[np.ndarray]:
         if self._values is None:

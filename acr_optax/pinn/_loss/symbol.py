@@ -52,6 +52,12 @@ class Symbol:
         self.box = np.array([problem.domain.bounds[name] for name in self.coordinates], float).T
         self.spans = np.ptp(self.box, axis=0)
 
+    @property
+    def order(self) -> int:
+        """Of the highest derivative that an equation may take."""
+        jets = [jet for name in self.equations for jet in self.terms[name].jets]
+        return max((len(jet.axes) for jet in jets), default=0)
+
     @functools.cached_property
     def inside(self) -> np.ndarray:
         """A few points of the domain."""

@@ -15,6 +15,7 @@ from acr_optax.pinn._methods.scaling import CONDITION_WEIGHT, Arrays, Space, rms
 _FIRST_RIDGE, _MOST_RIDGE = 1e-8, 1e3
 _ROUNDING = 1e-11
 _MOST_CORRECTIONS = 12
+_STEPS_TO_COME = 4  # near a double root, a step with the last factor is a quarter of the error
 _NEAR_ZERO = 1e-4  # of an unknown's first guess
 
 
@@ -46,6 +47,8 @@ class Fit(NamedTuple):
         converged: Whether more iterations would not help.
         stride: The most that the last one moved a parameter, over its usual size.
         triangle: The factor of the last undamped matrix, if there was one.
+        remaining: The relative error that further iterations would remove. It matters where the
+            Jacobian is nearly singular, since the residual then hides it.
     """
 
     vector: np.ndarray
@@ -57,6 +60,7 @@ class Fit(NamedTuple):
     converged: bool
     stride: float
     triangle: np.ndarray | None
+    remaining: float = 0.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,7 +94,7 @@ class LeastSquares:
 
     def fit(self, vector: np.ndarray, iterations: int, precision: float | None = None) -> Fit:
         """With a `precision` it goes on to the exact minimum, as a fit to noisy data needs."""
-        damping = 0.0
+        damping, next_step = 0.0, np.zeros(len(self.space.columns))
         converged, stride, triangle, linear = False, np.inf, None, None
         for _ in range(iterations):
             del linear  # its matrix is large
@@ -105,6 +109,8 @@ class LeastSquares:
                 if step.any() or is_flat or before < _ROUNDING or damping > _MOST_RIDGE:
                     break
                 damping = max(100 * damping, _FIRST_RIDGE)
+            left = self.weighted(self.moved(vector, step), linear.weights)
+            next_step = -factor.solve(left) / linear.lengths
             del solver, factor
 
             sizes, vector = self._sizes(vector), self.moved(vector, step)
@@ -134,7 +140,19 @@ class LeastSquares:
         if not linear.is_finite():
             residual = np.inf
         scales, weights, *_, lengths = linear
-        return Fit(vector, scales, weights, lengths, residual, misfit, converged, stride, triangle)
+        remaining = _STEPS_TO_COME * self._relative_size(vector, next_step, scales)
+        return Fit(
+            vector,
+            scales,
+            weights,
+            lengths,
+            residual,
+            misfit,
+            converged,
+            stride,
+            triangle,
+            remaining,
+        )
 
     def weakest(self, fit: Fit) -> np.ndarray:
         """The move of each field and unknown, in the way that costs the least: a residual of 1."""
@@ -211,6 +229,15 @@ class LeastSquares:
     def _sizes(self, vector: np.ndarray) -> np.ndarray:
         outputs = self.kernels.residuals(OUTPUTS, vector, self.block, self.probe)
         return np.maximum(scaling.sizes_of(outputs, self.least_spread), self.least_scales)
+
+    def _relative_size(self, vector: np.ndarray, step: np.ndarray, scales: np.ndarray) -> float:
+        """The most that a step changes a field or an unknown. Modes may cancel, so they do not tell."""
+        before, after = (
+            self.kernels.residuals(OUTPUTS, own, self.block, self.probe)
+            for own in (vector, self.moved(vector, step))
+        )
+        unknowns = (step / self.space.usual_sizes(vector, scales))[self.space.owners < 0]
+        return min(norm([np.max([*rms(after - before) / scales, *abs(unknowns)])]), 1)
 
     def _search(
         self, vector: np.ndarray, linear: Linear, factor: Factor

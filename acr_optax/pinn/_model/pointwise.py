@@ -23,6 +23,9 @@ _ROWS = 512
 _NEAR = 1e-9  # of a span
 _STEP = 1e-5  # of a span
 
+# The slopes by the fields at points beyond the domain's bounds, and at all but the term's own.
+OUTSIDE, ELSEWHERE = -2, -1
+
 Values = Callable[[np.ndarray], np.ndarray]
 """From points to the fields before their transforms, with the axes (point, field)."""
 
@@ -47,7 +50,7 @@ class Pointwise:
         self._slopes = programs.Compiled(jax.vmap(jax.jacfwd(self._at_point, 1)))
 
     def slopes(self, points: np.ndarray, state: np.ndarray, normals: Any = 1.0) -> np.ndarray:
-        """By (point, component, jet). One more column is by the fields at all other points."""
+        """By (point, component, jet). Two more columns follow: `OUTSIDE` and `ELSEWHERE`."""
         return self._in_chunks(self._slopes, points, state, normals)
 
     def fluxes(self, axis: int) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
@@ -58,7 +61,7 @@ class Pointwise:
     def _in_chunks(
         self, program: Callable[..., Any], points: np.ndarray, state: np.ndarray, normals: Any = 1.0
     ) -> np.ndarray:
-        jets = np.zeros((len(points), len(self.jets) + 1))
+        jets = np.zeros((len(points), len(self.jets) + 2))
         for number, (field, axes, _) in enumerate(self.jets):
             if len(axes) < 2:
                 entry = axes[0] + 1 if axes else 0
@@ -92,7 +95,10 @@ class Pointwise:
         problem = self._problem
         values = dict(zip(self._coordinates, point, strict=True)) | {NORMAL: normal}
         values |= {name: jnp.asarray(guess or 1.0) for name, guess in problem.unknowns.items()}
-        known = self._transformed(dict(zip(self.jets, jets[:-1], strict=True)), point, values)
+        known = self._transformed(dict(zip(self.jets, jets[:OUTSIDE], strict=True)), point, values)
+        bounds = np.array([problem.domain.bounds[name] for name in self._coordinates])
+        middles = bounds.mean(axis=1)
+        spans = np.ptp(bounds, axis=1) + np.finfo(float).tiny
 
         def answer(request: Request, at: list[Any] | None) -> jax.Array:
             names = problem.fields[request.field]
@@ -105,9 +111,14 @@ class Pointwise:
                 for axis, name, place in zip(own, names, at, strict=True)
                 if place is not values[name]
             }
-            spans = np.ptp([problem.domain.bounds[name] for name in self._coordinates], axis=1)
             distance = sum(abs(move) / spans[axis] for axis, move in moves.items())
-            far = jax.lax.stop_gradient(known[request]) + jets[-1] * (1 + distance)
+            excess = sum(
+                jnp.maximum(abs(point[axis] + move - middles[axis]) / spans[axis] - 0.5 - _STEP, 0)
+                for axis, move in moves.items()
+                if self._coordinates[axis] not in problem.domain.periodic
+            )
+            far = jax.lax.stop_gradient(known[request])
+            far += jets[OUTSIDE] * excess + jets[ELSEWHERE] * (1 + distance)
             value = jnp.where(distance > _NEAR, far, _polynomial(known, request, moves))
             return value * marked[1] if marked and marked[0] in moves else value
 

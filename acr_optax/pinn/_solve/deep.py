@@ -119,7 +119,7 @@ class DeepRung:
         # Where the two have an error in common, the residual still shows it.
         leaks = residual > ROUGH and weak_form.helps(terms[name] for name in exact)
         common = (0.3 if leaks else 1e-2) * residual
-        errors = {n: min(max(d / 2**0.5, common), 1) for n, d in distances.items()}
+        errors = {n: min(max(verdict.MARGIN * d / 2**0.5, common), 1) for n, d in distances.items()}
 
         points = {name: rows.points[0] for name, rows in exact.items()}
         sizes = {name: np.sqrt(rows.values[0]) for name, rows in exact.items()}

@@ -35,7 +35,7 @@ from acr_optax.pinn._solve.spectral import SpectralRung
 from acr_optax.pinn._solve.verdict import AccuracyWarning, Answer, Finding, with_error_of_rules
 
 _MOST_ROWS, _MOST_READINGS = 20_000, 1_000_000
-_MOST_SPECTRAL_COORDINATES, _MOST_LOCAL_COORDINATES = 4, 3
+_MOST_SPECTRAL_COORDINATES = 4
 _SECONDS_BETWEEN_CHECKPOINTS = 30
 _LEAST_SECONDS_FOR_DEEP = 60  # in less it would only compile
 _USEFUL_FIT = 1e-2  # an error with which error bars are worth more than the digits of deep networks
@@ -110,7 +110,7 @@ class Solving:
         self._scorer = None if problem.reference is None else scoring.Scorer(problem)
         count = len(problem.domain.coordinates)
         with precision.on_host():
-            self._laws = laws_of(problem) if count <= _MOST_LOCAL_COORDINATES else None
+            self._laws = laws_of(problem) if count <= flaws.MOST_COORDINATES_OF_CELLS else None
         is_small = count <= _MOST_SPECTRAL_COORDINATES
         self._first = self._spectral() if is_small else None
         self._rung: Rung = self._first or self._deep()
@@ -184,6 +184,9 @@ class Solving:
         is_rough = last and last.finding is Finding.UNRESOLVED
         if last and last.account and last.error < _USEFUL_FIT:
             return False
+        # A front in a flow may well be consistent with values on all walls, so it gets its cells.
+        if last and self._symbol.order > 1 and flaws.of_failure(self._symbol, last):
+            return False
         # A layer that is far too thin for the modes looks like a contradiction.
         is_open = is_rough or (last and last.finding is Finding.NO_SOLUTION)
         if is_open and self._laws and not self._is_late():
@@ -235,11 +238,13 @@ class Solving:
                 "a term became NaN or infinite in the first steps; check for a root, a logarithm "
                 "or a division by 0, or give the problem a guess"
             )
-        if flaw := flaws.of_answer(self._symbol, answer):
+        if flaw := flaws.of_answer(self._symbol, answer) or flaws.of_failure(self._symbol, answer):
             answer = dataclasses.replace(answer, **flaw._asdict())
         answer = with_error_of_rules(answer, self._problem)
         tolerance, estimates = self._settings.tolerance, answer.estimates
         remarks, doubts = self._about_readings(answer)
+        if answer.error > tolerance and not self._laws:
+            remarks = [*flaws.why_no_cells(self._symbol, answer), *remarks]
         found = summary.of_solution(answer.solution, self._scorer, np.zeros(1)) | {
             "success": bool(answer.error <= tolerance),
             "error_estimate": {name: estimates[name] for name in self._problem.fields},

@@ -18,6 +18,7 @@ from acr_optax.pinn._loss.conditions import Batch, Batches
 from acr_optax.pinn._loss.readings import Readings
 from acr_optax.pinn._loss.symbol import Symbol
 from acr_optax.pinn._methods import weak_form
+from acr_optax.pinn._methods.eigenmode import nearest_mode
 from acr_optax.pinn._methods.first_guess import at_rest, first_guess, smoothly
 from acr_optax.pinn._methods.kernels import FIELDS, OUTPUTS
 from acr_optax.pinn._methods.least_squares import Fit, LeastSquares, norm
@@ -40,6 +41,7 @@ _FEW_MODES = 700  # with more, load stepping takes longer than cells would
 _USEFUL_START = 0.1
 _KEPT = 16  # of the points at which a check finds a large residual
 _MOST_GAIN = 1e6  # of error per unit of residual
+_MOST_STEADY_GAIN = 1e9  # a ridge alone allows over 1e10
 
 
 class Check(NamedTuple):
@@ -321,7 +323,9 @@ class SpectralRung:
         """The field or unknown that the terms seem not to decide, if there is one."""
         moves = system.weakest(fit)
         gain, twin_gain = norm(moves), norm(LeastSquares.weakest(*twin))
-        is_open = max(gain, twin_gain) * min(system.trust, 1) > _MOST_GAIN
+        # A gain that the modes do not change is that of a weak condition, not of a missing one.
+        most = _MOST_STEADY_GAIN if abs(gain - twin_gain) < 0.3 * gain else _MOST_GAIN
+        is_open = max(gain, twin_gain) * min(system.trust, 1) > most
         # Where a condition is missing, each further mode finds a better way round the others.
         is_growing = gain > max(2.5 * twin_gain, 30) and system.trust == CONDITION_WEIGHT
         if is_open or (is_growing and self._control.is_space.any()):
@@ -331,6 +335,8 @@ class SpectralRung:
     def _look_closer(self, window: Window | None) -> bool:
         """Too few modes can look like a missing condition, and so can a block that is too long."""
         control, self._doubts = self._control, self._doubts + 1
+        if self._twins.links and self._twins.links[-1].finding == Finding.MANY_SOLUTIONS.name:
+            return False
         if control.is_space.any():
             return self._doubts < 2 and control.grow(control.is_space)
         control.share, self._start = self._systems.share(window) / 5, ()
@@ -341,6 +347,8 @@ class SpectralRung:
         control, is_whole = self._control, self._control.time is None
         if self._fitting:
             return self._fitted_to_readings(system, self._fitting)
+        if not (self._start or self._problem.guess) and self._needs_finer_mode(system):
+            return None
         iterations = 40 if is_whole else 8
         fit = system.fit(self._first_vector(system), iterations, self._precision(system))
         is_stalled = control.is_stalled(fit.residual)
@@ -354,6 +362,17 @@ class SpectralRung:
             other = continuation.gradually(system, start)
             return system, other if other.residual < fit.residual / 2 else fit
         return system, fit
+
+    def _needs_finer_mode(self, system: LeastSquares) -> bool:
+        """Starts an eigenproblem, once the basis resolves the mode that is meant."""
+        if (mode := nearest_mode(system, self._systems.zero())) is None:
+            return False
+        control, sizes = self._control, abs(mode[system.space.columns]) * (system.space.owners >= 0)
+        tails = control.basis.tails(system.kernels.objective.network, sizes / norm(sizes))
+        if not self._is_late() and control.grow(tails > 10 * ROUGH):
+            return True
+        self._start = [Piece(system.kernels.unravel(mode), system.block.frame)]
+        return False
 
     def _fitted_to_readings(
         self, system: LeastSquares, fitting: Fitting
@@ -457,7 +476,7 @@ class SpectralRung:
             squares=check.squares,
             finding=finding and finding.name,
             details=details | {"time": window and window[0], "misfit": fit.misfit},
-            stride=max(fit.stride if is_moving else 0, blur),
+            stride=max(fit.stride if is_moving else 0, fit.remaining, blur),
         )
 
     @property

@@ -12,13 +12,15 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from acr_optax.pinn._methods.least_squares import norm
+from acr_optax.pinn._methods.scaling import nonzero
 from acr_optax.pinn._model.layout import Layout
 from acr_optax.pinn._solve import verdict
 from acr_optax.pinn._solve.verdict import Finding
 
 Block = TypeVar("Block")
 
-_HIDDEN = 0.1  # of a block's weighted residual, which bounds its error more than it estimates it
+_MARGIN_IN_TIME = 5  # the twin's errors may happen to grow less than the answer's
+_HIDDEN = 0.1  # of the twin's error in a block
 
 
 class Link(NamedTuple):
@@ -45,7 +47,9 @@ class Link(NamedTuple):
         """For each field, the size of the error that the twin may have hidden in this block."""
         comparison = verdict.Comparison(*self.comparison)
         rounding = np.finfo(float).eps * np.hypot(comparison.mean, comparison.spread)
-        hidden = _HIDDEN * min(self.residuals[1], 1e-2) * np.array(comparison.scale)
+        hidden = _HIDDEN * np.minimum(
+            self.residuals[1] * np.array(comparison.scale), comparison.distance
+        )
         return np.nan_to_num(rounding + hidden, posinf=0)
 
 
@@ -79,7 +83,8 @@ class Twins(Generic[Block]):
         distances = verdict.distances(layout, comparisons, unknowns[0], unknowns[1], tolerance)
         ours, theirs = map(norm, np.transpose([link.residuals for link in self.links]))
         share = ours / theirs if 0 < theirs < math.inf else 1
-        factor = self._factor(comparisons)
+        margin = verdict.MARGIN if len(self.links) == 1 else _MARGIN_IN_TIME
+        factor = margin * self._factor(comparisons)
         # The two may have an error in common, above all where more modes gained nothing.
         common = (0.1 if share > 0.95 else 1e-3) * self.residual
         least = max(common, *(link.stride for link in self.links), 1e-15)
@@ -94,7 +99,7 @@ class Twins(Generic[Block]):
         Errors go as residuals do (Richardson's extrapolation). A block's error is partly its own
         and partly handed on, and what is handed on keeps the ratio of the block that it came from.
         """
-        factor, before, scales = 1.0, 0.0, self.scales
+        factor, before, scales = 1.0, 0.0, nonzero(self.scales)
         factors, weights = [], []
         for link, comparison in zip(self.links, comparisons, strict=True):
             ours, theirs = link.residuals
@@ -115,6 +120,8 @@ class Twins(Generic[Block]):
         if not self.residual and not np.any([(own.mean, own.spread) for own in comparisons]):
             return Finding.ZERO, {}
         for finding, link in missed:
+            if finding is Finding.ENDS_EARLY and not _has_grown(comparisons):
+                return Finding.STUCK, link.details
             if finding.voids:
                 return finding, link.details
         return missed[0][0] if missed else Finding.SENSITIVE, worst.details
@@ -128,3 +135,12 @@ class Twins(Generic[Block]):
         return {
             n: math.sqrt(np.average(own, weights=shares)) for n, (own, shares) in columns.items()
         }
+
+
+def _has_grown(comparisons: Sequence[verdict.Comparison]) -> bool:
+    """Whether a field ends far larger than it was for most of the time."""
+    sizes = np.array([np.hypot(own.mean, own.spread) for own in comparisons])
+    usual = (
+        np.average(sizes[:-1], 0, [own.share for own in comparisons[:-1]]) if sizes[1:].size else 0
+    )
+    return len(sizes) > 1 and bool(np.any(sizes[-2] > 3 * usual))

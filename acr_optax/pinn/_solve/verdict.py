@@ -16,6 +16,8 @@ from acr_optax.pinn._model.problem import Problem
 from acr_optax.pinn._results.solution import Solution
 from acr_optax.pinn._solve.account import Account
 
+MARGIN = 2  # an estimate is this times the likeliest error, so that a success can be trusted
+
 
 class AccuracyWarning(UserWarning):
     """`solve` could not show that its answer is within the tolerance, or doubts its fit to data."""
@@ -54,6 +56,10 @@ class Finding(enum.Enum):
         "The problem is ill-posed: ever shorter waves grow ever faster, as when diffusion runs "
         "backwards. Check the signs, and the time at which the conditions hold."
     )
+    SURPLUS = (
+        "The problem seems to have no solution: {reason}. The boundary has the faces of every "
+        "coordinate but t, so if {name} is time, call it t; or else remove a condition."
+    )
     POOR_FIT = (
         "The best fit found misses the measurements by {misfit:.0%} of their spread. Give nearer "
         "guesses for the unknowns, or check the equations and the units of the data."
@@ -67,6 +73,10 @@ class Finding(enum.Enum):
     ENDS_EARLY = (
         "The solution could not be followed past t = {time:g}, where term {term!r} cannot be met; "
         "it may blow up there."
+    )
+    STUCK = (
+        "The solution could not be followed past t = {time:g}, where term {term!r} cannot be met. "
+        "It has not grown; look for a source or a slope that is infinite there, or a switch."
     )
     STOPPED = "Time ran out at t = {time:g}, and later values are NaN; raise max_seconds."
     NOT_FINITE = (
@@ -133,7 +143,10 @@ def _of_fields(parts: Sequence[Comparison], tolerance: float) -> np.ndarray:
         spread = np.sqrt(np.average(spreads**2 + (means - mean) ** 2, 0, shares))
         distance = np.sqrt(np.average(distances**2, 0, shares))
         size = np.maximum(abs(mean), scales.max(0))
-        is_flat = (spread <= np.maximum(3 * distance, 1e-13 * size)) & (spread <= tolerance * size)
+        # On a large offset, a ripple that neither answer resolves must not pass for noise.
+        is_uncoupled = (scales.max(0) < 1e-6 * abs(mean)) | (len(mean) == 1 and abs(mean) > spread)
+        noise = np.where(is_uncoupled, distance / 3, 3 * distance)
+        is_flat = (spread <= np.maximum(noise, 1e-13 * size)) & (spread <= tolerance * size)
         return np.nan_to_num(distance / np.where(is_flat, size, spread), nan=1, posinf=1)
 
 

@@ -1,0 +1,65 @@
+"""A solution that grows from a tiny value is found, or is no success."""
+
+import warnings
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy.integrate import solve_ivp
+
+from acr_optax import pinn
+from tests.pinn.helpers import solve
+
+
+def in_time(law, start, end):
+    time = pinn.Box(t=(0, end))
+    terms = {"law": pinn.Term(law, time), "start": pinn.Term(start, time.at(t=0))}
+    return pinn.Problem(time, terms)
+
+
+def test_what_decays_to_1e_13_grows_back():
+    problem = in_time(
+        lambda u, t: u.d("t")(t) - 3 * (t - 40) / 80 * u(t), lambda u, t: u(t) - 1, 80
+    )
+    run = solve(problem)
+    assert run.success
+    assert run.predict(t=80)["u"] == pytest.approx(1, abs=1e-6)
+
+
+def test_a_pendulum_falls_from_just_off_its_top():
+    tilt = (np.pi + 1e-9) - np.pi
+    problem = in_time(
+        lambda u, t: u.d("t", "t")(t) + jnp.sin(u(t)),
+        lambda u, t: (u(t) - (np.pi + tilt), u.d("t")(t)),
+        30,
+    )
+    run, t = solve(problem, tolerance=1e-3), np.linspace(0, 30, 200)
+    fall = solve_ivp(
+        lambda t, y: (y[1], np.sin(y[0])), (0, 30), (tilt, 0), "DOP853", t, rtol=1e-12, atol=1e-24
+    )
+    assert run.success
+    np.testing.assert_allclose(run.predict(t=t)["u"] - np.pi, fall.y[0], atol=1e-3)
+
+
+@pytest.mark.parametrize("width", [1, pytest.param(3e-3, marks=pytest.mark.slow)])
+def test_a_field_that_grows_back_is_right_or_no_success(width):
+    """The narrow layer calls for cells."""
+    rod = pinn.Box(t=(0, 80), x=(0, 1))
+
+    def law(u, t, x):
+        rest = u(t, x) - jnp.exp(-x / width)
+        diffusion = u.d("x", "x")(t, x) - jnp.exp(-x / width) / width**2
+        return u.d("t")(t, x) - 1e-3 * width * diffusion - 3 * (t - 40) / 80 * rest
+
+    def ends(u, t, x):
+        return u.d("x")(t, x) + jnp.exp(-x / width) / width
+
+    terms = {
+        "law": pinn.Term(law, rod),
+        "start": pinn.Term(lambda u, t, x: u(t, x) - 1 - jnp.exp(-x / width), rod.at(t=0)),
+        "ends": pinn.Term(ends, rod.boundary),
+    }
+    with warnings.catch_warnings(action="ignore", category=pinn.AccuracyWarning):
+        run = solve(pinn.Problem(rod, terms), tolerance=1e-3, max_seconds=300)
+    is_right = run.predict(t=80, x=1)["u"] == pytest.approx(1 + np.exp(-1 / width), abs=1e-3)
+    assert is_right or not run.success
