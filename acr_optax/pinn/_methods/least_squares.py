@@ -231,7 +231,7 @@ class LeastSquares:
         return np.maximum(scaling.sizes_of(outputs, self.least_spread), self.least_scales)
 
     def _relative_size(self, vector: np.ndarray, step: np.ndarray, scales: np.ndarray) -> float:
-        """The most that a step changes a field or an unknown. Modes may cancel, so they do not tell."""
+        """The most that a step changes an unknown or a field, whose modes may cancel."""
         before, after = (
             self.kernels.residuals(OUTPUTS, own, self.block, self.probe)
             for own in (vector, self.moved(vector, step))

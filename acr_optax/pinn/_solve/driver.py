@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import jax
 import numpy as np
 
-from acr_optax.pinn._core import checks, precision, progress
+from acr_optax.pinn._core import checks, deadline, precision, progress
 from acr_optax.pinn._folder import identity
 from acr_optax.pinn._folder.checkpoints import Progress
 from acr_optax.pinn._folder.record import Record
@@ -37,6 +37,7 @@ from acr_optax.pinn._solve.verdict import AccuracyWarning, Answer, Finding, with
 _MOST_ROWS, _MOST_READINGS = 20_000, 1_000_000
 _MOST_SPECTRAL_COORDINATES = 4
 _SECONDS_BETWEEN_CHECKPOINTS = 30
+_LEAST_GRACE = 6  # seconds past max_seconds, in which a try may still finish
 _LEAST_SECONDS_FOR_DEEP = 60  # in less it would only compile
 _USEFUL_FIT = 1e-2  # an error with which error bars are worth more than the digits of deep networks
 
@@ -151,13 +152,19 @@ class Solving:
     def _rows(self) -> Iterator[tuple[Row, str]]:
         """Works, and yields a row of metrics and a line of progress after each piece of work."""
         saved_at, took, rung = time.monotonic(), 0.0, self._rung
+        grace = max(_LEAST_GRACE, self._settings.max_seconds / 15)
         while self._find_work():
             if self._record:
                 self._record.exit_if_terminated()
             rung, took, began = self._rung, took * (rung is self._rung), time.monotonic()
             if self._flaw or self._seconds_left() < max(3 * took, self._settings.max_seconds / 10):
                 rung.hurry()
-            if (answer := rung.advance()) and (not self._best or answer.replaces(self._best)):
+            try:
+                with deadline.after(self._seconds_left(), grace, lambda: bool(self._answer())):
+                    answer = rung.advance()
+            except deadline.TimeUpError:
+                return
+            if answer and (not self._best or answer.replaces(self._best)):
                 self._best = answer
             (words, residual), took = rung.status, time.monotonic() - began
             estimate = answer.error if (answer := self._best or rung.answer()) else 1.0
@@ -208,9 +215,7 @@ class Solving:
         assert self._laws
         assert self._first
         own = self._settings
-        return LocalRung(
-            self._problem, self._laws, self._first, own.tolerance, own.seed, self._seconds_left
-        )
+        return LocalRung(self._problem, self._laws, self._first, own.tolerance, self._seconds_left)
 
     def _deep(self) -> DeepRung:
         return DeepRung(self._problem, self._settings.tolerance, self._settings.seed)
@@ -221,7 +226,7 @@ class Solving:
             return None
         if self._flaw:
             return dataclasses.replace(answer, **self._flaw._asdict())
-        if not self._best:
+        if not self._best and answer.finding is not Finding.UNFINISHED:
             reached = answer.solution.layout.window(answer.solution.pieces[-1].frame)[1]
             return dataclasses.replace(answer, finding=Finding.STOPPED, details={"time": reached})
         is_cut_short = not self._rung.is_over or self._seconds_left() < 0

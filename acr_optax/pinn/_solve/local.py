@@ -81,7 +81,6 @@ class LocalRung:
         laws: Sequence[Law],
         first: SpectralRung,
         tolerance: float,
-        seed: int,
         seconds_left: Callable[[], float],
     ) -> None:
         self._layout, self._time, self._sites = Layout.of(problem), first.time, first.sites

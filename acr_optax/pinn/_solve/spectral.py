@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from acr_optax.pinn._core import precision
+from acr_optax.pinn._loss import dispersion
 from acr_optax.pinn._loss.blocks import Window
 from acr_optax.pinn._loss.conditions import Batch, Batches
 from acr_optax.pinn._loss.readings import Readings
@@ -25,6 +26,7 @@ from acr_optax.pinn._methods.least_squares import Fit, LeastSquares, norm
 from acr_optax.pinn._methods.scaling import CONDITION_WEIGHT, Space, rms
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.layout import Piece
+from acr_optax.pinn._model.pointwise import Values
 from acr_optax.pinn._model.problem import Term
 from acr_optax.pinn._results.solution import Solution
 from acr_optax.pinn._solve import continuation, growth, verdict
@@ -244,6 +246,8 @@ class SpectralRung:
         if self._systems.share(window) > 1.3 * longest:
             control.share, control.tried, self._start = longest, (), ()
             return
+        if not (window or finding or self._fitting) and self._grow_for_resonance(system, fit):
+            return
         account = self._account = self._exactly.account() if self._exactly else None
         if not finding and _is_poor(system, fit, residual, account):
             finding = Finding.POOR_FIT
@@ -300,13 +304,16 @@ class SpectralRung:
         assert self.time is not None
         if len(self._twins.links) + 1 == self._systems.most_blocks:
             return np.inf
-
-        def values(points: np.ndarray) -> np.ndarray:
-            batch = Batch(points, np.ones(len(points)), {})
-            return system.kernels.residuals(OUTPUTS, fit.vector, system.block, batch)
-
+        values = _values(system, fit)
         degree = self._control.basis.degrees[self.time]
         return self._systems.share((0, growth.longest_block(self.symbol, values, window, degree)))
+
+    def _grow_for_resonance(self, system: LeastSquares, fit: Fit) -> bool:
+        """A natural mode that nothing excites is free, which shows only if the basis holds it."""
+        numbers = dispersion.wave_numbers(self.symbol, _values(system, fit))
+        is_periodic = np.isin(self._layout.coordinates, list(self._layout.periodic))
+        needed = np.where(is_periodic, numbers / np.pi + 2, numbers / 2 + 5 * np.cbrt(numbers))
+        return self._control.grow(np.less(self._control.basis.degrees, needed))
 
     def _wants_weak_form(self, system: LeastSquares, fit: Fit, finding: Finding | None) -> bool:
         """When the modes have run out, or if more gain little and it may meet the tolerance."""
@@ -532,6 +539,14 @@ def _lacks_equations(system: LeastSquares) -> bool:
     terms = [objective.conditions[name] for name in system.batches]
     equations = sum(term.usage.components for term in terms if term.interior)
     return 0 < equations < len(objective.network.layout.fields)
+
+
+def _values(system: LeastSquares, fit: Fit) -> Values:
+    def values(points: np.ndarray) -> np.ndarray:
+        batch = Batch(points, np.ones(len(points)), {})
+        return system.kernels.residuals(OUTPUTS, fit.vector, system.block, batch)
+
+    return values
 
 
 def _piece(system: LeastSquares, fit: Fit) -> Piece:

@@ -79,6 +79,7 @@ class Finding(enum.Enum):
         "It has not grown; look for a source or a slope that is infinite there, or a switch."
     )
     STOPPED = "Time ran out at t = {time:g}, and later values are NaN; raise max_seconds."
+    UNFINISHED = "Time ran out before a first answer was complete; raise max_seconds."
     NOT_FINITE = (
         "Term {term!r} is NaN or infinite near {place}; check for a root, a logarithm or a "
         "division by 0, or give a guess."
