@@ -66,19 +66,22 @@ class Readings:
     def __len__(self) -> int:
         return len(self.values)
 
+    def subset(self, chosen: np.ndarray) -> "Readings":
+        ends = np.cumsum([own.sum() for own in self.present.values()])
+        present = {name: own.copy() for name, own in self.present.items()}
+        for own, part in zip(present.values(), np.split(chosen, ends), strict=False):
+            own[own.copy()] = part
+        arrays = (own[chosen] for own in (self.points, self.owners, self.values, self.factors))
+        return Readings(self.coordinates, self.quantities, present, *arrays)
+
     def listed(self, by_term: Mapping[str, np.ndarray]) -> np.ndarray:
         """From arrays with the leading axes (row, column)."""
         return np.concatenate([by_term[name][own] for name, own in self.present.items()])
 
     def whole_rows(self, chosen: np.ndarray) -> dict[str, np.ndarray]:
         """For each term, the numbers of the rows all of whose readings are `chosen`."""
-        ends = np.cumsum([own.sum() for own in self.present.values()])
-        rows = {}
-        for (name, own), part in zip(self.present.items(), np.split(chosen, ends), strict=False):
-            is_fine = ~own
-            is_fine[own] = part
-            rows[name] = np.flatnonzero(is_fine.all(1))
-        return rows
+        left = self.subset(chosen).present
+        return {n: np.flatnonzero((own == left[n]).all(1)) for n, own in self.present.items()}
 
     def sums(self, values: np.ndarray) -> np.ndarray:
         """For each quantity."""
@@ -133,7 +136,9 @@ class Readings:
                 places.append(f"{name} = {' to '.join(ends)}")
         count = int(chosen.sum())
         words = f"{count:,} reading{'s' * (count > 1)} of {self.label(number)}"
-        return f"{words} at {', '.join(places)}" if places else words
+        words += f" at {', '.join(places)}" if places else ""
+        is_stuck = count > 1 and not np.ptp(self.values[chosen])
+        return f"{words} (stuck at {self.values[chosen][0]:.4g})" if is_stuck else words
 
     def label(self, number: int | np.integer) -> str:
         term, name, _ = self.quantities[number]

@@ -15,6 +15,7 @@ from acr_optax.pinn._model.layout import Piece
 from acr_optax.pinn._results.error_bars import DEVIATIONS
 
 POOR_FIT = 0.5  # a misfit, over the readings' spread
+_UNEXPLAINED = 0.75  # a noise, over that spread, that a wrong minimum could leave as well
 _LEVEL, _MOST_NAMED = 0.005, 4
 
 
@@ -56,9 +57,13 @@ def account_of(
     layout = (system := likelihood.system).kernels.objective.network.layout
     noise, has_noise = _noise(reduced, weighing, floor)
     is_suspect = ~weighing.kept if robust else ~blame.faults.kept
-    misfit, likeness = _without_suspects(likelihood, reduced, weighing, ~is_suspect)
-    is_noise = likeness < 0.5 if (~is_suspect).sum() >= 8 else np.all(noise == readings.stated)
-    is_poor = bool(misfit > POOR_FIT and not is_noise)
+    residuals = _without_suspects(reduced, weighing, ~is_suspect)
+    misfit = likelihood.misfit(residuals, ~is_suspect)
+    likeness = readings.likeness(residuals / weighing.noise[readings.owners], ~is_suspect)
+    is_as_stated = np.all(noise == readings.stated)
+    is_noise = abs(likeness) < 0.5 if (~is_suspect).sum() >= 8 else is_as_stated
+    is_blind = not is_as_stated and _explains_little(reduced, weighing, residuals, ~is_suspect)
+    is_poor = bool((misfit > POOR_FIT and not is_noise) or (misfit > floor and is_blind))
 
     steps = reduced.directions @ Solved(reduced.rows(weighing._replace(noise=noise))).deviations
     undecided, has_errors = _undecided(likelihood, reduced), has_noise and not is_poor
@@ -79,6 +84,8 @@ def account_of(
     summary |= {"undecided": undecided, "weights": [*_rows(readings, groups, blame, weighing.kept)]}
 
     remarks, doubts = list(_remarks(likelihood, noise, has_noise)), list(_doubts(blame))
+    if is_poor and is_noise:
+        doubts.append("If the readings really are that noisy, say so with noise= of Data.")
     if (named := _listed([words for words, _ in groups])) and robust:
         remarks.append(f"Set aside, since the rest contradict them: {named}.")
     elif named:
@@ -120,16 +127,27 @@ def _noise(reduced: Reduced, weighing: Weighing, floor: float) -> tuple[np.ndarr
     return np.where(is_refuted & (freedom > 0.5), scatter, weighing.noise), has_noise
 
 
-def _without_suspects(
-    likelihood: Likelihood, reduced: Reduced, weighing: Weighing, trusted: np.ndarray
-) -> tuple[float, float]:
-    """The misfit that the trusted readings would have alone, and how alike its neighbours are."""
-    readings, residuals = likelihood.readings, reduced.residuals
-    if not np.array_equal(trusted, weighing.kept):
-        move = Solved(reduced.rows(weighing._replace(kept=trusted))).move()
-        residuals = residuals + reduced.slopes @ move
-    scores = residuals / weighing.noise[readings.owners]
-    return likelihood.misfit(residuals, trusted), readings.likeness(scores, trusted)
+def _explains_little(
+    reduced: Reduced, weighing: Weighing, residuals: np.ndarray, trusted: np.ndarray
+) -> bool:
+    """Whether a missed signal could pass for noise. Among repeated readings it could not."""
+    readings = reduced.readings
+    places = np.unique(np.c_[readings.points, readings.owners], axis=0)
+    counts = np.maximum(readings.sums(trusted), 1)
+    centred = readings.values - (readings.sums(trusted * readings.values) / counts)[readings.owners]
+    spreads = np.sqrt(readings.sums(trusted * centred**2) / counts)
+    spreads = np.where(spreads > 1e-6 * readings.spreads, spreads, readings.spreads)
+    squares = np.sum(readings.sums(trusted * residuals**2) / spreads**2)
+    freedom = max(reduced.scatter(weighing._replace(kept=trusted))[1].sum(), 1)
+    return squares > _UNEXPLAINED**2 * freedom and len(places) > len(readings) / 2
+
+
+def _without_suspects(reduced: Reduced, weighing: Weighing, trusted: np.ndarray) -> np.ndarray:
+    """The residuals after a fit to the trusted readings alone."""
+    if np.array_equal(trusted, weighing.kept):
+        return reduced.residuals
+    move = Solved(reduced.rows(weighing._replace(kept=trusted))).move()
+    return reduced.residuals + reduced.slopes @ move
 
 
 def _entangled(values: Mapping[str, Any], summary: Mapping[str, Any]) -> list[str]:

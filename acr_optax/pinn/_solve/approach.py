@@ -19,7 +19,7 @@ from acr_optax.pinn._model.layout import Params
 _ROWS = 1000
 _TRUSTS, _NEAR_THE_TERMS = (1, 0.1, 0.01, 0.001), 3e-3
 _FAR = 0.35  # a misfit, over the readings' spread
-_LOST = 0.65  # one that says nothing of whether the modes suffice
+_LOST = 0.55  # one that says nothing of whether the modes suffice
 _MOST_ATTEMPTS, _MOST_WORK = 12, 1200  # the second is in modes, summed over the attempts
 
 
@@ -28,6 +28,7 @@ class Attempt(NamedTuple):
     residual: float
     params: Params
     degrees: tuple[int, ...]
+    guess: int
 
 
 class Approach:
@@ -85,22 +86,23 @@ class Approach:
         misses = readings.listed(system.residuals(fit.vector)) / readings.spreads[readings.owners]
         misses = np.clip(np.nan_to_num(misses, nan=1), -1, 1)  # so that faults count for little
         misfit = float(np.sqrt(np.mean(misses[self._kept] ** 2))) + min(fit.residual, 1)
-        self.attempts.append(
-            Attempt(misfit, fit.residual, system.kernels.unravel(fit.vector), degrees)
-        )
+        params = system.kernels.unravel(fit.vector)
+        self.attempts.append(Attempt(misfit, fit.residual, params, degrees, self._other_guesses))
         self._work += len(fit.lengths)
         is_noise = len(misses) >= 20 and abs(readings.likeness(misses, self._kept)) < 0.3
         if misfit < _FAR or (is_noise and misfit < _LOST):
             return False
 
-        has_room = len(fit.lengths) < len(readings) * len(fit.scales)
-        has_gained = misfit < 0.98 * before or (misfit > _LOST and has_room)
-        self.needs_modes = has_gained and not self._other_guesses
+        # Two readings show a wave, and it takes more than pi modes.
+        has_room = len(fit.lengths) < 2 * len(readings) * len(fit.scales)
+        is_lost = misfit > _LOST and has_room and self._work < _MOST_WORK / 4
+        self.needs_modes = misfit < 0.98 * before or (is_lost and not self._other_guesses)
         self._other_guesses += not self.needs_modes
         self.degrees = degrees if self.needs_modes or misfit > _LOST else self.best.degrees
         has_options = self.needs_modes or (system.space.owners < 0).any()
         has_time = len(self.attempts) < _MOST_ATTEMPTS and self._work < _MOST_WORK
-        is_confirmed = sum(own.misfit < 1.02 * self.best.misfit for own in self.attempts) > 4
+        agreeing = {own.guess for own in self.attempts if own.misfit < 1.02 * self.best.misfit}
+        is_confirmed = len(agreeing) > 2 and self.best.misfit < _LOST
         return bool(has_options and has_time and not (is_confirmed or system.is_late()))
 
 

@@ -87,7 +87,11 @@ class Fitting:
             slopes = likelihood.slopes(elimination.vector, np.hstack(list(steps.values())))
             ends = np.cumsum([own.shape[1] for own in steps.values()])
             by_term = dict(zip(steps, np.split(slopes / noise[:, None], ends, 1), strict=False))
-            self._blame = faults.blame(reduced.for_tests(weighing, self._floor), by_term)
+            readings = self._readings
+            levels = np.maximum(noise, self._floor * readings.spreads[readings.owners])
+            misses = reduced.residuals / readings.factors
+            stuck = faults.stuck_runs(readings, misses, levels / readings.factors)
+            self._blame = faults.blame(reduced.for_tests(weighing, self._floor), by_term, stuck)
         return self._blame
 
     def _likelihood(self, system: LeastSquares, vector: np.ndarray, coarser: Space) -> Likelihood:

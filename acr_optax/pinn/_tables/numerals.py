@@ -7,6 +7,8 @@ OTHER_MARK = {".": ",", ",": "."}
 _TYPOGRAPHY = str.maketrans(
     {
         "\N{MINUS SIGN}": "-",
+        "\N{FULLWIDTH FULL STOP}": ".",
+        "\N{FULLWIDTH HYPHEN-MINUS}": "-",
         "\N{NO-BREAK SPACE}": " ",
         "\N{THIN SPACE}": " ",
         "\N{NARROW NO-BREAK SPACE}": " ",

@@ -180,6 +180,6 @@ class _Rows(NamedTuple):
             advice += f" {self.request.advice_on_gaps(name)}"
         elif value is None and parse(cell, OTHER_MARK[self.decimal]) is not None:
             advice = f"The decimal mark was taken as {self.decimal!r}: use one mark throughout."
-        elif value is None and name == TIME:
+        elif name == TIME and re.search(r"\d[-:/.]\d", cell):
             advice = FORMS
         raise ValueError(advice)

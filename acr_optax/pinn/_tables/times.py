@@ -48,8 +48,7 @@ class Clock:
         """`place` stands for the row's other coordinates."""
         moment = moment_of(text)
         if moment is None:
-            advice = FORMS if self._origin is None else f"With origin=, it is no time. {FORMS}"
-            raise ValueError(advice)
+            raise ValueError(FORMS if self._origin is None else f"origin= needs times. {FORMS}")
         origin: Any = datetime.timedelta() if self._origin is None else self._origin
         if _kind(moment) != _kind(origin):
             raise ValueError(

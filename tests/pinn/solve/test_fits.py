@@ -34,6 +34,35 @@ def test_a_fit_from_far_guesses_is_that_of_scipy(make, guess):
     assert_as_scipy(solve(case.problem(readings, guess)), case, readings)
 
 
+def ringing(t, readings, **options):
+    def law(u, t, c, k):
+        return u.d("t", "t")(t) + c * u.d("t")(t) + k * u(t)
+
+    time = pinn.Box(t=(0, 10))
+    terms = {"law": pinn.Term(law, time), "log": pinn.Data(t=t, u=readings, **options)}
+    return pinn.Problem(time, terms, unknowns={"c": 0.1, "k": 10})
+
+
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 7))]
+)
+def test_sparse_readings_of_a_ringing_give_its_frequency(seed):
+    t = np.sort(np.random.default_rng(seed + 1).uniform(0, 10, 40))
+    noise = np.random.default_rng(seed).normal(0, 0.2, 40)
+    run = solve(ringing(t, np.exp(-0.1 * t) * np.cos(7 * t) + noise))
+    assert run.success
+    assert abs(run.unknowns["k"] - 49.01) < 3 * run.standard_errors["k"] < 2
+
+
+def test_a_fit_that_explains_little_is_a_success_only_if_the_noise_is_stated():
+    readings = ROD.exact() + NOISE
+    with pytest.warns(pinn.AccuracyWarning, match="misses the measurements .* say so with noise="):
+        assert not solve(ROD.problem(readings)).success
+    run = solve(ROD.problem(readings, noise=1))
+    assert run.success
+    assert run.unknowns["load"] == pytest.approx(ROD.by_scipy(readings)[0][0], rel=1e-5)
+
+
 def test_a_missing_start_is_fitted_too_and_has_a_band_and_correlations():
     def model(t, start, tau, air):
         return air + (start - air) * np.exp(-t / tau)
@@ -121,6 +150,17 @@ def test_a_wrong_equation_is_not_blamed_on_the_sensors():
     with pytest.warns(pinn.AccuracyWarning, match="'equation'.* seems wrong"):
         run = solve(wrong.problem(CLEAN), robust=True)
     assert not run.summary["set_aside"]["sensors"]["u"]
+
+
+def test_a_stuck_sensor_is_named_and_set_aside():
+    case = cases.reactions()
+    readings = case.draw(np.random.default_rng(0))
+    is_stuck = np.arange(25) > 20
+    readings[is_stuck] = readings[20]
+    named = rf"4 readings of B at t = 8.8 to 10 \(stuck at {readings[20]:.4g}\)"
+    with pytest.warns(pinn.AccuracyWarning, match=named):
+        solve(case.problem(readings))
+    assert_as_scipy(solve(case.problem(readings), robust=True), case, readings, ~is_stuck)
 
 
 @pytest.mark.slow

@@ -47,6 +47,7 @@ SPELLINGS = {
     "trailing separators": "t,x,u,\n0,-1.25,3e-5,\n0.5,1250.5,2,,\n",
     "other columns": ',t,x,note,u\n,0,-1.25,"a,\nb",3e-5\n,0.5,1250.5,,2\n',
     "a note on some rows": "t,x,u,note\n0,-1.25,3e-5,ok\n0.5,1250.5,2\n",
+    "full width": "t,x,u\n0,\uff0d1\uff0e25,3e-5\n0.5,1250.5,\uff12\n",
     "clock times": "t;x;u\n0:00:00;-1,25;3e-5\n00:00:00,5;1250,5;2\n",
     "row of units": "t,x,u\n[s],[m],[K]\n0,\u22121.25,3e-5\n0.5,1\u202f250.5,2\n",
     "labels with a hash": "sensor,t,x,u\n#1,0,-1.25,3e-5\n#2,0.5,1250.5,2\n",
@@ -165,7 +166,7 @@ def test_numpy_times_become_seconds():
     [
         ("2024-05-17T09:30Z", "2024-05-17", "a date with a time zone"),
         ("09:30:00", "2024-05-17", "a clock time"),
-        ("1715938200", "2024-05-17", "With origin=, it is no time"),
+        ("1715938200", "2024-05-17", "origin= needs times"),
         ("2024-05-17", "17.5.2024", "origin must be a date"),
     ],
 )

@@ -36,8 +36,26 @@ class Blame(NamedTuple):
     is_widespread: bool = False
 
 
-def blame(fit: LinearFit, responses: Mapping[str, np.ndarray]) -> Blame:
-    """`responses` has for each term the slopes of the readings along smooth changes to it."""
+def blame(fit: LinearFit, responses: Mapping[str, np.ndarray], known: list[np.ndarray]) -> Blame:
+    """The verdict on the readings and the terms.
+
+    Args:
+        responses: For each term, the slopes of the readings along smooth changes to it.
+        known: Groups of readings that are wrong beyond doubt, and have no say.
+    """
+    others = Faults(known, np.zeros(len(fit.readings), bool)).kept
+    found = _verdict(fit.subset(others), {name: own[others] for name, own in responses.items()})
+
+    def among_all(mask: np.ndarray) -> np.ndarray:
+        whole = others.copy()
+        whole[others] = mask
+        return whole
+
+    groups, spikes = found.faults
+    return found._replace(faults=Faults([*known, *map(among_all, groups)], among_all(spikes)))
+
+
+def _verdict(fit: LinearFit, responses: Mapping[str, np.ndarray]) -> Blame:
     faults = Screen(fit).faults()
     is_widespread = faults.kept.mean() < 1 - _MOST_ASIDE
     as_faults = np.inf if is_widespread else _cost(fit, faults)

@@ -28,6 +28,16 @@ class LinearFit:
     floors: np.ndarray
     spare: float
 
+    def subset(self, chosen: np.ndarray) -> "LinearFit":
+        """With only some of the readings."""
+        rows = self.padded(chosen, 1) > 0
+        return dataclasses.replace(
+            self,
+            readings=self.readings.subset(chosen),
+            residuals=self.residuals[rows],
+            slopes=self.slopes[rows],
+        )
+
     def refitted(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The residuals after a fit with these weights, and the variance of each prediction."""
         weights, count = self.padded(weights, 1), len(self.readings)

@@ -18,7 +18,7 @@ from acr_optax.pinn._loss.faults.linear import LEAST_FREEDOM, LinearFit
 from acr_optax.pinn._loss.faults.suspects import Suspects, sensors_of
 
 LEVEL = 0.01  # the chance of a false alarm that each kind of test may take
-_MOST_GROUPS = 16
+MOST_GROUPS = 16
 _SHARE_OF_A_SENSOR = 0.3  # of its log, beyond which none of it is trusted
 
 
@@ -50,7 +50,7 @@ class Screen:
             if min(own) > self._bar:
                 break
             guilty.remove(sorted(guilty)[np.argmin(own)])
-        while len(guilty) < _MOST_GROUPS and len(self._suspects.first):
+        while len(guilty) < MOST_GROUPS and len(self._suspects.first):
             spikes = self._spikes(guilty, spikes)
             kept = self._kept(guilty, spikes)
             if (scores := self._scores(kept)).max() < self._bar or kept.mean() < 0.5:
@@ -64,7 +64,7 @@ class Screen:
         """Runs of readings that are mostly far off. No single one has much of a say."""
         votes, proposed = np.clip(scores**2 - 5, -5, 3), set()
         while (
-            len(proposed) < _MOST_GROUPS and (sums := self._suspects.sums(votes)).max(initial=0) > 5
+            len(proposed) < MOST_GROUPS and (sums := self._suspects.sums(votes)).max(initial=0) > 5
         ):
             proposed.add(best := int(sums.argmax()))
             votes[self._suspects.members(best)] = -0.1
