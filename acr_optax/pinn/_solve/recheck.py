@@ -5,11 +5,14 @@ from collections.abc import Mapping
 import jax
 import numpy as np
 
+from acr_optax.pinn._core import precision
 from acr_optax.pinn._geometry import host_sample
+from acr_optax.pinn._loss.breakpoints import Breakpoints
+from acr_optax.pinn._loss.conditions import Batch
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.integrals import Summed
 from acr_optax.pinn._model.problem import Problem
-from acr_optax.pinn._model.terms import Term
+from acr_optax.pinn._model.terms import NORMAL, Term
 from acr_optax.pinn._results.solution import Solution
 
 _POINTS = 16_384
@@ -27,26 +30,35 @@ def still_holds(problem: Problem, solution: Solution, residuals: Mapping[str, fl
         return weights * rng.normal(1, _ROUNDING, weights.shape) if is_float else weights
 
     # A term that was met exactly may miss by as much as rounding moves it.
-    pieces = [
-        piece._replace(params=jax.tree.map(jitter, piece.params)) for piece in solution.pieces
-    ]
-    rounded = solution.with_pieces(pieces)
-    for name, term in problem.terms.items():
-        if isinstance(term, Term) and name in residuals:
-            rows = _residuals(solution, term)
-            bound = _MARGIN * (residuals[name] + np.linalg.norm(_residuals(rounded, term) - rows))
-            if np.linalg.norm(rows) > bound:
-                return False
+    rounded = solution.with_pieces(
+        [piece._replace(params=jax.tree.map(jitter, piece.params)) for piece in solution.pieces]
+    )
+    box = np.transpose(list(problem.domain.bounds.values()))
+    with precision.on_host():
+        breakpoints = Breakpoints(problem)
+        for name, term in problem.terms.items():
+            if not (isinstance(term, Term) and name in residuals):
+                continue
+            for batch in filter(None, [_uniform(term), breakpoints.points(name, box[None])]):
+                rows = _residuals(solution, term, batch)
+                rounding = np.linalg.norm(_residuals(rounded, term, batch) - rows)
+                if np.linalg.norm(rows) > _MARGIN * (residuals[name] + rounding):
+                    return False
     return True
 
 
-def _residuals(solution: Solution, term: Term) -> np.ndarray:
-    """Up to the time that the solution has reached, scaled so that their norm is their RMS."""
-    layout = solution.layout
+def _uniform(term: Term) -> Batch:
     points, normals = host_sample(term.where, _PLACES if isinstance(term, Summed) else _POINTS)
-    rows = np.ones(len(points), bool)
+    extra = {} if normals is None else {NORMAL: normals}
+    return Batch(points, np.full(len(points), 1 / len(points)), extra)
+
+
+def _residuals(solution: Solution, term: Term, batch: Batch) -> np.ndarray:
+    """Times the roots of their weights, and 0 past the time that the solution has reached."""
+    layout = solution.layout
+    values = solution.evaluator(term.residual)(batch.points, batch.extra.get(NORMAL))
+    rows = np.column_stack([component[0] for component in jax.tree.leaves(values)])
     if TIME in layout.bounds:
-        rows = points[:, layout.time_axis] <= layout.window(solution.pieces[-1].frame)[1]
-    values = solution.evaluator(term.residual)(points, normals)
-    columns = [np.ravel(component[0, rows]) for component in jax.tree.leaves(values)]
-    return np.concatenate(columns) / np.sqrt(max(rows.sum(), 1))
+        reached = layout.window(solution.pieces[-1].frame)[1]
+        rows[batch.points[:, layout.time_axis] > reached] = 0
+    return np.sqrt(batch.weights)[:, None] * rows

@@ -10,8 +10,9 @@ from matplotlib import image
 
 from acr_optax import pinn
 from acr_optax.pinn._solve import deep
+from acr_optax.pinn._solve.recheck import still_holds
 from tests.benchmarks.textbook import CASES
-from tests.pinn.helpers import acr_pinn, files_of, fit, solve, stop_at, train
+from tests.pinn.helpers import SPAN, acr_pinn, decay, files_of, fit, solve, stop_at, train
 
 T = np.linspace(0, 200, 41)
 FILE = """
@@ -88,6 +89,16 @@ def test_a_folder_that_knows_seven_digits_has_its_answer_checked(tmp_path):
     for run in solve(burst(1600), out=tmp_path), pinn.load(tmp_path):
         assert run.success
         assert run.predict(t=start + 1300)["u"] == pytest.approx(exact, rel=1e-5)
+
+
+def test_a_stored_answer_that_missed_a_pulse_does_not_hold():
+    def pulse(u, t):
+        return u.d("t")(t) + u(t) - jnp.where((t > 1) & (t < 1 + 1e-9), 1e9, 0)
+
+    run = solve(decay())
+    stored = run._solution, run.summary["residuals"]
+    assert still_holds(decay(), *stored)
+    assert not still_holds(decay(decay=pinn.Term(pulse, SPAN)), *stored)
 
 
 def test_a_folder_takes_a_whole_number_beyond_32_bits(tmp_path):
