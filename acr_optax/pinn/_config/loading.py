@@ -51,6 +51,9 @@ def load(out: str | os.PathLike[str], *, problem: Problem | None = None, model: 
         own = {name: current[name] for name in names if name in current}
         require("the problem's transforms are not those", own)
         require("the problem is not the one", current if is_given and not is_old else {})
+        digits = identity.digits_of(problem) if is_given and "digits" in manifest else {}
+        if change := identity.compare_digits(manifest, digits)[0]:
+            raise ValueError(f"the problem is not the one that {folder} was trained with: {change}")
     if model is None and (settings := progress.notes.get("model", manifest["model"])):
         model = identity.model_from(settings)
 

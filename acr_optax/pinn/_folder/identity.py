@@ -123,6 +123,22 @@ def first_change(saved: Mapping[str, Any], current: Mapping[str, Any]) -> str | 
     return None
 
 
+def compare_digits(
+    manifest: Mapping[str, Any], digits: Mapping[str, Any]
+) -> tuple[str | None, bool]:
+    """The first change from a folder's `digits_of`, and whether it holds them all."""
+    saved = manifest["identity"] | manifest.get("digits", {})
+    known = [
+        name
+        for name, now in digits.items()
+        if isinstance(saved.get(name), dict) and saved[name]["tracer"] == now["tracer"]
+    ]
+    changed = (
+        name for name in known if not fingerprint.match_in_float64(saved[name], digits[name])
+    )
+    return next((f"{name} changed" for name in changed), None), len(known) == len(digits)
+
+
 def _same(first: Any, second: Any) -> bool:
     if all(
         isinstance(value, dict) and {"tracer", "constants"} < set(value)

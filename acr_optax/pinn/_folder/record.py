@@ -13,7 +13,7 @@ import numpy as np
 import yaml
 
 from acr_optax.pinn._core import checks
-from acr_optax.pinn._folder import checkpoints, fingerprint, format_1, identity, signals, storage
+from acr_optax.pinn._folder import checkpoints, format_1, identity, signals, storage
 from acr_optax.pinn._folder.checkpoints import Checkpoint, Progress
 from acr_optax.pinn._loss.weighting import Report
 from acr_optax.pinn._model.layout import Layout
@@ -67,7 +67,8 @@ class Record:
             current = current | format_1.identity(self._problem)
         self.refuse(identity.first_change(manifest["identity"], current))
         if _has_float64(saved.params):
-            self._compare_digits(manifest)
+            change, self.knows_digits = identity.compare_digits(manifest, self._digits)
+            self.refuse(change)
         self._saved_step = saved.progress.step
         return saved
 
@@ -151,14 +152,6 @@ class Record:
     @functools.cached_property
     def _digits(self) -> dict[str, Any]:
         return identity.digits_of(self._problem)
-
-    def _compare_digits(self, manifest: Mapping[str, Any]) -> None:
-        saved = manifest["identity"] | manifest.get("digits", {})
-        for name, now in self._digits.items():
-            if not isinstance(before := saved.get(name), dict) or before["tracer"] != now["tracer"]:
-                self.knows_digits = False
-            elif not fingerprint.match_in_float64(before, now):
-                self.refuse(f"{name} changed")
 
     def _export(self, name: str, solution: Solution) -> str | None:
         """Writes the program that stands for the user's code, if any, or says why JAX cannot."""

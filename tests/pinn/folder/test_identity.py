@@ -99,6 +99,8 @@ def test_an_answer_in_float64_knows_its_constants_to_more_digits(change, name, t
     assert solve(problem(), out=tmp_path).summary["steps"] == steps
     with pytest.raises(ValueError, match=f"term '{name}' changed"):
         solve(problem(**change), out=tmp_path)
+    with pytest.raises(ValueError, match=f"term '{name}' changed"):
+        pinn.load(tmp_path, problem=problem(**change))
 
 
 def test_a_changed_activation_is_refused(saved):
