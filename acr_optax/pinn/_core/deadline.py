@@ -16,6 +16,7 @@ class TimeUpError(Exception):
 class _Deadline:
     """Times by `time.monotonic`. Work is due to end at `due`, and is stopped at `last`."""
 
+    began: float
     due: float
     last: float
     may_stop: Callable[[], bool]
@@ -27,8 +28,8 @@ _current = contextvars.ContextVar[_Deadline | None]("deadline", default=None)
 @contextlib.contextmanager
 def after(seconds: float, grace: float = 0, may_stop: Callable[[], bool] = bool) -> Iterator[None]:
     """`may_stop` tells whether there is a result to fall back on."""
-    due = time.monotonic() + seconds
-    token = _current.set(_Deadline(due, due + grace, may_stop))
+    now = time.monotonic()
+    token = _current.set(_Deadline(now, now + seconds, now + seconds + grace, may_stop))
     try:
         yield
     finally:
@@ -39,6 +40,12 @@ def seconds_left() -> float:
     """Until the work is stopped."""
     deadline = _current.get()
     return deadline.last - time.monotonic() if deadline else math.inf
+
+
+def allows(repeats: float) -> bool:
+    """Whether there is time for so many times the work so far, without its compilation."""
+    deadline = _current.get()
+    return not deadline or repeats * (time.monotonic() - deadline.began) < seconds_left()
 
 
 def check(needed: float = 0) -> None:
@@ -55,4 +62,5 @@ def compiling() -> Iterator[None]:
     began = time.monotonic()
     yield
     if deadline := _current.get():
+        deadline.began += time.monotonic() - began
         deadline.last += max(time.monotonic() - max(began, deadline.due), 0)

@@ -15,11 +15,12 @@ import jax
 import jax.core
 import numpy as np
 
-from acr_optax.pinn._core import memory
+from acr_optax.pinn._core import deadline, memory
 
 Result = TypeVar("Result")
 
 _KEPT = 64
+_CHUNK_BYTES = 2**25
 # Rules for transformations, which are new closures in every trace and are never run.
 _RULES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees", "rule"}
 _executables: collections.OrderedDict[tuple[Any, ...], Any] = collections.OrderedDict()
@@ -47,8 +48,18 @@ class Compiled:
         leaves, structure = jax.tree.flatten(arguments)
         signature = structure, _float(), _device(), *map(jax.typeof, leaves)
         if signature not in self._by_signature:
-            self._by_signature[signature] = self._compile(arguments, structure)
+            with deadline.compiling():
+                self._by_signature[signature] = self._compile(arguments, structure)
         return self._by_signature[signature]
+
+    def rows_that_fit(self, rows: int, purpose: memory.Purpose, *arguments: Any) -> int:
+        """To take at once, of arguments with so many rows. An integral's each take megabytes."""
+        analysis = self.executable(*arguments).memory_analysis()
+        needed = analysis.temp_size_in_bytes if analysis else 0
+        if needed < 8 * _CHUNK_BYTES:
+            return rows
+        memory.require(needed // rows, purpose)
+        return max(_CHUNK_BYTES * rows // needed, 1)
 
     def _compile(self, arguments: tuple[Any, ...], structure: Any) -> Any:
         def trace() -> Any:

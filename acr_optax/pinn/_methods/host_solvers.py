@@ -1,12 +1,16 @@
 """Damped linear least squares on the host: `min |J x - b|^2 + ridge |x|^2` for many `b`."""
 
+import time
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
 import scipy
 
+from acr_optax.pinn._core import deadline
+
 _PANEL = 64
+_LARGE, _SLOWEST = 1e10, 1e9  # multiplications, and those in a second
 
 
 class Factor(NamedTuple):
@@ -68,6 +72,16 @@ class QR:
 
 def normal_solve(triangle: np.ndarray, vector: np.ndarray) -> np.ndarray:
     return scipy.linalg.blas.dtrsv(triangle, scipy.linalg.blas.dtrsv(triangle, vector, trans=1))
+
+
+def in_time(solver: Callable[[np.ndarray], Solver], jacobian: np.ndarray) -> Solver:
+    """LAPACK cannot be interrupted, so a large factorisation is first timed on a part."""
+    work = len(jacobian) * jacobian.shape[1] ** 2
+    if work > _LARGE and deadline.seconds_left() < work / _SLOWEST:
+        began = time.monotonic()
+        solver(jacobian[::4, ::4].copy())
+        deadline.check(4**3 / 2 * (time.monotonic() - began))  # a large one is more efficient
+    return solver(jacobian)
 
 
 def triangle_of(matrix: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acr_optax.pinn._core import memory
+from acr_optax.pinn._core import deadline, memory
 from acr_optax.pinn._core.programs import Compiled
 from acr_optax.pinn._loss.conditions import Batch, Block
 from acr_optax.pinn._loss.objective import Objective, Residual, on_all
@@ -20,7 +20,6 @@ from acr_optax.pinn._model.network import Network
 # Two more "terms", whose residuals are the fields: as users see them, and before their transforms.
 FIELDS, OUTPUTS = "\nfields", "\noutputs"
 _ROWS, _FEW_ROWS = 512, 128
-_MOST_BYTES = 2**26  # of working memory, for one chunk
 
 
 class Kernels:
@@ -33,7 +32,6 @@ class Kernels:
         self._shapes = [leaf.shape for leaf in leaves]
         self._ends = np.cumsum([math.prod(shape) for shape in self._shapes])
         self.size = int(self._ends[-1])
-        self._sizes: dict[tuple[str, bool], int] = {}
         self._program = functools.cache(self._program)
 
     def unravel(self, vector: Any) -> Params:
@@ -68,14 +66,11 @@ class Kernels:
             index = np.minimum(start + np.arange(size), rows - 1)
             return jax.tree.map(lambda array: array[index], batch)
 
-        if term and term.usage.elsewhere:  # each row of an integral reads thousands of points
-            if (name, of_slopes) not in self._sizes:
-                analysis = program.executable(vector, block, chunk(0, size)).memory_analysis()
-                per_row = analysis.temp_size_in_bytes // size + 1 if analysis else 1
-                memory.require(per_row, memory.Purpose(f"term {name!r}", "its number of points"))
-                self._sizes[name, of_slopes] = int(np.clip(_MOST_BYTES // per_row, 1, size))
-            size = self._sizes[name, of_slopes]
+        if term and term.usage.elsewhere:
+            purpose = memory.Purpose(f"term {name!r}", "the number of points that it reads")
+            size = program.rows_that_fit(size, purpose, vector, block, chunk(0, size))
         for start in range(0, rows, size):
+            deadline.check()
             yield np.asarray(program(vector, block, chunk(start, size)))[: rows - start]
 
     def _program(self, name: str, of_slopes: bool) -> Compiled:

@@ -9,13 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acr_optax.pinn._core import parallel, precision
+from acr_optax.pinn._core import memory, parallel, precision
 from acr_optax.pinn._core.programs import Compiled
 from acr_optax.pinn._model.layout import Piece
 from acr_optax.pinn._model.network import Network
 from acr_optax.pinn._model.terms import NORMAL
 
 _LEAST_CHUNK = 2048
+_EVALUATION = memory.Purpose("this function", "the number of points that it reads")
 
 Evaluator = Callable[[np.ndarray, np.ndarray | None], Any]
 """From points and their normals, if any, a function's values."""
@@ -98,7 +99,11 @@ class Solution:
         def in_block(number: int) -> Any:
             piece = precision.cast(self.pieces[number], self.dtype)
             own = points[block == number].astype(self.dtype)
-            return in_chunks(lambda chunk: compiled(piece, chunk, *more), own)
+            most = None
+            if compiled is not self._fields:
+                chunk = np.zeros((_LEAST_CHUNK, own.shape[1]), self.dtype)
+                most = compiled.rows_that_fit(_LEAST_CHUNK, _EVALUATION, piece, chunk, *more)
+            return in_chunks(lambda chunk: compiled(piece, chunk, *more), own, most)
 
         with precision.in_float64() if self.dtype == np.float64 else precision.using(self.dtype):
             parts = [in_block(number) for number in np.unique(block).tolist() or [0]]
@@ -106,9 +111,12 @@ class Solution:
         return jax.tree.map(lambda *arrays: np.concatenate(arrays, 1)[:, original_order], *parts)
 
 
-def in_chunks(function: Callable[[np.ndarray], Any], points: np.ndarray) -> Any:
+def in_chunks(
+    function: Callable[[np.ndarray], Any], points: np.ndarray, most: int | None = None
+) -> Any:
     """Calls a compiled function on chunks of one size, or of two on an accelerator."""
     size = _LEAST_CHUNK if len(points) <= parallel.chunk_size() else 8 * parallel.chunk_size()
+    size = most if most and most < _LEAST_CHUNK else size
     padded = np.resize(points, (max(-(-len(points) // size), 1) * size, points.shape[1]))
     chunks = [
         jax.device_get(function(padded[at : at + size])) for at in range(0, len(padded), size)

@@ -15,8 +15,9 @@ import numpy as np
 import optax
 
 import acr_optax
-from acr_optax.pinn._core import precision
+from acr_optax.pinn._core import deadline, precision
 from acr_optax.pinn._folder import checkpoints
+from acr_optax.pinn._loss.breakpoints import Breakpoints
 from acr_optax.pinn._loss.conditions import in_own_units
 from acr_optax.pinn._loss.sites import Sites
 from acr_optax.pinn._methods import first_guess, units, weak_form
@@ -27,7 +28,7 @@ from acr_optax.pinn._methods.outcome import Ending
 from acr_optax.pinn._model.layout import Params, Piece
 from acr_optax.pinn._model.models import MLP
 from acr_optax.pinn._model.problem import Problem
-from acr_optax.pinn._model.terms import Term
+from acr_optax.pinn._model.terms import NORMAL, Term
 from acr_optax.pinn._results import scoring
 from acr_optax.pinn._results.solution import Solution
 from acr_optax.pinn._solve import verdict
@@ -70,6 +71,11 @@ class DeepRung:
             for name, term in problem.terms.items()
         }
         self._units, self._probe = units.find_units(problem), Sites(problem).probe(8192).points
+        with precision.on_host():
+            breakpoints, domain = Breakpoints(problem), problem.domain
+            box = np.transpose([domain.bounds[name] for name in domain.coordinates])
+            found = {name: breakpoints.points(name, box[None]) for name in problem.terms}
+        self._at_switches = {name: batch for name, batch in found.items() if batch}
         self.status = "", np.inf
         self._begin(Attempt())
 
@@ -82,8 +88,13 @@ class DeepRung:
         if attempt.done == plan.legs[attempt.leg].stage.steps:
             attempt, params = attempt._replace(leg=1, done=0), jax.device_get(state.params)
             state = plan.legs[1].stage.start(plan.seeds, 0, self._block, params, state.method)
-        stage, until = plan.legs[attempt.leg].stage, attempt.done + _ROUNDS[attempt.leg][1]
-        state, outcome = stage(state, self._block, attempt.done, until)
+        stage, length, until = plan.legs[attempt.leg].stage, _ROUNDS[attempt.leg][1], attempt.done
+        while True:  # in fifths of a round, so that the clock can end it
+            done, until = until, until + length // 5
+            state, outcome = stage(state, self._block, done, until)
+            is_late = not deadline.allows(1)
+            if is_late or until % length == 0 or outcome.ending is not Ending.NONE:
+                break
         if outcome.ending is Ending.DIVERGED:
             self._attempt = self._attempt._replace(is_over=True)
             return None
@@ -119,6 +130,8 @@ class DeepRung:
         # Where the two have an error in common, the residual still shows it.
         leaks = residual > ROUGH and weak_form.helps(terms[name] for name in exact)
         common = (0.3 if leaks else 1e-2) * residual
+        if (missed := self._missed(solution)) > 3 * residual:
+            common = max(common, 0.3 * missed)
         errors = {n: min(max(verdict.MARGIN * d / 2**0.5, common), 1) for n, d in distances.items()}
 
         points = {name: rows.points[0] for name, rows in exact.items()}
@@ -133,6 +146,17 @@ class DeepRung:
         )
         finding = Finding.ZERO if self._units.is_zero else finding
         return Answer(solution, errors, finding, details, summary["residuals"])
+
+    def _missed(self, solution: Solution) -> float:
+        """The weighted residual at switches and peaks, which random points may never meet."""
+        sizes = []
+        for name, (points, weights, extra) in self._at_switches.items():
+            found = solution.evaluator(self._plan.objective.conditions[name].residual)
+            parts = jax.tree.leaves(found(points, extra.get(NORMAL)))
+            rows = np.concatenate([part.reshape(*part.shape[:2], -1) for part in parts], axis=2)
+            rows = rows * self._units.scales[name]
+            sizes.append(norm(rows.mean(0) * weights[:, None].clip(max=1 / 8192) ** 0.5))
+        return norm(sizes)
 
     def tighten(self, best: Answer | None) -> bool:
         """Begins again with wider networks, if deep ones have given the best answer."""

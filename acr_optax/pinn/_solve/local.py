@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from acr_optax.pinn._core import precision
+from acr_optax.pinn._core import deadline, precision
 from acr_optax.pinn._loss.blocks import Window
 from acr_optax.pinn._methods.least_squares import norm
 from acr_optax.pinn._methods.local import pieces, refinement
@@ -40,6 +40,7 @@ from acr_optax.pinn._solve.verdict import Answer, Comparison, Finding
 _ROUGH, _LEAST_GOAL, _LEAST_TRUST = 1e-2, 1e-13, 1e-6
 _MOST_GAIN, _CHECKED_POINTS = 1e10, 2**16
 _FIRST_SHARE, _LEAST_SHARE = 1 / 16, 1e-7  # of all time, for a block
+_NEXT_ROUND = 4  # with its twin it takes about so many times as long as this one
 _LONG_ROUND = 1 / 30  # of the seconds that are left
 
 
@@ -90,6 +91,7 @@ class LocalRung:
         self._twin_survey = self._survey.of_degree(self._survey.degree - 2)
         self._splitting = Splitting(self._survey, first.time)
         self._symbol = first.symbol
+        self._first = first
         self._start = functools.cache(first.start_for_another)
         self._network: Callable[[Any], Network] = functools.lru_cache(1)(self._network_of)
         # A pass through time is costly to repeat, where one more round on the whole is not.
@@ -116,7 +118,7 @@ class LocalRung:
 
     def answer(self) -> Answer | None:
         if self._answer or not (twins := self._twins).links:
-            return self._answer
+            return self._answer or self._first.answer()
         with precision.on_host():
             network = self._network(pieces.model_for(twins.ours))
             unknowns = (
@@ -193,6 +195,8 @@ class LocalRung:
             self._begin(self._splitting.block(window[0], longest, state.cells))
         elif is_met or (course.parents and self._is_loose(found)):
             self._add_block(found, None)
+        elif window and self._is_late() and self.answer():
+            self._state = state  # the next call goes on with it
         elif window and not (found.outcome.converged or self._is_late()):
             if self._share(window) > _LEAST_SHARE:
                 self._begin(self._splitting.block(window[0], np.ptp(window) / 4, state.cells))
@@ -201,6 +205,9 @@ class LocalRung:
         elif not np.isfinite(found.errors).all():
             self._add_block(found, Finding.NOT_FINITE)
         elif self._is_hurried and (not window or course.residual < _ROUGH or self._is_late()):
+            self._add_block(found, Finding.OUT_OF_TIME)
+        elif not window and not deadline.allows(_NEXT_ROUND):
+            self._is_hurried = True
             self._add_block(found, Finding.OUT_OF_TIME)
         elif window and window[1] < self._end and self._is_long(found):
             self._add_block(found, Finding.OUT_OF_TIME)  # or later blocks would get no time
@@ -259,7 +266,8 @@ class LocalRung:
         self._twins = self._twins.extended(point.state, theirs, link)
         self._state, self._answer, self._last = None, None, None if window else found
         if window and window[1] < self._end and not (finding and finding.voids):
-            self._begin_after(found, finding, self._end - window[1])
+            with deadline.after(math.inf):  # without a next block it would count as over
+                self._begin_after(found, finding, self._end - window[1])
 
     def _begin_after(self, found: Round, finding: Finding | None, span_left: float) -> None:
         course, least = self._course, 0.0

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from acr_optax.pinn._core import precision
+from acr_optax.pinn._core import deadline, precision
 from acr_optax.pinn._loss import dispersion
 from acr_optax.pinn._loss.blocks import Window
 from acr_optax.pinn._loss.conditions import Batch, Batches
@@ -41,6 +41,7 @@ from acr_optax.pinn._solve.verdict import Answer, Comparison, Finding
 _LEAST_GOAL = 1e-12
 _FEW_MODES = 700  # with more, load stepping takes longer than cells would
 _USEFUL_START = 0.1
+_NEXT_TRY = 3  # takes at least so many times as long as this one
 _KEPT = 16  # of the points at which a check finds a large residual
 _MOST_GAIN = 1e6  # of error per unit of residual
 _MOST_STEADY_GAIN = 1e9  # a ridge alone allows over 1e10
@@ -82,6 +83,8 @@ class SpectralRung:
         self._first_goal = min(tolerance * (100 if axis is None else 1), ROUGH)
         self.time, self._twins = axis, Twins[Piece]()
         self._start: Sequence[Piece] = ()  # the last try, if the next is to go on from it
+        self._latest: Piece | None = None
+        self._calm: dict[str, Any] = {}  # what haste has changed in the control
         self._trust, self._doubts, self._is_hurried = CONDITION_WEIGHT, 0, False
         self.status, self._last_error = ("", np.inf), np.inf
         readings, terms = Readings.of(problem), problem.terms.values()
@@ -131,7 +134,7 @@ class SpectralRung:
 
     def answer(self) -> Answer | None:
         if not (twins := self._twins).links:
-            return self._bare_start() if self._start and self._is_late() else None
+            return self._latest and self._unfinished(self._latest)
         with precision.on_host():
             solution = self._systems.solution(twins.ours)
             unknowns = (self._layout.unknowns(own[-1]) for own in (twins.ours, twins.theirs))
@@ -140,19 +143,17 @@ class SpectralRung:
                 solution, errors, *twins.finding(), twins.residuals_by_term(), self._account
             )
 
-    def _bare_start(self) -> Answer | None:
-        """The first instant alone, for a run whose time is up before its first block is done."""
-        if self.time is None:
-            return None
-        (params, frame), start = self._start[0], self._layout.bounds[TIME][0]
+    def _unfinished(self, piece: Piece) -> Answer:
+        """For a run whose time is up before its first block is done. In time, the start alone."""
+        layout, (params, frame) = self._layout, piece
         with precision.on_host():
-            params = held(params, self._systems.kernels.objective.network, end=-1)
-            solution = self._systems.solution(
-                [Piece(params, self._layout.during(frame, start, start))]
-            )
-        return Answer(
-            solution, dict.fromkeys(self._layout.fields, 1.0), Finding.STOPPED, {"time": start}, {}
-        )
+            if self.time is not None:
+                start = layout.bounds[TIME][0]
+                params = held(params, self._systems.kernels.objective.network, end=-1)
+                frame = layout.during(frame, start, start)
+            solution = self._systems.solution([Piece(params, frame)])
+        errors = dict.fromkeys([*layout.fields, *layout.guesses], 1.0)
+        return Answer(solution, errors, Finding.UNFINISHED, {}, {})
 
     def start_for_another(self) -> Solution:
         """Its answer, or its own first guess if the answer may lead Newton's method astray."""
@@ -190,6 +191,7 @@ class SpectralRung:
         return True
 
     def hurry(self) -> None:
+        self._calm = self._calm or {"goal": self._control.goal, "is_rough": self._control.is_rough}
         self._is_hurried = self._control.is_rough = True
         if self._control.time is not None:
             self._control.goal = ROUGH
@@ -197,6 +199,9 @@ class SpectralRung:
     def saved(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         pieces = [list(own) for own in (self._start, self._twins.ours, self._twins.theirs)]
         control = {name: value for name, value in vars(self._control).items() if name != "layout"}
+        if self._calm:  # the next call is in no hurry, unless its pass is rough already
+            is_spoilt = self.time is not None and any(link.finding for link in self._twins.links)
+            control |= self._calm | ({"goal": control["goal"]} if is_spoilt else {})
         plain = {
             "control": control,
             "links": self._twins.links,
@@ -228,6 +233,7 @@ class SpectralRung:
         if fit.residual <= control.goal:
             system, fit, check = self._on_enough_points(system, fit, window)
         residual, self._start = check.residual if check else fit.residual, [_piece(system, fit)]
+        self._latest = self._start[0]
         place = f"{TIME} = {window[0]:.4g} to {window[1]:.4g}, " if window else ""
         self.status = f"{place}{len(fit.lengths)} modes", residual
         loads = abs(fit.vector[system.space.columns]) * fit.lengths
@@ -293,10 +299,13 @@ class SpectralRung:
             elif not self._is_late():  # or the fit was cut short, and the next call goes on with it
                 finding = control.refine_block(fit, tails, residual, window, has_room)
             self._start = self._start if control.share == share else ()
+        elif self._is_late() or not deadline.allows(_NEXT_TRY):
+            self.hurry()
+            return Finding.OUT_OF_TIME
         else:
             has_breakpoints = any(map(len, self._systems.breakpoints.along))
             finding = control.refine(fit, tails, residual, has_breakpoints)
-        is_cut_short = finding is Finding.UNRESOLVED or (self._is_late() and not fit.converged)
+        is_cut_short = finding is Finding.UNRESOLVED
         return Finding.OUT_OF_TIME if finding and self._is_hurried and is_cut_short else finding
 
     def _longest_share(self, system: LeastSquares, fit: Fit, window: Window) -> float:

@@ -12,7 +12,7 @@ from acr_optax.pinn._loss.blocks import HANDOVER, Window
 from acr_optax.pinn._loss.conditions import TARGET, Batch, Batches, Block, measured_rows
 from acr_optax.pinn._loss.objective import Objective
 from acr_optax.pinn._loss.sites import Sites
-from acr_optax.pinn._methods.host_solvers import QR, quickest
+from acr_optax.pinn._methods.host_solvers import QR, in_time, quickest
 from acr_optax.pinn._methods.kernels import Kernels
 from acr_optax.pinn._methods.least_squares import LeastSquares
 from acr_optax.pinn._model.data import Data
@@ -91,6 +91,7 @@ class Systems:
 
         batches = self._batches(count, window, earlier, crowded=True)
         solver = quickest if self._is_box and len(space.columns) > _QUICK_QR else QR
+        solver = functools.partial(in_time, solver)
         probe = self.probe(512, window)
         return LeastSquares(
             self.kernels, self._block(window, earlier), batches, probe, space, solver
@@ -144,10 +145,17 @@ class Systems:
             seam = sites.of_seam(window[0], count(HANDOVER), crowded)
             is_time = np.arange(len(self.layout.bounds)) == self.time
             zeros = np.zeros((len(seam.points), terms[HANDOVER].usage.components))
-            seam = Batch(np.where(is_time, window[0], seam.points), seam.weights, {TARGET: zeros})
+            # The fields go on unbroken where a transform jumps, so each block reads its own side.
+            is_cut = (
+                self.problem.transforms
+                and window[0] in self.breakpoints.along[self.layout.time_axis]
+            )
+            gap = 4 * np.spacing(abs(window[0])) if is_cut else 0
+            before, after = (np.where(is_time, window[0] + own, seam.points) for own in (-gap, gap))
+            seam = Batch(before, seam.weights, {TARGET: zeros})
             block = self._block(window, earlier)._replace(frame=earlier[-1].frame)
             state = self.kernels.residuals(HANDOVER, self.vector(earlier[-1].params), block, seam)
-            batches[HANDOVER] = seam._replace(extra={TARGET: state})
+            batches[HANDOVER] = Batch(after, seam.weights, {TARGET: state})
         return {name: batch for name, batch in batches.items() if batch}
 
     def _block(self, window: Window | None, earlier: Sequence[Piece]) -> Block:

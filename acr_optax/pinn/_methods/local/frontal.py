@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
+from acr_optax.pinn._core import deadline
 from acr_optax.pinn._methods.local import fronts
 from acr_optax.pinn._methods.local.fronts import Front
 from acr_optax.pinn._methods.local.ordering import Order
@@ -118,6 +119,7 @@ def _by_cell(
         np.fill_diagonal(triangles[-1][: len(tail)], diagonal)
         triangles[-1][: len(tail), len(tail) :] = tail
     for cells, blocks, tail in rows:
+        deadline.check()
         if len(cells) == 1:
             triangles[cells[0]] = fronts.folded(triangles[cells[0]], np.hstack([blocks[0], tail]))[
                 0
@@ -160,6 +162,7 @@ def _eliminated(
         return Front(columns, rest)
 
     for number, (first, second) in order.mergers:
+        deadline.check()
         columns = np.union1d(order.columns(first), order.columns(second))
         size = len(columns) - len(order.columns(number))
         pivot, rest = method.merged(columns, size, front_of(first), front_of(second))

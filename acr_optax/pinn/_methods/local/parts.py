@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import scipy
 
+from acr_optax.pinn._core import deadline
 from acr_optax.pinn._methods.local.laws import Law
 from acr_optax.pinn._methods.local.survey import Face, Patch
 from acr_optax.pinn._methods.local.tiling import Patchwork
@@ -144,6 +145,7 @@ Part = Residuals | Jumps
 
 def reads_of(law: Law, patch: Patch, state: Patchwork) -> np.ndarray:
     """With the axes (point, read)."""
+    deadline.check()
     reads = np.empty((len(patch.batch.points), len(law.reads)))
     for side, modes, places in _tables(law, patch, state.degree):
         reads[:, places] = modes @ state.modes[patch.cells[side], law.fields[places]].T

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from acr_optax.pinn._core import deadline
 from acr_optax.pinn._geometry.boxed import ROUNDING, Boxed
 from acr_optax.pinn._geometry.quadrature import Rule
 from acr_optax.pinn._geometry.quadrature_sweep import gauss
@@ -198,6 +199,7 @@ class Survey:
 
     def _remembered(self, key: Hashable, find: Callable[[], Any]) -> Any:
         if key not in self._known:
+            deadline.check()
             self._known[key] = self._older[key] if key in self._older else find()
         return self._known[key]
 
