@@ -68,7 +68,7 @@ def summed(integral: Integral, problem: Stated) -> Summed:
         return rule._replace(normals=rule.normals @ np.equal.outer(own, space))
 
     order = _highest_order(rule_of, integral.points or _POINTS[min(where.dimension, 3)])
-    cuts, is_seen = _cuts(integral, problem, order)
+    cuts, is_seen = cuts_of(integral, problem, order)
     rule = rule_of(order, cuts)
     while cuts and len(rule.weights) > (integral.points or _POINTS_WHEN_CUT) and order > 16:
         order = 3 * order // 4
@@ -91,7 +91,7 @@ def summed(integral: Integral, problem: Stated) -> Summed:
     )
 
 
-def _cuts(integral: Integral, problem: Stated, order: int) -> tuple[list[Planes], bool]:
+def cuts_of(integral: Integral, problem: Stated, order: int) -> tuple[list[Planes], bool]:
     """And whether a rule of this order, split there, sees all that the integrand has."""
     where = integral.where
     bounds = {**problem.domain.bounds, **where.bounds}
