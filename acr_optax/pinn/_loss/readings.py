@@ -117,6 +117,12 @@ class Readings:
         sizes = [(own.std(), abs(own.mean())) for own in columns]
         return np.array([spread if spread > 1e-9 * mean else mean or 1 for spread, mean in sizes])
 
+    @functools.cached_property
+    def rounded(self) -> np.ndarray:
+        """The values without the last bits, in which equal ones may differ after arithmetic."""
+        steps = 1e-9 * self.spreads[self.owners]
+        return steps * np.round(self.values / steps)
+
     def likeness(self, scores: np.ndarray, chosen: np.ndarray | slice = slice(None)) -> float:
         """The correlation of each chosen score with that of the nearest reading of its quantity."""
         places, scores = np.c_[self.places, 10 * self.owners][chosen], scores[chosen]
@@ -137,7 +143,7 @@ class Readings:
         count = int(chosen.sum())
         words = f"{count:,} reading{'s' * (count > 1)} of {self.label(number)}"
         words += f" at {', '.join(places)}" if places else ""
-        is_stuck = count > 1 and not np.ptp(self.values[chosen])
+        is_stuck = count > 1 and not np.ptp(self.rounded[chosen])
         return f"{words} (stuck at {self.values[chosen][0]:.4g})" if is_stuck else words
 
     def label(self, number: int | np.integer) -> str:

@@ -23,7 +23,7 @@ def stuck_runs(readings: Readings, misses: np.ndarray, noise: np.ndarray) -> lis
     times = readings.points[:, readings.coordinates.index(TIME)]
     order = np.lexsort([times, sensors])
     is_next = (np.diff(sensors[order]) == 0) & (np.diff(times[order]) > 0)
-    is_repeat = is_next & (np.diff(readings.values[order]) == 0)
+    is_repeat = is_next & (np.diff(readings.rounded[order]) == 0)
     starts, stops = np.flatnonzero(np.diff(is_repeat, prepend=False, append=False)).reshape(-1, 2).T
 
     runs = []
@@ -31,7 +31,7 @@ def stuck_runs(readings: Readings, misses: np.ndarray, noise: np.ndarray) -> lis
         rows = order[starts[number] : stops[number] + 1]
         repeats = len(rows) - 1
         is_own = readings.owners == readings.owners[rows[0]]
-        resolution = np.diff(np.unique(readings.values[is_own])).min(initial=np.inf)
+        resolution = np.diff(np.unique(readings.rounded[is_own])).min(initial=np.inf)
         level = noise[rows].mean()
         # Rounding makes repeats too, and so does a logger that is faster than its sensor.
         by_rounding = min(resolution / (2 * np.sqrt(np.pi) * level), 1)
