@@ -1,5 +1,6 @@
 """Integrals of a solution, by rules of rising order."""
 
+import dataclasses
 import inspect
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -11,17 +12,21 @@ import numpy as np
 from acr_optax.pinn._core import checks, precision
 from acr_optax.pinn._geometry import Box, Domain, host_sample
 from acr_optax.pinn._geometry.quadrature import ORDERS, Rule, holds_behind, quadrature
+from acr_optax.pinn._geometry.seams import Planes
 from acr_optax.pinn._model.cells import Cells
 from acr_optax.pinn._model.derivatives import TIME
+from acr_optax.pinn._model.integrals import cuts_of
 from acr_optax.pinn._model.layout import Layout
+from acr_optax.pinn._model.materials import Materials
 from acr_optax.pinn._model.sides import within
-from acr_optax.pinn._model.terms import NORMAL
+from acr_optax.pinn._model.terms import NORMAL, Integral
 from acr_optax.pinn._results.outline import Outline
 from acr_optax.pinn._results.solution import Evaluator, Solution
 
 TOLERANCE = 1e-8  # of the integral of the integrand's absolute value
 _FEWEST_POINTS = 1024  # two coarser rules may both miss a narrow peak, and so agree
 _ENOUGH_POINTS = 2**19
+_FIRST_ORDER = 32  # what a rule of this order could step over gets cuts of its own
 _PROBES = 2**16  # for holes
 _MOST_RANGES = 256, 32, 6  # by the number of coordinates
 _JUMP = 1e-3  # two sides of an interface may differ by this much through a solver's error
@@ -37,6 +42,17 @@ class _Sums(NamedTuple):
     def change_from(self, other: "_Sums") -> float:
         scale = np.maximum(self.absolute, other.absolute)
         return float(np.max(abs(self.signed - other.signed) / np.where(scale, scale, 1)))
+
+
+@dataclasses.dataclass
+class _Stated:
+    """What `cuts_of` asks of a problem."""
+
+    domain: Domain
+    fields: dict[str, tuple[str, ...]]
+    unknowns: dict[str, float]
+    transforms: dict[str, Callable[..., Any]]
+    pieces: Materials
 
 
 def checked(function: Callable[..., Any], where: Domain, coordinates: Sequence[str]) -> Domain:
@@ -81,7 +97,7 @@ def integrate(solution: Solution, function: Callable[..., Any], where: Domain, e
         solution.evaluator(within(function, piece) if piece else function) for piece in pieces
     ]
     sums, changes, count = list[_Sums](), list[float](), 0
-    for rule in _rules(where, solution):
+    for rule in _rules(where, solution, _cuts(solution, function, where)):
         sides, count = _sides(rule, solution.layout), len(rule.weights)
         sums.append(_summed(by_side, rule, sides[0]))
         if len(sums) == 1 and (sides[0] != sides[1]).any():
@@ -108,7 +124,21 @@ def _error(changes: Sequence[float]) -> float:
     return changes[-1] if is_fast else max(changes[-2:])
 
 
-def _rules(where: Domain, solution: Solution) -> Iterator[Rule]:
+def _cuts(solution: Solution, function: Callable[..., Any], where: Domain) -> list[Planes]:
+    """Where the integrand's own formula jumps, kinks or peaks."""
+    layout = solution.layout
+    transforms = dict(solution.network.transforms)
+    stated = _Stated(where, dict(layout.fields), dict(layout.guesses), transforms, layout.materials)
+    cuts, is_seen = cuts_of(Integral(function, where), stated, _FIRST_ORDER)
+    if not is_seen:
+        checks.warn(
+            "the integrand has narrow features that the rule may step over; integrate over the "
+            "part of the domain that holds them"
+        )
+    return cuts
+
+
+def _rules(where: Domain, solution: Solution, cuts: Sequence[Planes]) -> Iterator[Rule]:
     """At least two, in the order of the solution's coordinates."""
     layout = solution.layout
     split_by = list(layout.materials.values())
@@ -118,7 +148,8 @@ def _rules(where: Domain, solution: Solution) -> Iterator[Rule]:
         split_by += _narrow_cells(solution)
     given = 0
     for order in ORDERS:
-        rule = quadrature(where, order, split_by).ordered(where.coordinates, layout.coordinates)
+        rule = quadrature(where, order, split_by, cuts)
+        rule = rule.ordered(where.coordinates, layout.coordinates)
         if given or where.size or len(rule.weights) >= _FEWEST_POINTS or order >= ORDERS[-4]:
             yield rule
             given += 1

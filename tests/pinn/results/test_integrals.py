@@ -76,12 +76,22 @@ def test_an_interface_without_a_normal_needs_a_side_if_they_differ():
     assert found == pytest.approx(run.predict(x=0.50001)["u"], abs=1e-3)
 
 
-def test_a_narrow_peak_is_found_and_a_jump_gets_an_honest_warning():
-    run = made_up(LINE)
-    peak = run.integrate(lambda x: 1 + jnp.exp(-(((x - 0.4) / 0.003) ** 2)), LINE)
-    assert peak == pytest.approx(1 + 0.003 * pi**0.5, rel=1e-8)
+@pytest.mark.parametrize(
+    ("where", "function", "exact"),
+    [
+        (LINE, lambda x: 1 + 1e6 * jnp.exp(-(((x - 0.4) / 1e-6) ** 2)), 1 + pi**0.5),
+        (LINE, lambda x: abs(x - 0.3) < 1e-7, 2e-7),
+        (SQUARE, lambda x, y: 1 + 1e6 * jnp.exp(-1e6 * ((x - 0.3) ** 2 + y**2)), 4 + pi),
+    ],
+)
+def test_the_integrands_own_peaks_and_jumps_are_found(where, function, exact):
+    assert made_up(where).integrate(function, where) == pytest.approx(exact, rel=1e-8)
+
+
+def test_a_jump_with_the_field_gets_an_honest_warning():
+    run = made_up(LINE, lambda raw, x: x + 0 * raw)
     with pytest.warns(UserWarning, match="good to only about") as caught:
-        step = run.integrate(lambda x: x < 0.3, LINE)
+        step = run.integrate(lambda u, x: u(x) < 0.3, LINE)
     stated = float(str(caught[0].message).split("about ")[1].split()[0])
     assert abs(step / 0.3 - 1) < stated < 0.1
     with pytest.warns(UserWarning, match="not finite"):
