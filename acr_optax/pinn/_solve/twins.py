@@ -80,18 +80,15 @@ class Twins(Generic[Block]):
     ) -> dict[str, float]:
         """`unknowns` are those of the answer and of the twin."""
         comparisons = [verdict.Comparison(*link.comparison) for link in self.links]
-        distances = verdict.distances(layout, comparisons, unknowns[0], unknowns[1], tolerance)
         ours, theirs = map(norm, np.transpose([link.residuals for link in self.links]))
         share = ours / theirs if 0 < theirs < math.inf else 1
         margin = verdict.MARGIN if len(self.links) == 1 else _MARGIN_IN_TIME
         factor = margin * self._factor(comparisons)
+        errors = verdict.distances(layout, comparisons, unknowns[0], unknowns[1], tolerance, factor)
         # The two may have an error in common, above all where more modes gained nothing.
         common = (0.1 if share > 0.95 else 1e-3) * self.residual
         least = max(common, *(link.stride for link in self.links), 1e-15)
-        return {
-            name: float(min(max(distance * (factor if distance < 0.1 else 1), least), 1))
-            for name, distance in distances.items()
-        }
+        return {name: float(min(max(error, least), 1)) for name, error in errors.items()}
 
     def _factor(self, comparisons: Sequence[verdict.Comparison]) -> float:
         """The answer's error over its distance from the twin.

@@ -128,16 +128,22 @@ def distances(
     unknowns: Mapping[str, Any],
     others: Mapping[str, Any],
     tolerance: float,
+    factor: float = 1.0,
 ) -> dict[str, float]:
-    """Between two answers, relative, for each field and unknown."""
-    fields = dict(zip(layout.fields, _of_fields(parts, tolerance).tolist(), strict=True))
+    """Between two answers, relative, for each field and unknown. A small one is times `factor`."""
+
+    def scaled(distance: Any) -> float:
+        return float(np.nan_to_num(distance * (factor if distance < 0.1 else 1), nan=1))
+
+    rows = zip(layout.fields, *_of_fields(parts, tolerance), strict=True)
+    fields = {name: max(scaled(distance), float(rounding)) for name, distance, rounding in rows}
     sizes = {n: abs(value) or abs(layout.guesses[n]) or 1 for n, value in unknowns.items()}
     apart = {name: abs(unknowns[name] - others[name]) / sizes[name] for name in unknowns}
-    return fields | {name: float(np.nan_to_num(apart[name], nan=1)) for name in apart}
+    return fields | {name: scaled(apart[name]) for name in apart}
 
 
 def _of_fields(parts: Sequence[Comparison], tolerance: float) -> np.ndarray:
-    """Over each field's standard deviation; over its size, if it has none that can be told."""
+    """The distance and the rounding error, over each field's spread, or its size if it is flat."""
     shares, means, spreads, distances, scales = map(np.array, zip(*parts, strict=True))
     with np.errstate(all="ignore"):
         mean = np.average(means, 0, shares)
@@ -148,7 +154,8 @@ def _of_fields(parts: Sequence[Comparison], tolerance: float) -> np.ndarray:
         is_uncoupled = (scales.max(0) < 1e-6 * abs(mean)) | (len(mean) == 1 and abs(mean) > spread)
         noise = np.where(is_uncoupled, distance / 3, 3 * distance)
         is_flat = (spread <= np.maximum(noise, 1e-13 * size)) & (spread <= tolerance * size)
-        return np.nan_to_num(distance / np.where(is_flat, size, spread), nan=1, posinf=1)
+        errors = np.array([distance, np.finfo(float).eps * abs(mean)])
+        return np.nan_to_num(errors / np.where(is_flat, size, spread), nan=1, posinf=1)
 
 
 @dataclasses.dataclass(frozen=True)
