@@ -103,6 +103,7 @@ class Solving:
         config: Mapping[str, Any] | None = None,
     ) -> None:
         self._began, self._problem, self._settings = time.monotonic(), problem, settings
+        self._save_seconds = 0.0  # that the last checkpoint took
         self._symbol = _reviewed(problem)
         self._flaw = flaws.of_problem(self._symbol)
         self._readings = Readings.of(problem)
@@ -174,9 +175,13 @@ class Solving:
                 "error_estimate": estimate,
             }
             self._progress = Progress([self._progress.step + 1], 0, [*self._progress.metrics, row])
-            if time.monotonic() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS:
+            if time.monotonic() - saved_at > max(
+                _SECONDS_BETWEEN_CHECKPOINTS, 4 * self._save_seconds
+            ):
+                began = time.monotonic()
                 self._save()
                 saved_at = time.monotonic()
+                self._save_seconds = saved_at - began
             yield row, f"{words}  residual {residual:.1e}  estimated error {estimate:.1e}"
 
     def _find_work(self) -> bool:
@@ -360,7 +365,8 @@ class Solving:
         return self._seconds_left() < 0
 
     def _seconds_left(self) -> float:
-        return self._settings.max_seconds - (time.monotonic() - self._began)
+        reserve = 2 * self._save_seconds if self._save_seconds > 2 else 0  # for the last save
+        return self._settings.max_seconds - reserve - (time.monotonic() - self._began)
 
 
 def _band(answer: Answer) -> Solution | None:

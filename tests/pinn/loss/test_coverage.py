@@ -10,7 +10,7 @@ import pytest
 from acr_optax.pinn import Box, Data, Disk, Integral, Problem, Term
 from acr_optax.pinn._core import precision
 from acr_optax.pinn._loss.coverage import find_gap
-from tests.pinn.helpers import LINE, STRIP, symbol_of
+from tests.pinn.helpers import LINE, SPAN, STRIP, symbol_of
 
 SQUARE = Box(x=(0, 1), y=(0, 1))
 DISK = Disk(x=0, y=0, radius=1)
@@ -84,6 +84,10 @@ def joined(u, t):
     return u(t, 0.0) - u(t, 1.0), u.d("x")(t, 0.0) - u.d("x")(t, 1.0)
 
 
+def drift(u, x, y):
+    return u.d("x")(x, y) + 0.05 * u.d("y")(x, y)
+
+
 def layer(u, x):
     return u.d("x")(x) - 1e-6 * u.d("x", "x")(x) - 1
 
@@ -145,6 +149,23 @@ BARE = {
     "the start": (lambda: stated(STRIP, heat, STRIP.boundary), "have none; add one at t = 0"),
     "the first speed": (lambda: stated(STRIP, wave, START, STRIP.boundary), "need 2 .* along t"),
     "a thin layer": (lambda: stated(LINE, layer, LINE.at(x=0)), "have 1; add one at x = 1"),
+    "a steady inflow": (lambda: stated(SQUARE, drift, SQUARE.at(x=0)), "y = 0 needs 1"),
+    "one of two rods": (
+        lambda: stated(LINE | Box(x=(2, 3)), lambda u, x: u.d("x")(x), LINE.at(x=0)),
+        "add one at x = 2",
+    ),
+    "the end that errors grow towards": (
+        lambda: stated(LINE, lambda u, x: u.d("x")(x) - 400 * (u(x) - 1), LINE.at(x=0)),
+        r"exp\(400\) on the way to x = 1",
+    ),
+    "a history": (
+        lambda: stated(SPAN, lambda u, t: u.d("t")(t) - u(t) * u(t - 0.5), SPAN.at(t=0)),
+        r"outside the domain at t from \S+ to 0.49",
+    ),
+    "an equation under a mask": (
+        lambda: stated(LINE, lambda u, x: jnp.where(x < 0.9, u(x), 0)),
+        "no equation at x from 0.9",
+    ),
     "an equation": (
         lambda: Problem(LINE, {"law": Term(lambda u, x: u(x), Box(x=(0, 0.9)))}),
         "no equation at x from 0.9",
@@ -155,6 +176,16 @@ DETERMINED = {
     "an outflow": lambda: stated(STRIP, transport, START, LEFT),
     "an outflow backwards in time": lambda: stated(STRIP, transport, STRIP.at(t=1), RIGHT),
     "a flow along the wall": lambda: stated((drum := Box(t=(0, 1)) * DISK), spinning, drum.at(t=0)),
+    "a steady outflow": lambda: stated(SQUARE, drift, SQUARE.at(x=0), SQUARE.at(y=0)),
+    "a steady flow from a line inside": lambda: stated(
+        SQUARE, lambda u, x, y: u.d("x")(x, y), SQUARE.at(x=0.5)
+    ),
+    "a fast decay from one end": lambda: stated(
+        LINE, lambda u, x: u.d("x")(x) + 400 * u(x), LINE.at(x=0)
+    ),
+    "a history in the term": lambda: stated(
+        SPAN, lambda u, t: u.d("t")(t) - jnp.where(t < 0.5, 1, u(t - 0.5)), SPAN.at(t=0)
+    ),
     "an axis": lambda: stated(STRIP, cylinder, START, RIGHT),
     "two poles": lambda: stated(STRIP, on_a_sphere, START),
     "a price of zero": lambda: stated(

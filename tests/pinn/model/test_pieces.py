@@ -112,3 +112,21 @@ def test_train_warns_of_a_second_material_without_pieces():
     law = pinn.Term(lambda u, x: jnp.where(x < 0.5, 1, 4) * u.d("x", "x")(x), LINE)
     with pytest.raises(UserWarning, match=r"jumps near x = 0.5.*pieces="):
         train(pinn.Problem(LINE, {"law": law}))
+
+
+@pytest.mark.parametrize("where", [RIGHT.boundary & LEFT.boundary, LINE.at(x=0.5)])
+def test_each_side_of_a_joint_sees_its_own_coefficient(where):
+    def fluxes(u, x):
+        k = jnp.where(x < 0.5, 50, 0.04)
+        strain = jnp.where(x < 0.5, 0, 1)
+        a, b = u.within("a"), u.within("b")
+        return a(x) - b(x), k * (a.d("x")(x) - strain) - k * (b.d("x")(x) - strain)
+
+    terms = {
+        "law": pinn.Term(lambda u, x: u.d("x", "x")(x), LINE),
+        "faces": pinn.Term(lambda u, x: u(x) - 20 * x, LINE.boundary),
+        "joint": pinn.Term(fluxes, where),
+    }
+    run = solve(pinn.Problem(LINE, terms, pieces={"a": LEFT, "b": RIGHT}))
+    assert run.success
+    assert run.predict(x=0.5)["u"] == pytest.approx(19.5 * 0.04 / 50.04, rel=1e-9)

@@ -126,3 +126,16 @@ def test_a_short_wave_on_a_ring_is_no_contradiction():
     run = solve(pinn.Problem(ring, {"law": pinn.Term(law, ring)}))
     assert run.success
     np.testing.assert_allclose(run.predict(x=X)["u"], np.sin(2 * np.pi * 24 * X) / 3, atol=1e-7)
+
+
+@pytest.mark.parametrize(("guess", "waves"), [(50, 2), (9000, 30)])
+def test_an_eigenproblem_without_a_guess_gives_the_nearest_mode(guess, waves):
+    line = pinn.Box(x=(0, 1))
+    terms = {
+        "string": pinn.Term(lambda u, x, k: u.d("x", "x")(x) + k * u(x), line),
+        "ends": pinn.Term(lambda u, x: u(x), line.boundary),
+        "size": pinn.Integral(lambda u, x: u(x) ** 2, line, equals=1),
+    }
+    run = solve(pinn.Problem(line, terms, unknowns={"k": guess}))
+    assert run.success
+    assert run.unknowns["k"] == pytest.approx((waves * np.pi) ** 2, rel=1e-6)

@@ -1,5 +1,6 @@
 """What `solve` says when it has no answer."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -30,6 +31,32 @@ def heat_with_one_end():
     return with_heat_terms(ends=pinn.Term(lambda u, t, x: u(t, x), STRIP.at(x=0)))
 
 
+def heat_in_tau():
+    box = pinn.Box(tau=(0, 1), x=(0, 1))
+    terms = {
+        "heat": pinn.Term(lambda u, tau, x: u.d("tau")(tau, x) - u.d("x", "x")(tau, x) / 10, box),
+        "start": pinn.Term(lambda u, tau, x: u(tau, x) - jnp.sin(jnp.pi * x), box.at(tau=0)),
+        "ends": pinn.Term(lambda u, tau, x: u(tau, x), box.boundary),
+    }
+    return pinn.Problem(box, terms)
+
+
+def ice_and_water():
+    def conduction(u, x):
+        return jax.grad(lambda s: jnp.where(u(s) < 0, 2.2, 0.6) * u.d("x")(s))(x)
+
+    faces = pinn.Term(lambda u, x: u(x) + 10 - 20 * x, LINE.boundary)
+    return pinn.Problem(LINE, {"law": pinn.Term(conduction, LINE), "faces": faces})
+
+
+def viscous_outlet():
+    def burgers(u, x):
+        return u(x) * u.d("x")(x) - 1e-5 * u.d("x", "x")(x) - 1
+
+    inlet = pinn.Term(lambda u, x: u(x) - 2, LINE.at(x=0))
+    return pinn.Problem(LINE, {"law": pinn.Term(burgers, LINE), "inlet": inlet})
+
+
 def unrelated_readings():
     x = np.linspace(0, 1, 40)
     terms = {
@@ -44,7 +71,10 @@ def unrelated_readings():
     [
         (CASES["forgotten_end"].make, "many solutions: T can change"),
         (CASES["modulus_and_area"].make, "many solutions: A and E can change"),
-        (heat_with_one_end, "many solutions"),
+        (heat_with_one_end, "many solutions.*boundary at x = 1 needs 1 condition and has none"),
+        (viscous_outlet, "many solutions.*add one at x = 1"),
+        (heat_in_tau, "if tau is time, call it t"),
+        (ice_and_water, "jumps near x = 0.5"),
         (backward_heat, "many solutions"),
         (CASES["mode_without_norm"].make, "zero solution"),
         (
@@ -72,6 +102,22 @@ def test_a_miss_gives_its_error_and_the_place_of_a_step():
     x.sort()
     error = np.trapezoid((run.predict(x=x)["u"] - np.sign(x - 0.3)) ** 2, x) ** 0.5
     assert error / 10 < run.error_estimate["u"] < 10 * error
+
+
+@pytest.mark.parametrize(
+    ("value", "transforms", "reason"),
+    [
+        (lambda u: u(0.0) - 1, {}, "term 'face' reads a field at a number"),
+        (lambda u, x: u(x) - 1, {"u": lambda raw: raw}, "u has a transform"),
+    ],
+)
+def test_a_failure_says_why_cells_were_ruled_out(value, transforms, reason):
+    terms = {
+        "law": pinn.Term(lambda u, x: 1e-12 * u.d("x")(x) + u(x), LINE),
+        "face": pinn.Term(value, LINE.at(x=0)),
+    }
+    with pytest.warns(pinn.AccuracyWarning, match=f"cells, ruled out since {reason}"):
+        solve(pinn.Problem(LINE, terms, transforms=transforms), max_seconds=59)
 
 
 def test_train_gives_no_verdict():

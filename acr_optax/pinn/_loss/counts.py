@@ -1,0 +1,188 @@
+"""How many conditions a problem has at some points, and how many its equations need there.
+
+The need comes from the roots of the equations' symbol (Kreiss, Lopatinskii): a wall needs a
+condition for each short wave that decays away from it. An outflow, an axis or a degenerate end has
+no such wave. Where the roots leave a doubt, the lower count is given.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from acr_optax.pinn._geometry import is_extruded, spatial
+from acr_optax.pinn._loss.symbol import Symbol, roots
+from acr_optax.pinn._model.derivatives import TIME
+from acr_optax.pinn._model.integrals import Summed
+from acr_optax.pinn._model.materials import holds, survey
+from acr_optax.pinn._model.pointwise import ELSEWHERE, Values, any_state, state_of
+
+INSET = 1e-5  # of a span; more than the tolerance of `contains`
+_LEAST_DECAY = 1e3  # slower waves may owe their decay to terms of lower order
+_FREQUENCIES = ((1e6, 3e4), (1e12, 2e7), (1e18, 3e4))  # in time, and along the wall
+_LEAST_ANGLE = 1e-2  # between a flow and a wall that it crosses
+_STATIONS = (np.arange(33) + 0.382) / 33
+
+Ends = tuple[float, float]
+
+
+class Counts:
+    """Only for a linear problem may the solution's `values` be `None`.
+
+    Args:
+        doubt: The relative error of the values. A flow along a wall must not pass for an inflow.
+
+    Attributes:
+        conditions: The names of the terms that are no equations.
+        instants: The time of each of those that holds at only one.
+        solids: The pieces, or else the domain.
+    """
+
+    def __init__(self, symbol: Symbol, values: Values | None = None, doubt: float = 0) -> None:
+        self.symbol = symbol
+        self._problem = symbol.problem
+        self._values = values
+        self._doubt = 0 if values is None else doubt * values(symbol.inside).std(0)
+        self._is_time = np.array(symbol.coordinates) == TIME
+        self._oblique = np.random.default_rng(1).uniform(0.5, 1, len(symbol.coordinates))
+        self.solids = list(self._problem.pieces.values()) or [self._problem.domain]
+        self.conditions = [name for name in symbol.terms if name not in symbol.equations]
+        times = {name: symbol.sets[name].bounds.get(TIME, (0, 1)) for name in self.conditions}
+        self.instants = {name: first for name, (first, last) in times.items() if first == last}
+
+    def stated(
+        self, points: np.ndarray, names: Sequence[str], normals: np.ndarray | float = 1.0
+    ) -> np.ndarray:
+        """The number of independent conditions at each point, among some terms."""
+        symbol = self.symbol
+        count = np.zeros(len(points), int)
+        local = {}
+        for name in names:
+            is_held = symbol.holding(name, points)
+            if is_held.any() and self.joins(name):
+                count += is_held * symbol.terms[name].usage.components
+            elif is_held.any():
+                local[name] = is_held
+        read = {jet for name in local for jet in symbol.terms[name].jets}
+        jets = sorted((jet for jet in read if jet.field in symbol.fields), key=repr)
+        if not jets:
+            return count
+        blocks = []
+        for name, is_held in local.items():
+            term = symbol.terms[name]
+            slopes = term.slopes(points, any_state(self._problem, len(points)), normals)
+            is_read = np.array([jet in term.jets for jet in jets])
+            columns = [term.jets.index(jet) if jet in term.jets else 0 for jet in jets]
+            blocks.append(np.where(is_held[:, None, None] & is_read, slopes[..., columns], 0))
+        matrix = np.concatenate(blocks, axis=1)
+        is_finite = np.isfinite(matrix).all(axis=(1, 2))
+        for axis in (2, 1, 2):  # conditions and derivatives come in any units
+            matrix = np.nan_to_num(matrix / abs(matrix).max(axis, keepdims=True))
+        return count + np.where(is_finite, np.linalg.matrix_rank(matrix, 1e-11), matrix.shape[1])
+
+    def joins(self, name: str) -> bool:
+        """Whether a condition reads the fields at other points than its own."""
+        term = self.symbol.terms[name]
+        if isinstance(self._problem.terms[name], Summed) or not term.usage.elsewhere:
+            return bool(term.usage.elsewhere)
+        points = survey(self.symbol.sets[name], self.symbol.coordinates, 64)
+        slopes = term.slopes(points, any_state(self._problem, len(points)))
+        return bool(slopes[..., ELSEWHERE].any())
+
+    def order(self, point: np.ndarray, axis: int, ends: Ends) -> int:
+        """On a line through a point, less one for each solution that is singular at an end."""
+        total = 0
+        for solid in self.solids:
+            low, high = np.clip(solid.bounds[self.symbol.coordinates[axis]], *ends)
+            shares = np.array([0, 1, *_STATIONS])
+            line = np.tile(point, (len(shares), 1))
+            points = moved(line, axis, (1 - shares) * low + shares * high)
+            points[points[:, axis] == 0, axis] = 1e-40 * (high - low)  # for 1 / r
+            inner = moved(line, axis, low + (high - low) * shares.clip(INSET, 1 - INSET))
+            is_held = holds(solid, self.symbol.coordinates, inner)
+            if low < high and is_held[:3].all():
+                matrices = self._along_axis(points[is_held], axis, inner[is_held])
+                total += max(min(map(_regular_order, matrices)), 0)
+        return total
+
+    def e_foldings(self, axis: int, start: float, end: float) -> float:
+        """The most that an error can grow on the way along a domain of one coordinate."""
+        points = start + (end - start) * _STATIONS[:, None]
+        step = (end - start) / self.symbol.spans[axis] / len(points)
+        growths = []
+        for matrix in self._along_axis(points, axis, points):
+            rates = np.nan_to_num(np.fmax.reduce(step * roots(matrix).real, axis=1))
+            totals = np.cumsum([0, *rates])
+            growths.append(np.max(totals - np.minimum.accumulate(totals)))
+        return min(growths)
+
+    def decaying(self, points: np.ndarray, normals: np.ndarray) -> np.ndarray:
+        """How many short waves decay from each point of a wall into the domain."""
+        along, tangents, inner = self._frames(points, normals)
+        counts = []
+        for state in self._states(points):
+            most = 0
+            for in_time, in_space in _FREQUENCIES[: 2 + self._is_time.any()]:
+                across = in_time * self._arrow() * self._is_time + 1j * in_space * tangents
+                found = roots(self.symbol.matrix(points, state, along, across, inner))
+                is_decaying = found.real > np.maximum(_LEAST_DECAY, 1e-2 * abs(found))
+                most = np.maximum(most, is_decaying.sum(1))
+            counts.append(most)
+        return np.min(counts, axis=0) * self._problem.domain.contains(inner)
+
+    def entering(self, sign: int, points: np.ndarray, normals: np.ndarray) -> np.ndarray:
+        """For one steady equation of first order: 1 where `sign` times its flow comes in."""
+        along, tangents, inner = self._frames(points, normals)
+        tangents /= np.linalg.norm(tangents, axis=1, keepdims=True)
+        is_entering = self._problem.domain.contains(inner)
+        for state in self._states(points):
+            matrix = self.symbol.matrix(points, state, along, 1j * tangents, inner)[..., 0, 0]
+            is_entering &= -sign * matrix[:, 1].real > _LEAST_ANGLE * abs(matrix[:, 0].imag)
+        return is_entering.astype(int)
+
+    def _frames(self, points: np.ndarray, normals: np.ndarray) -> list[np.ndarray]:
+        """In units of the spans, the normals and some tangents; and points just inside."""
+        symbol = self.symbol
+        along = normals * symbol.spans
+        along /= np.linalg.norm(along, axis=1, keepdims=True)
+        oblique = self._oblique * np.isin(symbol.coordinates, spatial(self._problem.domain))
+        tangents = oblique - along * (along @ oblique)[:, None]
+        return [along, tangents, points - INSET * symbol.spans * along]
+
+    def _along_axis(self, points: np.ndarray, axis: int, inner: np.ndarray) -> list[np.ndarray]:
+        along = np.eye(points.shape[1])[axis]
+        across = 7j * (1 - along) * self._oblique
+        return [self.symbol.matrix(points, s, along, across, inner) for s in self._states(points)]
+
+    def _arrow(self) -> complex:
+        """1 if time runs forwards and -1 if backwards. Else no flow counts as an inflow."""
+        domain = self._problem.domain
+        if not self._is_time.any() or TIME in domain.periodic or not is_extruded(domain):
+            return 1j
+        times = set(self.instants.values())
+        start, end = domain.bounds[TIME]
+        return 1 if times <= {start} else -1 if times == {end} else 1j
+
+    def _states(self, points: np.ndarray) -> list[np.ndarray]:
+        if self._values is None:
+            return [any_state(self._problem, len(points))]
+        state = state_of(self._values, points, self.symbol.box)
+        change = np.zeros_like(state)
+        change[..., 0] = self._doubt * any_state(self._problem, 1)[..., 0]
+        return [state + change, state - change]
+
+
+def moved(points: np.ndarray, axis: int, places: float | np.ndarray) -> np.ndarray:
+    result = points.copy()
+    result[:, axis] = places
+    return result
+
+
+def _regular_order(matrix: np.ndarray) -> int:
+    """From the symbol at the two ends of a line, and then at points between them."""
+    first, last, *inside = np.isfinite(roots(matrix)).sum(1)
+    order = min(inside)
+    # Where the leading coefficient changes its sign, regularity takes the place of conditions.
+    leading = np.polynomial.polynomial.polyval(1e12, matrix[2:].swapaxes(0, 1))
+    signs = np.linalg.slogdet(leading)[0]
+    is_regular = np.all((signs / signs[0]).real > 0)
+    return min(first, order) + min(last, order) - order if is_regular else 0
