@@ -180,8 +180,10 @@ class LocalRung:
             state, 10 if window else 5, max(course.goal / 10, course.residual / 300)
         )
         found = Round(newton, outcome, Misses.of(outcome.point), window, time.monotonic() - began)
-        if norm(found.errors) <= course.goal or self._survey.breakpoints:
-            found = found._replace(misses=found.misses.raised_to(self._on_many_points(found)))
+        # Any round may turn out to be the last, so switches are checked in each.
+        if (is_met := norm(found.errors) <= course.goal) or self._survey.breakpoints:
+            checked = self._on_many_points(found, _CHECKED_POINTS * is_met)
+            found = found._replace(misses=found.misses.raised_to(checked))
         course.residual = min(norm(found.errors), 1e300)
         place = f"{TIME} = {window[0]:.4g} to {window[1]:.4g}, " if window else ""
         self.status = f"{place}{len(state.cells)} cells", course.residual
@@ -305,10 +307,10 @@ class LocalRung:
         twin = tilted.fit(state, 4, self._course.goal / 10, is_twin=True).point
         return newton.weighed(twin.state, twin.parts)
 
-    def _on_many_points(self, found: Round) -> Misses:
+    def _on_many_points(self, found: Round, points: int) -> Misses:
         """Far more than the cells have, to find what lies between those."""
         state, _, weights = found.outcome.point
-        count, given = max(int(_CHECKED_POINTS * self._share(found.window)), 2048), {}
+        count, given = max(int(points * self._share(found.window)), 2048), {}
         for law in self._survey.laws:
             own, is_fixed = (
                 count // (1 if law.is_equation else 8),
