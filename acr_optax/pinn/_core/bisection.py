@@ -16,9 +16,13 @@ RESOLUTION = 2.0**-46  # of a coordinate's size; switches closer than this count
 _ROUNDING = 2.0**-52
 _NARROW = 1 / 128  # of a span
 _NUMBERS_AT_ONCE = 2**17
-_INSET = 0.0123
+_INSET = 0.0123  # of a box's width
 _LEVELS_AN_AXIS = 36
-_GENERATIONS, _CROWD = 8, 32
+_GENERATIONS = 8
+_CROWD = 32  # boxes with one ancestor so many generations back
+
+Meets = Callable[[np.ndarray], np.ndarray]
+"""Tells which boxes hold any of the set that is searched. It may be slow."""
 
 
 class Leaves(NamedTuple):
@@ -100,12 +104,11 @@ class Traced:
         return switches, ends_of_narrow(np.concatenate(peaks), box)[axis]
 
     def across(
-        self, roots: Leaves, meets: Callable[[np.ndarray], np.ndarray] | None = None
+        self, roots: Leaves, meets: Meets | None = None
     ) -> tuple[Leaves, np.ndarray, np.ndarray]:
         """Splits boxes until their samples show every switch and peak, whatever its direction.
 
         Gives the parts, whether each of the `roots` was split, and the last boxes to be split.
-        `meets` tells which boxes hold any of the set that is searched. It is slow.
         """
         axes = np.ptp(roots.boxes, axis=(0, 1)) > 0
         choices, limits = np.flatnonzero(axes), (16, 64) if meets else (256, 4096)
@@ -132,7 +135,7 @@ class Traced:
     @functools.cached_property
     def _numbers(self) -> np.ndarray:
         arrays = filter(programs.is_array, programs.parts(self._program))
-        tables = [np.ravel(own) for own in arrays if own.size > 16 and own.dtype.kind in "if"]
+        tables = [np.ravel(own) for own in arrays if own.dtype.kind in "if"]
         return np.unique(np.concatenate([[], *tables]))
 
     def _enclosed(
@@ -172,7 +175,7 @@ class Traced:
         if not len(boxes):
             return np.zeros(0)
         numbers = itertools.count(2)
-        inputs = [Interval.of(*np.tile(ends, 2)) for ends in boxes.T]
+        inputs = [Interval.of(low, high) for low, high in np.tile(boxes.T, 2)]
         results = self._enclosed(
             Enclosure(),
             inputs,
@@ -185,10 +188,10 @@ class Traced:
 def samples_of(boxes: np.ndarray) -> np.ndarray:
     """With the axes (box, sample, coordinate): just inside corners, which are often special."""
     count = boxes.shape[2]
-    signs = np.array(list(itertools.product([0, 1], repeat=min(count, 3))))
-    corners = signs @ (np.arange(count) % 7 + 1 >> np.arange(signs.shape[1])[:, None] & 1) % 2
-    corners = signs if count <= 3 else corners
-    insets = _INSET * np.sqrt(np.arange(count) + 1)
+    # All corners up to three coordinates. Beyond, eight in which any two coordinates differ.
+    patterns = np.resize([1, 2, 4, 3, 5, 6, 7], count)
+    corners = np.bitwise_count(np.arange(2 ** min(count, 3))[:, None] & patterns) % 2
+    insets = _INSET * np.sqrt(np.arange(count) % 9 + 1)
     return boxes[:, :1] + np.ptp(boxes, axis=1)[:, None] * abs(corners - insets)
 
 

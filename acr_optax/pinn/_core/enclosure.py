@@ -61,6 +61,10 @@ class Enclosure:
             search = functools.partial(np.searchsorted, operands[0].low[0], side="right")
             if not are_alike:  # the side matters only on a row itself
                 return [self._seen(intervals.stepped(search)(operands[1]))]
+        # JAX's own guards against overflow would count as switches.
+        are_scalars = [own.low.ndim for own in operands] == [1, 1]
+        if params.get("name") == "hypot" and are_scalars and len(avals) == 1:
+            return [intervals.hypot(*operands)]
         if name in _CALLS | _CUSTOM_CALLS:
             return self(params.get("jaxpr") or params["call_jaxpr"], operands)
         if name == "cond":
@@ -139,8 +143,8 @@ class Enclosure:
             case "dot_general":
                 return self._dot(params["dimension_numbers"], *operands)
             case "cumsum" if not params["reverse"]:
-                sums = (end.cumsum(params["axis"] + 1) for end in a[:2])
-                return Interval.of(*sums, np.bitwise_or.accumulate(a.flags, params["axis"] + 1))
+                low, high = (end.cumsum(params["axis"] + 1) for end in a[:2])
+                return Interval.of(low, high, np.bitwise_or.accumulate(a.flags, params["axis"] + 1))
             case "reduce_prod":
                 return functools.reduce(intervals.multiply, _along(a, axes))
             case "reduce_or" | "reduce_and":

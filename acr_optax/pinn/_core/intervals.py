@@ -14,6 +14,7 @@ STEEP = 4  # it may have a peak or a front that is far narrower than the box
 HIDDEN = 8  # it may have a switch that none of the box's samples shows
 
 _SATURATED, _GENTLE = 20, 4  # the size of an exponent, and a change in one
+_SHARP = 32  # a lower power makes no narrow peak of a smooth base
 _NEGLIGIBLE = 1e-30
 
 
@@ -46,7 +47,7 @@ class Interval(NamedTuple):
     def map(self, function: Callable[[np.ndarray], np.ndarray]) -> "Interval":
         return Interval(*map(function, self))
 
-    def flagged(self, flag: int, where: np.ndarray) -> "Interval":
+    def flagged(self, flag: int, where: np.ndarray | bool) -> "Interval":
         """Only where the coordinates are the cause."""
         is_due = where & self.is_wide & (self.flags & FREE == 0)
         return self._replace(flags=self.flags | is_due * np.uint8(flag))
@@ -87,14 +88,14 @@ def whole_power(a: Interval, exponent: float) -> Interval:
     result = Interval.of(
         np.where(is_pole, -np.inf, result.low), np.where(is_pole, np.inf, result.high), a.flags
     )
-    return _with_peaks(result) if exponent < 0 or exponent > 8 else result
+    return _with_peaks(result) if exponent < 0 or exponent > _SHARP else result
 
 
 def power(a: Interval, b: Interval) -> Interval:
     if b.low.size == 1 and b.low == b.high and b.low % 1 == 0:
         return whole_power(a, b.low.item())
     result = hull([x.clip(0) ** y for x in a[:2] for y in b[:2]], a.flags | b.flags)
-    return _with_peaks(result, (b.low < 0) | (b.high > 8) | b.is_wide)
+    return _with_peaks(result, (b.low < 0) | (b.high > _SHARP) | b.is_wide)
 
 
 def select(index: Interval, *cases: Interval) -> Interval:
@@ -129,7 +130,7 @@ def opposite(a: Interval) -> Interval:
 
 def step(low: np.ndarray, high: np.ndarray, flags: np.ndarray) -> Interval:
     """A result that is piecewise constant."""
-    return Interval.of(low, high, flags * (low != high)).flagged(SWITCH, np.True_)
+    return Interval.of(low, high, flags * (low != high)).flagged(SWITCH, True)
 
 
 def stepped(function: Callable[[np.ndarray], np.ndarray]) -> Callable[[Interval], Interval]:
@@ -154,6 +155,11 @@ def exponential(function: Callable[[np.ndarray], np.ndarray]) -> Callable[[Inter
 
 def cosh(a: Interval) -> Interval:
     return exponential(np.cosh)(_size(a))
+
+
+def hypot(a: Interval, b: Interval) -> Interval:
+    a, b = _size(a), _size(b)
+    return Interval.of(np.hypot(a.low, b.low), np.hypot(a.high, b.high), a.flags | b.flags)
 
 
 def wave(function: np.ufunc, crest: float) -> Callable[[Interval], Interval]:

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from acr_optax.pinn._core.bisection import RESOLUTION, joined, samples_of
+from acr_optax.pinn._core.bisection import RESOLUTION, samples_of
 from acr_optax.pinn._geometry import Domain, is_extruded
 from acr_optax.pinn._geometry.boxed import Boxed
 from acr_optax.pinn._geometry.quadrature import Rule, quadrature
@@ -20,9 +20,12 @@ from acr_optax.pinn._model.switches import Switches, distinct
 from acr_optax.pinn._model.terms import NORMAL, Term
 
 _FEW = 8  # a block stops at each of so few breakpoints, and first tries to span more
-_MOST_BOXES, _MOST_RULES, _ORDER = 2**15, 512, 8
+_MOST_POINTS = 2**15  # on a boundary
+_MOST_RULES = 512
+_ORDER = 8
 # Below this share of a box, a residual counts by its integral and not by its mean square.
-_THIN_SOURCE, _THIN_CONDITION = 2**-16, 1e-9
+_THIN_SOURCE = 2**-16
+_THIN_CONDITION = 1e-9
 
 
 class Breakpoints:
@@ -35,31 +38,15 @@ class Breakpoints:
     def __init__(self, problem: Problem) -> None:
         self._problem, self._names = problem, problem.domain.coordinates
         self._terms: dict[str, tuple[Domain, Switches]] = {}
-        found: list[list[np.ndarray]] = [[] for _ in self._names]
+        found: dict[str, list[Any]] = {name: [] for name in self._names}
         for name, term in problem.terms.items():
-            if not isinstance(term, Term) or not term.weight or term.where.size:
+            if not isinstance(term, Term) or not term.weight:
                 continue
-            bounds = {own: term.where.bounds[own] for own in self._names}
-            arguments = problem.fields, problem.unknowns, problem.transforms
-            if (switches := Switches(term.residual, bounds, *arguments)).is_smooth:
-                continue
-            self._terms[name] = term.where, switches
-            # On the two ends of a rod, a switch in space only tells them apart.
-            is_in_space = term.where.dimension > (np.ptp(bounds.get(TIME, 0)) > 0)
-            try:
-                for own, values, column in zip(
-                    self._names, switches.breakpoints, found, strict=True
-                ):
-                    column += [values] if own == TIME or is_in_space else []
-            except ValueError as error:
-                raise ValueError(
-                    f"term {name!r}: {error}; shorten the domain, or smooth or average the data"
-                ) from error
-        for term in problem.terms.values():
-            for plane in term.cuts if isinstance(term, Summed) and term.weight else ():
-                found[self._names.index(plane.names[0])].append(np.array(plane.values))
-        ends = map(problem.domain.bounds.__getitem__, self._names)
-        self.along = list(map(distinct, found, ends))
+            for plane in term.cuts if isinstance(term, Summed) else ():
+                found[plane.names[0]].append(plane.values)
+            for coordinate, values in self._search(name, term).items():
+                found[coordinate].append(values)
+        self.along = [distinct(found[name], problem.domain.bounds[name]) for name in self._names]
         self._boxed = functools.cache(lambda where: Boxed(where, self._names))
         self._measure = functools.cache(lambda where: quadrature(where, _ORDER).weights.sum())
 
@@ -106,32 +93,46 @@ class Breakpoints:
         def meet(boxes: np.ndarray) -> np.ndarray:
             return np.array([bool(self._boxed(where).rule(box, 2, box)) for box in boxes], bool)
 
-        parts = switches.parts(boxes)
-        leaves, is_split, _ = switches.traced.across(parts, None if is_solid else meet)
-        is_cut = np.bincount(parts.roots)[parts.roots] > 1
-        if not len((leaves := joined([leaves, parts.take(is_cut & ~is_split)])).boxes):
-            return None
-
         def volumes(boxes: np.ndarray) -> np.ndarray:
-            return (np.ptp(boxes, axis=1)[:, is_free] / np.ptp(switches.box, axis=0)[is_free]).prod(
-                1
-            )
+            widths = np.ptp(boxes, axis=1)[:, is_free]
+            return np.prod(widths / np.ptp(switches.box, axis=0)[is_free], axis=1)
 
-        rows, rule = (
-            self._in_solid(where, leaves.boxes, volumes(leaves.boxes))
-            if is_solid
-            else self._on_boundary(where, leaves.boxes)
-        )
+        leaves = switches.leaves(boxes, None if is_solid else meet)
+        if not len(leaves.boxes):
+            return None
+        if is_solid:
+            rows, rule = self._in_solid(where, leaves.boxes, volumes(leaves.boxes))
+        else:
+            rows, rule = self._on_boundary(where, leaves.boxes)
         if not len(rows):
             return None
         shares = leaves.counts * volumes(leaves.boxes) / volumes(boxes)[leaves.roots]
         is_source = where.dimension == self._problem.domain.dimension
-        factors = leaves.counts * np.minimum(
-            shares / (_THIN_SOURCE if is_source else _THIN_CONDITION), 1
-        )
+        thin = _THIN_SOURCE if is_source else _THIN_CONDITION
+        factors = leaves.counts * np.minimum(shares / thin, 1)
         hull = np.array([[boxes[:, 0].min(0), boxes[:, 1].max(0)]])
         extra = {} if rule.normals is None else {NORMAL: rule.normals}
         return Batch(rule.points, rule.weights * factors[rows] / volumes(hull), extra)
+
+    def _search(self, name: str, term: Term) -> dict[str, np.ndarray]:
+        problem, where = self._problem, term.where
+        if where.size:  # all its points are used
+            return {}
+        bounds = {coordinate: where.bounds[coordinate] for coordinate in self._names}
+        switches = Switches(
+            term.residual, bounds, problem.fields, problem.unknowns, problem.transforms
+        )
+        if switches.is_smooth:
+            return {}
+        self._terms[name] = where, switches
+        try:
+            found = dict(zip(self._names, switches.breakpoints, strict=True))
+        except ValueError as error:
+            advice = "shorten the domain, or smooth or average the data"
+            raise ValueError(f"term {name!r}: {error}; {advice}") from error
+        # On the two ends of a rod, a switch in space only tells them apart.
+        has_extent = where.dimension > (np.ptp(bounds.get(TIME, 0)) > 0)
+        return {axis: values for axis, values in found.items() if has_extent or axis == TIME}
 
     def _in_solid(
         self, where: Domain, boxes: np.ndarray, shares: np.ndarray
@@ -151,11 +152,9 @@ class Breakpoints:
         boxed, random = self._boxed(where), np.random.default_rng(0)
         is_shared = np.equal(self._names, TIME) & is_extruded(where) & (np.ptp(boxed.bounds, 0) > 0)
         shapes, labels = np.unique(np.where(is_shared, boxed.bounds, boxes), False, True, axis=0)
-        spans, most, found = (
-            np.where(is_shared, np.ptp(boxed.bounds, 0), 1),
-            _MOST_BOXES // len(boxes) + 4,
-            [],
-        )
+        spans = np.where(is_shared, np.ptp(boxed.bounds, 0), 1)
+        most = _MOST_POINTS // len(boxes) + 4
+        found = []
         for label in random.permutation(len(shapes))[:_MOST_RULES]:
             if not (rule := boxed.rule(shapes[label], _ORDER, shapes[label])):
                 continue
@@ -166,16 +165,8 @@ class Breakpoints:
             moved = boxes[rows, 0] + (rule.points[nodes] - boxed.bounds[0]) * stretch
             share = rule.weights.sum() / self._measure(where) / len(chosen)
             normals = None if rule.normals is None else rule.normals[nodes]
-            found.append(
-                (
-                    rows,
-                    Rule(
-                        np.where(is_shared, moved, rule.points[nodes]),
-                        share * stretch.prod(1),
-                        normals,
-                    ),
-                )
-            )
+            points = np.where(is_shared, moved, rule.points[nodes])
+            found.append((rows, Rule(points, share * stretch.prod(1), normals)))
         if not found:
             return np.zeros(0, int), Rule(boxes[:0, 0], np.zeros(0), None)
         return jax.tree.map(lambda *arrays: np.concatenate(arrays), *found)

@@ -46,7 +46,9 @@ class Sites:
         if window:
             box[:, self._domain.coordinates.index(TIME)] = window
         parts, share = [uniform], uniform.weights[0]
-        if (kept := self._kept.get(name)) and (kept := self._within(*kept[::2], window)):
+        if (kept := self._kept.get(name)) and (
+            kept := self._within(kept.points, kept.extra, window)
+        ):
             parts.append(kept._replace(weights=np.full(len(kept.points), share)))
         if found := self.breakpoints.points(name, box[None] if cells is None else cells):
             # What is wider than their spacing, the uniform points see too.

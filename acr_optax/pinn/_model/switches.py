@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from acr_optax.pinn._core import precision, programs
-from acr_optax.pinn._core.bisection import RESOLUTION, Leaves, Traced
+from acr_optax.pinn._core.bisection import RESOLUTION, Leaves, Meets, Traced, joined
 from acr_optax.pinn._core.intervals import STEEP, SWITCH
 from acr_optax.pinn._geometry.seams import ranges
 from acr_optax.pinn._model import derivatives
@@ -55,11 +55,20 @@ class Switches:
         pairs = zip(self._along, self.box.T, strict=True)
         return [distinct(found, ends) for found, ends in pairs]
 
+    def leaves(self, boxes: np.ndarray, meets: Meets | None = None) -> Leaves:
+        """The parts of those boxes that must be split for samples to show all that is in them."""
+        parts = self.parts(boxes)
+        is_cut = np.bincount(parts.roots)[parts.roots] > 1
+        if self._has_only_planes:
+            return parts.take(is_cut)
+        leaves, is_split, _ = self.traced.across(parts, meets)
+        return joined([leaves, parts.take(is_cut & ~is_split)])
+
     def parts(self, boxes: np.ndarray) -> Leaves:
         """The parts of boxes between the breakpoints, clear of those by more than rounding."""
         parts, gaps = Leaves.of(boxes), RESOLUTION / 4 * abs(self.box).max(0)
         for axis, (values, gap) in enumerate(zip(self.breakpoints, gaps, strict=True)):
-            if not len(values):
+            if self.box[0, axis] == self.box[1, axis]:
                 continue
             low, high = parts.boxes[..., axis].T
             first, last = np.searchsorted(values, [low + 4 * gap, high - 4 * gap])
@@ -71,6 +80,11 @@ class Switches:
             parts.boxes[:, 1, axis] = np.minimum(edges[index + 1], high[rows]) - gap
             parts = parts._replace(counts=parts.counts * step)
         return parts._replace(paths=Leaves.of(parts.boxes).paths)
+
+    @functools.cached_property
+    def _has_only_planes(self) -> bool:
+        flags = self.traced.flags(self.parts(self.box[None]).boxes, self.box[0] < self.box[1])
+        return not (flags & (SWITCH | STEEP)).any()
 
     @functools.cached_property
     def _along(self) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -101,7 +115,7 @@ def _trace(
     transforms: Mapping[str, Callable[..., Any]],
 ) -> Any:
     def call(point: Sequence[jax.Array], free: jax.Array, others: Mapping[str, Any]) -> Any:
-        values = dict(zip(coordinates, point, strict=True)) | others
+        values = dict(zip(coordinates, point, strict=True), **others)
 
         def answer(request: derivatives.Request, at: list[Any] | None) -> jax.Array:
             # No derivative of this vanishes, for a user who takes them with `jax.grad`.

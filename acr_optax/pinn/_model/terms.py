@@ -49,7 +49,7 @@ class Integral:
         equals: A number, or a function of those coordinates and of the unknowns by name.
         weight: The factor on the squared miss in the loss.
         points: The most points of the rule. By default 128 on a line, 1,024 on a surface and
-            8,000 beyond.
+            8,000 beyond, and more where the integrand jumps, kinks or peaks.
     """
 
     integrand: Callable[..., Any]

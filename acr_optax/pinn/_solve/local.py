@@ -92,6 +92,7 @@ class LocalRung:
         self._splitting = Splitting(self._survey, first.time)
         self._symbol = first.symbol
         self._first = first
+        self._misses_switches = bool(first.sites.breakpoints)  # until a check shows otherwise
         self._start = functools.cache(first.start_for_another)
         self._network: Callable[[Any], Network] = functools.lru_cache(1)(self._network_of)
         # A pass through time is costly to repeat, where one more round on the whole is not.
@@ -180,14 +181,18 @@ class LocalRung:
             state, 10 if window else 5, max(course.goal / 10, course.residual / 300)
         )
         found = Round(newton, outcome, Misses.of(outcome.point), window, time.monotonic() - began)
-        # Any round may turn out to be the last, so switches are checked in each.
-        if (is_met := norm(found.errors) <= course.goal) or self._survey.breakpoints:
-            checked = self._on_many_points(found, _CHECKED_POINTS * is_met)
-            found = found._replace(misses=found.misses.raised_to(checked))
+        if (is_met := norm(found.errors) <= course.goal) or self._misses_switches:
+            found = self._checked(found, _CHECKED_POINTS * is_met)
         course.residual = min(norm(found.errors), 1e300)
         place = f"{TIME} = {window[0]:.4g} to {window[1]:.4g}, " if window else ""
         self.status = f"{place}{len(state.cells)} cells", course.residual
         return found
+
+    def _checked(self, found: Round, points: int) -> Round:
+        checked = found._replace(misses=found.misses.raised_to(self._on_many_points(found, points)))
+        is_worse = norm(checked.errors) > 2 * norm(found.errors)
+        self._misses_switches = is_worse and bool(self._survey.breakpoints)
+        return checked
 
     def _conclude(self, found: Round) -> None:
         """Either adds a block, or sets up another round."""
@@ -237,6 +242,9 @@ class LocalRung:
         return None
 
     def _add_block(self, found: Round, finding: Finding | None) -> None:
+        if finding and self._survey.breakpoints:  # the estimate must count what the cells miss
+            found = self._checked(found, 0)
+            self._course.residual = min(norm(found.errors), 1e300)
         (newton, outcome, misses, window, _), course = found, self._course
         point, worst = outcome.point, np.nan_to_num(found.errors, nan=np.inf).argmax()
         details: dict[str, Any] = {
