@@ -11,6 +11,7 @@ from acr_optax import pinn
 from acr_optax.pinn._core import deadline, precision, programs
 from acr_optax.pinn._loss.sites import Sites
 from acr_optax.pinn._model.switches import Switches
+from acr_optax.pinn._solve.deep import DeepRung
 
 TIME, LINE = pinn.Box(t=(0, 1)), pinn.Box(x=(0, 1))
 ROWS = np.sort(np.random.default_rng(0).random(10_000))
@@ -124,6 +125,7 @@ def test_a_short_pulse_is_solved(surge):
     np.testing.assert_allclose(run.predict(t=PLACES)["u"], expected, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_pulse_whose_width_is_rounded_is_no_success():
     with pytest.warns(pinn.AccuracyWarning):
         run = solve(tank(lambda t: pulse(t, 0.3, 1e-12)))
@@ -198,6 +200,17 @@ def test_an_integral_doubts_a_weight_that_its_rule_cannot_follow(is_on):
     }
     with pytest.warns(pinn.AccuracyWarning, match="integral in term 'total'"):
         assert not solve(pinn.Problem(SQUARE, terms)).success
+
+
+@pytest.mark.slow
+def test_the_networks_estimate_counts_a_source_that_their_points_miss():
+    terms = {
+        "slope": pinn.Term(lambda u, x: u.d("x")(x) - 1 - pulse(x, 0.3, 1e-9), LINE),
+        "end": pinn.Term(lambda u, x: u(x), LINE.at(x=0)),
+    }
+    answer = DeepRung(pinn.Problem(LINE, terms), 1e-2, 0).advance()
+    assert answer.residuals["slope"] < 0.1
+    assert answer.error == 1
 
 
 def test_a_rod_rests_until_its_wall_is_switched_on():
