@@ -72,7 +72,7 @@ def test_a_users_problem_trains_as_an_ensemble_and_shows_plain_progress(project,
 @pytest.mark.usefixtures("trained")
 def test_predict_prints_csv_from_another_folder(project, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "points.csv").write_text("\ufeffname,X\r\na,0.5\r\n\r\nb,0\r\n", encoding="utf-8")
+    (tmp_path / "points.csv").write_text("\ufeffname,x\r\na,0.5\r\n\r\nb,0\r\n", encoding="utf-8")
     header, *rows = acr_pinn("predict", project / "run", "points.csv").stdout.splitlines()
     assert header == "x,u,u_std"
     table = np.array([row.split(",") for row in rows], np.float32)
