@@ -8,11 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from matplotlib import image
 
 import acr_optax
 from acr_optax import pinn
-from tests.pinn.helpers import LINE, TINY, files_of, fit, heat, train
+from tests.pinn.helpers import LINE, TINY, files_of, fit, heat, shows_data, train
 
 X = np.linspace(0, 1, 11)
 
@@ -33,7 +32,7 @@ def test_a_run_folder_holds_its_record_and_pictures(finished):
     assert len(rows) == 2
     assert "width: 8" in (finished / "config.yaml").read_text()
     for name in ("solution", "reference", "error", "loss"):
-        assert image.imread(finished / f"{name}.png").std() > 0.05
+        assert shows_data(finished / f"{name}.png")
     assert pinn.load(finished).summary == summary
 
 

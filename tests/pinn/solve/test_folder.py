@@ -6,13 +6,22 @@ import math
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from matplotlib import image
 
 from acr_optax import pinn
 from acr_optax.pinn._solve import deep
 from acr_optax.pinn._solve.recheck import still_holds
 from tests.benchmarks.textbook import CASES
-from tests.pinn.helpers import SPAN, acr_pinn, decay, files_of, fit, solve, stop_at, train
+from tests.pinn.helpers import (
+    SPAN,
+    acr_pinn,
+    decay,
+    files_of,
+    fit,
+    shows_data,
+    solve,
+    stop_at,
+    train,
+)
 
 T = np.linspace(0, 200, 41)
 FILE = """
@@ -44,7 +53,7 @@ def test_an_interrupted_run_opens_as_far_as_it_got_and_resumes_to_the_same_answe
     assert (loaded.success, loaded.message) == (True, resumed.message)
     slopes = loaded.evaluate(lambda u, t: u.d("t")(t), t=T)
     np.testing.assert_allclose(slopes, -np.sin(T), atol=1e-5)
-    assert image.imread(tmp_path / "solution.png").std() > 0.05
+    assert shows_data(tmp_path / "solution.png")
 
 
 def test_more_time_or_a_lower_tolerance_goes_on_and_another_problem_is_refused(tmp_path):
