@@ -72,7 +72,8 @@ def of_failure(symbol: Symbol, answer: Answer) -> Flaw | None:
 def why_no_cells(symbol: Symbol, answer: Answer) -> list[str]:
     """For a problem that cells do not take, a sentence on why, if they might have helped."""
     problem = symbol.problem
-    if answer.finding not in _UNMET or len(symbol.coordinates) > MOST_COORDINATES_OF_CELLS:
+    is_unmet = answer.finding in (*_UNMET, Finding.UNFINISHED)
+    if not is_unmet or len(symbol.coordinates) > MOST_COORDINATES_OF_CELLS:
         return []
     reasons = [f"{field} has a transform" for field in problem.transforms]
     reasons += [

@@ -15,6 +15,7 @@ from acr_optax.pinn._methods.scaling import Space
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.pointwise import Values, state_of
 
+SLACK = 1.3  # by which a block may be longer than the longest, to spare a try
 _E_FOLDINGS = 0.55  # in a block, for each degree of its polynomials in time
 _WAVE_NUMBERS = (1, 4, 12, 36, 108)  # over a span
 _POINTS = 32

@@ -197,10 +197,7 @@ class LocalRung:
     def _conclude(self, found: Round) -> None:
         """Either adds a block, or sets up another round."""
         state, window, course = found.outcome.point.state, found.window, self._course
-        is_met = course.residual <= course.goal
-        if is_met and window and np.ptp(window) > 1.3 * (longest := self._longest(found)):
-            self._begin(self._splitting.block(window[0], longest, state.cells))
-        elif is_met or (course.parents and self._is_loose(found)):
+        if course.residual <= course.goal or (course.parents and self._is_loose(found)):
             self._add_block(found, None)
         elif window and self._is_late() and self.answer():
             self._state = state  # the next call goes on with it
@@ -247,6 +244,11 @@ class LocalRung:
             self._course.residual = min(norm(found.errors), 1e300)
         (newton, outcome, misses, window, _), course = found, self._course
         point, worst = outcome.point, np.nan_to_num(found.errors, nan=np.inf).argmax()
+        longest = self._longest(found) if window and not (finding and finding.voids) else np.inf
+        hides_growth = window and np.ptp(window) > growth.SLACK * longest
+        if window and hides_growth and finding is not Finding.OUT_OF_TIME:
+            self._begin(self._splitting.block(window[0], longest, point.state.cells))
+            return
         details: dict[str, Any] = {
             "term": misses.terms[worst],
             "place": place_in_words(self._layout.coordinates, misses.peaks[worst]),
@@ -270,16 +272,18 @@ class LocalRung:
             squares=mean_squares(point),
             finding=finding and finding.name,
             details=details,
-            stride=max(blur, 0 if outcome.converged else course.residual),
+            stride=1 if hides_growth else max(blur, 0 if outcome.converged else course.residual),
         )
         theirs = growth.perturbed_cells(twin.state, link.perturbation, len(self._twins.links))
         self._twins = self._twins.extended(point.state, theirs, link)
         self._state, self._answer, self._last = None, None, None if window else found
         if window and window[1] < self._end and not (finding and finding.voids):
             with deadline.after(math.inf):  # without a next block it would count as over
-                self._begin_after(found, finding, self._end - window[1])
+                self._begin_after(found, finding, self._end - window[1], longest)
 
-    def _begin_after(self, found: Round, finding: Finding | None, span_left: float) -> None:
+    def _begin_after(
+        self, found: Round, finding: Finding | None, span_left: float, longest: float
+    ) -> None:
         course, least = self._course, 0.0
         if finding and not self._is_hurried:  # later blocks need not be far better than this
             course.goal = max(course.goal, min(course.residual, _ROUGH))
@@ -289,7 +293,7 @@ class LocalRung:
             goal, least, self._was_paced = max(goal, course.residual), pace * span_left, True
         cells = self._splitting.after(found.outcome, found.misses, goal, least)
         times = Tiles(cells).boxes[..., self._time]
-        if not finding and np.ptp(times) > (longest := self._longest(found)):
+        if np.ptp(times) > longest and not least:
             cells = self._splitting.block(times.min(), longest, cells)
         self._begin(cells)
 

@@ -248,8 +248,10 @@ class SpectralRung:
                 fit = system.fit(fit.vector, 8)
             elif not finding:
                 return
-        longest = self._longest_share(system, fit, window) if window and not finding else np.inf
-        if self._systems.share(window) > 1.3 * longest:
+        is_void = finding and finding.voids
+        longest = self._longest_share(system, fit, window) if window and not is_void else np.inf
+        hides_growth = self._systems.share(window) > growth.SLACK * longest
+        if hides_growth and len(self._twins.links) + 1 < self._systems.most_blocks:
             control.share, control.tried, self._start = longest, (), ()
             return
         if not (window or finding or self._fitting) and self._grow_for_resonance(system, fit):
@@ -275,6 +277,7 @@ class SpectralRung:
 
         check = check or self._check(system, fit, window)
         link = self._link(system, fit, twin, window, check, finding, details)
+        link = link._replace(stride=1) if hides_growth else link
         if finding:
             control.give_up_on(ROUGH if finding.voids else min(check.residual / 10, 1e-4))
         if window:
@@ -311,8 +314,6 @@ class SpectralRung:
     def _longest_share(self, system: LeastSquares, fit: Fit, window: Window) -> float:
         """Of all time, for a block in which the growth of an error is still resolved."""
         assert self.time is not None
-        if len(self._twins.links) + 1 == self._systems.most_blocks:
-            return np.inf
         values = _values(system, fit)
         degree = self._control.basis.degrees[self.time]
         return self._systems.share((0, growth.longest_block(self.symbol, values, window, degree)))

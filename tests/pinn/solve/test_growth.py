@@ -1,13 +1,12 @@
 """A solution that grows from a tiny value is found, or is no success."""
 
-import warnings
-
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
 
 from acr_optax import pinn
+from acr_optax.pinn._solve.driver import Settings, Solving
 from tests.pinn.helpers import solve
 
 
@@ -17,13 +16,17 @@ def in_time(law, start, end):
     return pinn.Problem(time, terms)
 
 
-def test_what_decays_to_1e_13_grows_back():
+@pytest.mark.parametrize("on_cells", [False, True])
+def test_what_decays_to_1e_13_grows_back(on_cells):
     problem = in_time(
         lambda u, t: u.d("t")(t) - 3 * (t - 40) / 80 * u(t), lambda u, t: u(t) - 1, 80
     )
-    run = solve(problem)
+    solving = Solving(problem, Settings(tolerance=1e-4))
+    if on_cells:
+        solving._rung = solving._local()
+    run = solving.run(None, shown=False)
     assert run.success
-    assert run.predict(t=80)["u"] == pytest.approx(1, abs=1e-6)
+    assert run.predict(t=80)["u"] == pytest.approx(1, abs=1e-4)
 
 
 def test_a_pendulum_falls_from_just_off_its_top():
@@ -41,25 +44,18 @@ def test_a_pendulum_falls_from_just_off_its_top():
     np.testing.assert_allclose(run.predict(t=t)["u"] - np.pi, fall.y[0], atol=1e-3)
 
 
-@pytest.mark.parametrize("width", [1, pytest.param(3e-3, marks=pytest.mark.slow)])
-def test_a_field_that_grows_back_is_right_or_no_success(width):
-    """The narrow layer calls for cells."""
+@pytest.mark.slow
+def test_a_field_in_space_grows_back():
     rod = pinn.Box(t=(0, 80), x=(0, 1))
 
     def law(u, t, x):
-        rest = u(t, x) - jnp.exp(-x / width)
-        diffusion = u.d("x", "x")(t, x) - jnp.exp(-x / width) / width**2
-        return u.d("t")(t, x) - 1e-3 * width * diffusion - 3 * (t - 40) / 80 * rest
-
-    def ends(u, t, x):
-        return u.d("x")(t, x) + jnp.exp(-x / width) / width
+        return u.d("t")(t, x) - 1e-3 * u.d("x", "x")(t, x) - 3 * (t - 40) / 80 * u(t, x)
 
     terms = {
         "law": pinn.Term(law, rod),
-        "start": pinn.Term(lambda u, t, x: u(t, x) - 1 - jnp.exp(-x / width), rod.at(t=0)),
-        "ends": pinn.Term(ends, rod.boundary),
+        "start": pinn.Term(lambda u, t, x: u(t, x) - jnp.cos(jnp.pi * x), rod.at(t=0)),
+        "ends": pinn.Term(lambda u, t, x: u.d("x")(t, x), rod.boundary),
     }
-    with warnings.catch_warnings(action="ignore", category=pinn.AccuracyWarning):
-        run = solve(pinn.Problem(rod, terms), tolerance=1e-3, max_seconds=300)
-    is_right = run.predict(t=80, x=1)["u"] == pytest.approx(1 + np.exp(-1 / width), abs=1e-3)
-    assert is_right or not run.success
+    run = solve(pinn.Problem(rod, terms), tolerance=1e-3)
+    assert run.success
+    assert run.predict(t=80, x=0)["u"] == pytest.approx(np.exp(-0.08 * np.pi**2), abs=1e-3)

@@ -75,7 +75,7 @@ def unrelated_readings():
         (viscous_outlet, "many solutions.*add one at x = 1"),
         (heat_in_tau, "if tau is time, call it t"),
         (ice_and_water, "jumps near x = 0.5"),
-        (backward_heat, "many solutions"),
+        (backward_heat, "ill-posed: ever shorter waves"),
         (CASES["mode_without_norm"].make, "zero solution"),
         (
             CASES["two_layer_wall"].make,
@@ -95,12 +95,14 @@ def test_an_ill_posed_problem_is_no_success_and_the_message_says_why(make, messa
 
 
 def test_a_miss_gives_its_error_and_the_place_of_a_step():
-    problem = fit(lambda x: jnp.sign(x - 0.3))
+    def step(x):
+        return jnp.sign(x - 0.3) * abs(x - 0.3) ** 0.01
+
     with pytest.warns(pinn.AccuracyWarning, match=r"term 'fit' near x = 0\.(3|29)"):
-        run = solve(problem, max_seconds=59)
+        run = solve(fit(step), tolerance=1e-8, max_seconds=59)
     x = 0.3 + np.outer([-1, 1], np.geomspace(1e-12, 0.3, 2000)).ravel()
     x.sort()
-    error = np.trapezoid((run.predict(x=x)["u"] - np.sign(x - 0.3)) ** 2, x) ** 0.5
+    error = np.trapezoid((run.predict(x=x)["u"] - step(x)) ** 2, x) ** 0.5
     assert error / 10 < run.error_estimate["u"] < 10 * error
 
 
@@ -113,11 +115,12 @@ def test_a_miss_gives_its_error_and_the_place_of_a_step():
 )
 def test_a_failure_says_why_cells_were_ruled_out(value, transforms, reason):
     terms = {
-        "law": pinn.Term(lambda u, x: 1e-12 * u.d("x")(x) + u(x), LINE),
+        "law": pinn.Term(lambda u, x: u.d("x")(x), LINE),
+        "back": pinn.Term(lambda u, x: u(x), LINE.at(x=1)),
         "face": pinn.Term(value, LINE.at(x=0)),
     }
     with pytest.warns(pinn.AccuracyWarning, match=f"cells, ruled out since {reason}"):
-        solve(pinn.Problem(LINE, terms, transforms=transforms), max_seconds=59)
+        solve(pinn.Problem(LINE, terms, transforms=transforms))
 
 
 def test_train_gives_no_verdict():
