@@ -3,11 +3,12 @@
 import jax.numpy as jnp
 import pytest
 
-from acr_optax.pinn import Box, Problem, Term
+from acr_optax.pinn import AccuracyWarning, Box, Problem, Term
 from acr_optax.pinn._solve import flaws
 from tests.benchmarks.verdicts import TRAPS
+from tests.benchmarks.verdicts.judge import judged
 from tests.benchmarks.verdicts.traps import between, in_time
-from tests.pinn.helpers import LINE, symbol_of
+from tests.pinn.helpers import LINE, solve, symbol_of
 
 
 def flaw_of(problem):
@@ -73,3 +74,15 @@ def legendre(u, x):
 def test_a_power_that_vanishes_at_a_singular_point_needs_a_condition_elsewhere(problem, words):
     found = flaw_of(problem)
     assert words in found if words else not found
+
+
+def test_a_resonant_mode_that_nothing_excites_is_free():
+    k = 14 * jnp.pi  # the first basis is far from holding it
+    with pytest.warns(AccuracyWarning, match="many solutions"):
+        solve(between(lambda u, x: u.d("x", "x")(x) + k**2 * (u(x) - x), (0, 1)))
+
+
+@pytest.mark.parametrize("name", ["just_below_ignition", "drifting_clock", "vacuum_flask"])
+def test_a_well_posed_trap_is_solved(name):
+    result = judged(TRAPS[name])
+    assert result.outcome == "solved", result
