@@ -15,7 +15,7 @@ import jax
 
 from acr_optax.pinn._core import checks
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MANIFEST = "run.json"
 EXPORT = "solution.jaxexport"
 SUMMARY = "summary.json"

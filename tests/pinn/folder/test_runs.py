@@ -26,7 +26,7 @@ def finished(tmp_path_factory):
 def test_a_run_folder_holds_its_record_and_pictures(finished):
     summary = json.loads((finished / "summary.json").read_text())
     assert {"relative_l2", "steps", "seconds", "versions", "device"} <= set(summary)
-    assert summary["format_version"] == 3
+    assert summary["format_version"] == 4
     header, *rows = (finished / "metrics.csv").read_text().splitlines()
     assert header == "step,loss,loss/heat,loss/start,loss/ends,relative_l2"
     assert len(rows) == 2

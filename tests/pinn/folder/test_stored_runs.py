@@ -88,6 +88,15 @@ def on_cells(**options):
     return pinn.solve(problem, tolerance=1e-4, progress=False, **options)
 
 
+def switched(**options):
+    time = pinn.Box(t=(0, 1))
+    terms = {
+        "lag": pinn.Term(lambda u, t: u.d("t")(t) + u(t) - jnp.where(t % 0.2 < 0.1, 1, 0), time),
+        "start": pinn.Term(lambda u, t: u(t) - 0.3, time.at(t=0)),
+    }
+    return pinn.solve(pinn.Problem(time, terms), progress=False, **options)
+
+
 def in_units(**options):
     return train(fit(lambda x: 0.5 + 1e-2 * x), steps=30, log_every=10, units="auto", **options)
 
@@ -142,6 +151,7 @@ CASES = {
     "error_bars": Case(readings, 0, since=3),
     "pieces": Case(pieces, 20, since=3, own_code=layers),
     "cells": Case(on_cells, 17, since=3),
+    "switches": Case(switched, 5, reached=0.1, tolerance=1e-6, since=4),
 }
 
 
