@@ -10,8 +10,7 @@ import numpy as np
 from acr_optax.pinn._core import intervals
 from acr_optax.pinn._core.intervals import FREE, HIDDEN, SWITCH, Interval
 
-_CALLS = {"jit", "pjit", "closed_call", "checkpoint", "remat2"}
-_CUSTOM_CALLS = {"custom_jvp_call", "custom_vjp_call"}
+_CALLS = {"jit", "closed_call", "checkpoint", "remat2", "custom_jvp_call", "custom_vjp_call"}
 _MOVES = {"slice", "concatenate", "pad", "rev", "transpose", "split", "stack", "unstack", "tile"}
 _ARITHMETIC = {"add", "sub", "mul", "div"}
 _ZERO = Interval.exactly(0)
@@ -65,7 +64,7 @@ class Enclosure:
         are_scalars = [own.low.ndim for own in operands] == [1, 1]
         if params.get("name") == "hypot" and are_scalars and len(avals) == 1:
             return [intervals.hypot(*operands)]
-        if name in _CALLS | _CUSTOM_CALLS:
+        if name in _CALLS:
             return self(params.get("jaxpr") or params["call_jaxpr"], operands)
         if name == "cond":
             index, *rest = operands

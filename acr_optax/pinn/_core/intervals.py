@@ -246,9 +246,7 @@ SMOOTH: dict[str, Callable[..., Interval]] = {
     "not": opposite,
     "is_finite": lambda a: Interval.of(np.ones_like(a.low), 1),
     "copy": lambda a: a,
-    "copy_p": lambda a: a,
     "stop_gradient": lambda a: a,
-    "reduce_precision": lambda a: a,
 }
 """By the name of JAX's primitive: the elementwise operations that make no choice of their own."""
 

@@ -82,7 +82,8 @@ class Control:
             return Finding.NO_SOLUTION
         if residual < _ROUNDING:
             return Finding.SENSITIVE
-        if has_breakpoints and self.is_brief and self._is_slow:  # cells are cut there
+        # Cells are cut at breakpoints. A fit loses its error bars there, so it goes only if lost.
+        if has_breakpoints and self._is_slow and (self.is_brief or residual > 1):
             return Finding.UNRESOLVED
         return None if self._grow_for(_shares(tails, residual)) else Finding.UNRESOLVED
 

@@ -151,6 +151,22 @@ def test_one_row_of_a_long_table_counts_and_the_others_cost_no_blocks():
     assert run.summary["steps"] < 100
 
 
+@pytest.mark.slow
+def test_a_fit_sees_a_short_pulse():
+    levels = step_response(2 * PLACES) / 2 + (PLACES > 0.3) * np.exp(2 * (0.3 - PLACES))
+
+    def level(u, t, k):
+        return u.d("t")(t) + k * u(t) - 1 - pulse(t, 0.3, 1e-7)
+
+    terms = {
+        "level": pinn.Term(level, TIME),
+        "start": pinn.Term(lambda u, t: u(t), TIME.at(t=0)),
+        "gauge": pinn.Data({"t": PLACES, "u": levels}),
+    }
+    run = solve(pinn.Problem(TIME, terms, unknowns={"k": 1}), tolerance=1e-5)
+    assert run.unknowns["k"] == pytest.approx(2, rel=1e-5)
+
+
 def test_a_jump_in_a_transform_is_not_handed_on():
     problem = tank(lambda t: 1)
     problem = pinn.Problem(TIME, problem.terms, transforms={"u": lambda raw, t: raw + (t > 0.4)})
