@@ -66,11 +66,22 @@ class Symbol:
     @functools.cached_property
     def is_linear(self) -> bool:
         """Whether the equations' coefficients are the same whatever the fields are."""
+        return all(np.allclose(*pair, 1e-9, 0, True) for pair in self._two_slopes.values())
+
+    @functools.cached_property
+    def has_free_boundary(self) -> bool:
+        """Whether a field can switch a derivative off, as at an obstacle."""
+        for name, (first, second) in self._two_slopes.items():
+            columns = [number for number, jet in enumerate(self.terms[name].jets) if jet.axes]
+            if ((first == 0) != (second == 0))[..., columns].any():
+                return True
+        return False
+
+    @functools.cached_property
+    def _two_slopes(self) -> dict[str, list[np.ndarray]]:
+        """Of each equation inside the domain, at two very different states."""
         states = [any_state(self.problem, len(self.inside), size) for size in (1, -1e3)]
-        return all(
-            np.allclose(*(self.terms[name].slopes(self.inside, s) for s in states), 1e-9, 0, True)
-            for name in self.equations
-        )
+        return {n: [self.terms[n].slopes(self.inside, s) for s in states] for n in self.equations}
 
     def holding(self, name: str, points: np.ndarray) -> np.ndarray:
         return holds(self.sets[name], self.coordinates, points)
@@ -139,14 +150,9 @@ class Symbol:
         """Without what rounding leaves of a coefficient that vanishes, such as `sin(pi)`."""
         slopes = self.terms[name].slopes(points, state)
         if self.is_linear:
-            slopes = np.where(abs(slopes) < 1e-14 * self._usual_slopes[name], 0, slopes)
+            usual = np.median(abs(self._two_slopes[name][0]), axis=0)
+            slopes = np.where(abs(slopes) < 1e-14 * usual, 0, slopes)
         return slopes
-
-    @functools.cached_property
-    def _usual_slopes(self) -> dict[str, np.ndarray]:
-        state = any_state(self.problem, len(self.inside))
-        slopes = {name: self.terms[name].slopes(self.inside, state) for name in self.equations}
-        return {name: np.median(abs(slopes[name]), axis=0) for name in slopes}
 
 
 def roots(matrix: np.ndarray, bands: int = 4) -> np.ndarray:

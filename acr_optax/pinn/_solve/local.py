@@ -126,7 +126,7 @@ class LocalRung:
                 dict(zip(self._layout.guesses, own[-1].unknowns, strict=True))
                 for own in (twins.ours, twins.theirs)
             )
-            errors = twins.errors(self._layout, *unknowns, tolerance=self._tolerance)
+            errors = twins.errors(self._symbol, *unknowns, tolerance=self._tolerance)
         found = [pieces.piece_of(state, network, self._frame(state)) for state in twins.ours]
         self._answer = Answer(
             Solution(network, found), errors, *twins.finding(), twins.residuals_by_term()

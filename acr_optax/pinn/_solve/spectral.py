@@ -138,7 +138,7 @@ class SpectralRung:
         with precision.on_host():
             solution = self._systems.solution(twins.ours)
             unknowns = (self._layout.unknowns(own[-1]) for own in (twins.ours, twins.theirs))
-            errors = twins.errors(self._layout, *unknowns, tolerance=self._tolerance)
+            errors = twins.errors(self.symbol, *unknowns, tolerance=self._tolerance)
             return Answer(
                 solution, errors, *twins.finding(), twins.residuals_by_term(), self._account
             )

@@ -11,6 +11,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from acr_optax.pinn._loss.symbol import Symbol
 from acr_optax.pinn._methods.least_squares import norm
 from acr_optax.pinn._methods.scaling import nonzero
 from acr_optax.pinn._model.layout import Layout
@@ -76,7 +77,7 @@ class Twins(Generic[Block]):
         return max(link.residuals[0] for link in self.links)
 
     def errors(
-        self, layout: Layout, *unknowns: Mapping[str, Any], tolerance: float
+        self, symbol: Symbol, *unknowns: Mapping[str, Any], tolerance: float
     ) -> dict[str, float]:
         """`unknowns` are those of the answer and of the twin."""
         comparisons = [verdict.Comparison(*link.comparison) for link in self.links]
@@ -84,9 +85,13 @@ class Twins(Generic[Block]):
         share = ours / theirs if 0 < theirs < math.inf else 1
         margin = verdict.MARGIN if len(self.links) == 1 else _MARGIN_IN_TIME
         factor = margin * self._factor(comparisons)
-        errors = verdict.distances(layout, comparisons, unknowns[0], unknowns[1], tolerance, factor)
+        errors = verdict.distances(
+            Layout.of(symbol.problem), comparisons, unknowns[0], unknowns[1], tolerance, factor
+        )
         # The two may have an error in common, above all where more modes gained nothing.
         common = (0.1 if share > 0.95 else 1e-3) * self.residual
+        # At a free boundary the twin keeps the answer's branches, right or wrong.
+        common = 3 * self.residual if symbol.has_free_boundary else common
         least = max(common, *(link.stride for link in self.links), 1e-15)
         return {name: float(min(max(error, least), 1)) for name, error in errors.items()}
 

@@ -46,7 +46,8 @@ class Finding(enum.Enum):
     )
     MANY_SOLUTIONS = (
         "The problem seems to have many solutions: {name} can change while every term stays met. "
-        "A condition or a measurement is missing, or is on the wrong side."
+        "A condition or a measurement is missing or on the wrong side, or else the problem is too "
+        "ill-conditioned for float64."
     )
     MISSING_TERM = (
         "The problem has many solutions: {name} can change while every term stays met, since "
