@@ -60,13 +60,25 @@ class Residuals:
 
     def by_read(self, state: Patchwork) -> np.ndarray:
         """How far each component moves, through each read, with a smooth change of size 1."""
+        # A mean of sizes, not of squares, so that a singular coefficient does not rule.
+        return np.tensordot(self.shares, self._by_point(state), 1)
+
+    def branch_factors(self, state: Patchwork, scales: np.ndarray) -> np.ndarray | float:
+        """For rows whose branch drops a derivative, as at an obstacle, and so answers less."""
+        is_read = self.slopes != 0
+        has_dropped = (is_read.any(0) & ~is_read).any(2)
+        if not has_dropped.any():
+            return 1.0
+        sizes = self._by_point(state) @ scales[self.law.fields]
+        return np.where(has_dropped & (sizes > 0), np.maximum(self.shares @ sizes / sizes, 1), 1)
+
+    def _by_point(self, state: Patchwork) -> np.ndarray:
         sizes = [
             math.factorial(len(axes)) * np.prod(2 / state.cells[cell].widths[list(axes)])
             for _, axes, piece in self.law.reads
             for cell in [self.site.cells[self.law.sides.index(piece)]]
         ]
-        # A mean of sizes, not of squares, so that a singular coefficient does not rule.
-        return np.tensordot(self.shares, abs(self.slopes[..., : len(sizes)]), 1) * sizes
+        return abs(self.slopes[..., : len(sizes)]) * sizes
 
     def leading_share(self, state: Patchwork) -> float:
         """The least part that a field's highest derivatives have in a component's response."""

@@ -106,7 +106,8 @@ def weights_of(
             return weights / scaling.nonzero(totals[law.name])
         if law.condition.measured and (readings := assembly.given[law.name]):
             return weights**0.5 * scaling.weights_of(law.condition, readings, strengths, trust)
-        return (1 if law.is_equation else tilt) * part.shares[:, None] ** 0.5 / strengths
+        factor = part.branch_factors(state, scales) if law.is_equation else tilt
+        return factor * part.shares[:, None] ** 0.5 / strengths
 
     return Weights(scales, local, list(map(factors, parts, responses)))
 
