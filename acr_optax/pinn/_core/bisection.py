@@ -147,7 +147,7 @@ class Traced:
     def _switches(self, rough: Leaves, box: np.ndarray, axis: int, is_time: bool) -> np.ndarray:
         size, axes = abs(box[:, axis]).max(), np.arange(box.shape[1]) == axis
         gap = RESOLUTION * size
-        low, high, labels = _merged(*rough.boxes[..., axis].T, gap)
+        low, high, labels = _merged(rough.boxes[:, 0, axis], rough.boxes[:, 1, axis], gap)
         counts = np.zeros(len(low))
         np.maximum.at(counts, labels, rough.counts)
         # Intervals stay in doubt where two functions touch. Beside a true switch they do not.
