@@ -12,11 +12,85 @@ from acr_optax import _checks
 from acr_optax._acr import rectify_by_acr
 from acr_optax._adahessian import precondition_by_adahessian
 from acr_optax._adam import precondition_by_adam
+from acr_optax._natural_soap import RIDGE, ending, precondition_by_natural_soap, rising_ridge
 from acr_optax._numerics import Integer, Scalar
 from acr_optax._soap import precondition_by_soap
 from acr_optax._sophia import precondition_by_sophia
 
 Mask: TypeAlias = Any | Callable[[optax.Params], Any] | None
+
+
+def natural_soap(
+    *,
+    total_steps: Integer,
+    learning_rate: optax.ScalarOrSchedule = 0.8,
+    b1: Scalar = 0.7,
+    b2: Scalar = 0.97,
+    damping: Scalar = 0.3,
+    ridge: Scalar = RIDGE,
+    radius: Scalar = 2.0,
+    sketch_size: int = 384,
+    precondition_frequency: Integer = 20,
+    max_precond_dim: int = 1024,
+    max_gigabytes: float = 4.0,
+    seed: Integer = 0,
+    rectifier: optax.GradientTransformation | None = None,
+) -> optax.GradientTransformationExtraArgs:
+    """Natural SOAP with ACR: the optimizer for PINNs and other sums of squares.
+
+    `update` needs `residual_fn=`, and is quickest with `samples=` too; see `gauss_newton`. ACR
+    takes the place of a warm-up. Over the second half of `total_steps` the rate falls to 0 on a
+    parabola and the ridge rises a millionfold, which averages out the batches' noise. So the last
+    parameters are the result, and later updates are zero.
+
+    `precondition_by_natural_soap` has the step, the other arguments and the reference.
+
+    Args:
+        total_steps: How many updates the run will have. A few hundred to a few thousand are usual.
+        learning_rate: A number or a schedule: the share of each Gauss-Newton step to take.
+        rectifier: By default `rectify_by_acr(gain=0, eps=0, fallback="skip")`, which does not
+            depend on the scale of the residuals.
+
+    Examples:
+        >>> import acr_optax, jax, jax.numpy as jnp, optax
+        >>> t = jnp.linspace(0, 1, 20)
+        >>> misfit = lambda p, t: p["size"] * jnp.exp(-p["rate"] * t) - 2 * jnp.exp(-3 * t)
+        >>> tx = acr_optax.natural_soap(total_steps=100)
+        >>> @jax.jit
+        ... def step(params, state):
+        ...     updates, state = tx.update(None, state, params, residual_fn=misfit, samples=t)
+        ...     return optax.apply_updates(params, updates), state
+        >>> params = {"size": jnp.float32(1), "rate": jnp.float32(1)}
+        >>> state = tx.init(params)
+        >>> for _ in range(100):
+        ...     params, state = step(params, state)
+        >>> print(f"{params['size']:.4f} {params['rate']:.4f}")
+        2.0000 3.0000
+    """
+    _checks.check_integer(1, total_steps=total_steps)
+    _checks.check_positive(ridge=ridge)
+    if not callable(learning_rate):
+        _checks.check_at_least(0, learning_rate=learning_rate)
+
+    def rate(count: Any) -> jax.Array:
+        peak = learning_rate(count) if callable(learning_rate) else learning_rate
+        return jnp.float32(peak) * (1 - ending(count, total_steps)) ** 2
+
+    preconditioner = precondition_by_natural_soap(
+        b1=b1,
+        b2=b2,
+        damping=damping,
+        ridge=rising_ridge(total_steps, ridge),
+        radius=radius,
+        sketch_size=sketch_size,
+        precondition_frequency=precondition_frequency,
+        max_precond_dim=max_precond_dim,
+        max_gigabytes=max_gigabytes,
+        seed=seed,
+    )
+    if rectifier is None:
+        rectifier = rectify_by_acr(gain=0.0, eps=0.0, fallback="skip")
+    return _chain(preconditioner, rectifier, b2, 0.0, None, rate)
 
 
 def soap(

@@ -1,7 +1,6 @@
 """Damped Gauss-Newton as an Optax transformation."""
 
 import functools
-import warnings
 from typing import Any, NamedTuple
 
 import jax
@@ -96,8 +95,10 @@ def gauss_newton(
         # Accelerators otherwise round products to 10 bits or fewer.
         with jax.default_matmul_precision("highest"):
             residuals = Residuals(residual_fn, samples, params)
-            _check_size(residuals, optax.tree.size(params), max_gigabytes)
-            if not optax.tree.size(params):
+            rows, columns = residuals.count, residuals.parameters
+            numbers = 3 * rows * columns + 3 * min(rows, columns) ** 2
+            residuals.check_size("gauss_newton", numbers, max_gigabytes)
+            if not columns:
                 return optax.tree.zeros_like(params), state
             return _step(residuals, params, state)
 
@@ -127,20 +128,3 @@ def _step(
     loss = jnp.where(jnp.isfinite(loss) & jnp.isfinite(ridge), loss, jnp.nan)
     damping = _step_rule.next_damping(state.damping, search)
     return as_updates(search.best), GaussNewtonState(damping, loss.astype(state.loss.dtype))
-
-
-def _check_size(residuals: Residuals, parameters: int, max_gigabytes: float) -> None:
-    numbers = 3 * residuals.count * parameters + 3 * min(residuals.count, parameters) ** 2
-    gigabytes = numbers * jnp.dtype(residuals.dtype).itemsize / 1e9
-    if gigabytes > max_gigabytes:
-        raise MemoryError(
-            f"gauss_newton needs about {gigabytes:,.3g} GB for {residuals.count:,} residuals and "
-            f"{parameters:,} parameters, and max_gigabytes is {max_gigabytes}. Use fewer of "
-            f"either, or raise it. The residuals have the shapes {residuals.shapes}."
-        )
-    if residuals.shapes == [()] and parameters > 1:
-        warnings.warn(
-            "residual_fn returned one number. If that is the loss, return the residuals whose "
-            "squares add up to it. If it is the only residual, give it the shape (1,).",
-            stacklevel=3,
-        )

@@ -1,16 +1,20 @@
 """A user's residuals as one vector, and their Jacobian as one matrix."""
 
 import functools
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax.flatten_util import ravel_pytree
 from jax.typing import DTypeLike
 
+from acr_optax._jacobian import Part, joined
 from acr_optax._numerics import statistics_dtype
+from acr_optax._outer_products import Outer, factored
 
 _PASSES_AT_ONCE = 8  # each holds the activations of the whole batch
 
@@ -38,6 +42,25 @@ class _Term(NamedTuple):
         blocks = jax.vmap(lambda one: _jacobian(lambda p: self.function(p, one), params, dtype))
         return blocks(self.samples).reshape(-1, optax.tree.size(params))
 
+    def linearized(self, params: optax.Params, dtype: DTypeLike) -> tuple[jax.Array, list[Any]]:
+        """The residuals, and for each leaf an array or an `Outer` with a row for each of them."""
+        if self.samples is None:
+            leaves = jax.tree.leaves(params)
+            ends = np.cumsum([jnp.size(leaf) for leaf in leaves])
+            columns = jnp.split(self.jacobian(params, dtype), ends[:-1], axis=1)
+            return _flatten(self.function(params), dtype), [
+                part.reshape(len(part), *jnp.shape(leaf))
+                for part, leaf in zip(columns, leaves, strict=True)
+            ]
+
+        def of_sample(sample: Any) -> tuple[jax.Array, list[Any]]:
+            value, pull = jax.vjp(lambda p: _flatten(self.function(p, sample), dtype), params)
+            units = jnp.eye(len(value), dtype=dtype)
+            return value, jax.vmap(functools.partial(factored, pull))(units)
+
+        rows = jax.vmap(of_sample)(self.samples)
+        return jax.tree.map(lambda array: jax.lax.collapse(array, 0, 2).astype(dtype), rows)
+
 
 class Residuals:
     """What `residual_fn` returns, checked and laid end to end.
@@ -45,6 +68,7 @@ class Residuals:
     Attributes:
         shapes: Those of the arrays that it returns, over all samples.
         count: The number of residuals.
+        parameters: The number of parameters.
         dtype: float32, or float64 if a parameter or a residual is.
     """
 
@@ -55,6 +79,7 @@ class Residuals:
         _check_results(results)
         self.shapes = [result.shape for result in results]
         self.count = sum(result.size for result in results)
+        self.parameters = optax.tree.size(params)
         self.dtype = statistics_dtype(*results, *jax.tree.leaves(params))
 
     def __call__(self, params: optax.Params) -> jax.Array:
@@ -70,6 +95,32 @@ class Residuals:
         # Fused with a later transposition, this would be filled one scalar at a time.
         return jax.lax.optimization_barrier(jnp.vstack(blocks))
 
+    def linearized(self, params: optax.Params) -> tuple[jax.Array, list[Part]]:
+        """The residuals in an order of its own, and each leaf's part of their Jacobian."""
+
+        def products(term: tuple[jax.Array, list[Any]]) -> int:
+            return sum(part.left.shape[1] for part in term[1] if isinstance(part, Outer))
+
+        terms = [term.linearized(params, self.dtype) for term in self._terms]
+        values, parts = zip(*sorted(terms, key=products, reverse=True), strict=True)
+        return jnp.concatenate(values), list(map(joined, zip(*parts, strict=True)))
+
+    def check_size(self, optimizer: str, numbers: int, max_gigabytes: float) -> None:
+        """Refuses an update that holds too many `numbers`, and warns of a loss for residuals."""
+        gigabytes = numbers * jnp.dtype(self.dtype).itemsize / 1e9
+        if gigabytes > max_gigabytes:
+            raise MemoryError(
+                f"{optimizer} needs about {gigabytes:,.3g} GB for {self.count:,} residuals and "
+                f"{self.parameters:,} parameters, and max_gigabytes is {max_gigabytes}. Use fewer "
+                f"of either, or raise it. The residuals have the shapes {self.shapes}."
+            )
+        if self.shapes == [()] and self.parameters > 1:
+            warnings.warn(
+                "residual_fn returned one number. If that is the loss, return the residuals whose "
+                "squares add up to it. If it is the only residual, give it the shape (1,).",
+                stacklevel=3,
+            )
+
     def _results(self, params: optax.Params) -> list[Any]:
         return [term.on_all(params) for term in self._terms]
 
@@ -81,8 +132,8 @@ def _jacobian(function: Callable[[Any], Any], params: optax.Params, dtype: DType
         return _flatten(function(params), dtype)
 
     value, push = jax.linearize(vector, params)
-    origin, unravel = ravel_pytree(params)
-    if len(value) > len(origin):
+    if len(value) > optax.tree.size(params):
+        origin, unravel = ravel_pytree(params)
         return _on_unit_vectors(lambda unit: push(unravel(unit)), origin).T
     pull = jax.linear_transpose(push, params)
     return _on_unit_vectors(lambda unit: _flatten(pull(unit), dtype), value)
@@ -108,7 +159,7 @@ def _flatten(tree: Any, dtype: DTypeLike) -> jax.Array:
 def _terms(residual_fn: Any, samples: Any) -> list[_Term]:
     functions, structure = jax.tree.flatten(residual_fn, is_leaf=callable)
     if not functions:
-        raise ValueError(f"gauss_newton needs residual_fn, got {residual_fn!r}. {_HOW_TO_CALL}")
+        raise ValueError(f"this optimizer needs residual_fn, got {residual_fn!r}. {_HOW_TO_CALL}")
     if strays := [type(function).__name__ for function in functions if not callable(function)]:
         raise TypeError(f"residual_fn must be a function, got {strays[0]}. {_HOW_TO_CALL}")
     if samples is None:

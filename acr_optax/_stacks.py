@@ -1,5 +1,6 @@
 """Leaves of equal shape, stacked so that one kernel serves them all."""
 
+import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -49,6 +50,15 @@ class Stacking:
             places = _hidden_range(max(map(len, self._groups), default=0), count)
             tree = self._tree([_take(stack, at) for at in places[: len(stack)]] for stack in stacks)
         return sharded_like(tree, self._structure.unflatten(self._leaves))
+
+    def by_leaf(self, stacked: Iterable[Any]) -> list[Any]:
+        """From a tree of stacked arrays for each stack, to a tree of arrays for each leaf."""
+        trees = {
+            position: jax.tree.map(operator.itemgetter(place), tree)
+            for group, tree in zip(self._groups, stacked, strict=True)
+            for place, position in enumerate(group)
+        }
+        return [trees[position] for position in range(len(trees))]
 
     def zeros(self, params: Any) -> tuple[jax.Array, ...]:
         """Stacks of zeros, divided among the devices of `params`, but never between leaves."""

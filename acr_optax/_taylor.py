@@ -90,17 +90,21 @@ def _propagate(
     return [read(atom) for atom in jaxpr.outvars]
 
 
+def bind(equation: JaxprEqn, *operands: jax.Array) -> list[jax.Array]:
+    """The results of one equation of a traced program."""
+    primitive = equation.primitive
+    params: Any = primitive.get_bind_params(equation.params)
+    # Older versions of JAX pass a primitive's inner functions ahead of its operands.
+    inner, params = params if isinstance(params, tuple) else ((), params)
+    with equation.ctx.manager:
+        result = primitive.bind(*inner, *operands, **params)
+    return list(result) if primitive.multiple_results else [result]
+
+
 def _apply(equation: JaxprEqn, inputs: list[Series], indices: tuple[Index, ...]) -> list[Series]:
     primitive = equation.primitive
     varies = [len(series) > 1 for series in inputs]
-
-    def evaluate(*operands: jax.Array) -> list[jax.Array]:
-        params: Any = primitive.get_bind_params(equation.params)
-        # Older versions of JAX pass a primitive's inner functions ahead of its operands.
-        inner, params = params if isinstance(params, tuple) else ((), params)
-        with equation.ctx.manager:
-            result = primitive.bind(*inner, *operands, **params)
-        return list(result) if primitive.multiple_results else [result]
+    evaluate = functools.partial(bind, equation)
 
     if primitive.name == "jit" and any(varies):
         return _propagate(equation.params["jaxpr"], inputs, indices)

@@ -1,17 +1,12 @@
 # Burgers' equation, whose sine wave steepens into a shock
 problem: burgers
-steps: 20000
+steps: 1200
 seed: 0
 batch_size: 1024
-checkpoint_every: 10000
-log_every: 250
+log_every: 50
 model:
   name: mlp
-  width: 32
+  width: 24
   depth: 4
 optimizer:
-  name: soap
-  rectifier: acr
-  learning_rate: 1e-2
-  eps: 1e-12
-  precondition_1d: true
+  name: natural_soap

@@ -16,7 +16,7 @@ import typer
 
 from acr_optax.pinn import _catalog
 from acr_optax.pinn._config import presets
-from acr_optax.pinn._config.config import Config, anchored, parse_changes, read_config
+from acr_optax.pinn._config.config import NATURAL, Config, anchored, config_for, parse_changes
 from acr_optax.pinn._config.loading import load
 from acr_optax.pinn._core import progress
 from acr_optax.pinn._solve.driver import Settings, Solving
@@ -110,8 +110,8 @@ def train(
         if is_study(presets.locate(name_or_file)):
             raise ValueError(f"{name_or_file!r} is a study; run it with acr-pinn study")
         ensemble = {} if seeds is None else {"seeds": seeds}
-        config = read_config(name_or_file, parse_changes(changes or []) | ensemble)
         out = out or Path("runs", _run_name(name_or_file))
+        config = config_for(name_or_file, parse_changes(changes or []) | ensemble, out)
         _share_cpu([config])
         if distributed:
             jax.distributed.initialize()
@@ -211,13 +211,13 @@ def _coordinates(settings: Iterable[str]) -> dict[str, list[float]]:
 def _share_cpu(configs: Iterable[Config]) -> None:
     """XLA keeps small products on one thread, so each core becomes a device with its own points.
 
-    The large products of a Gauss-Newton finish are faster without that.
+    The large products of natural SOAP and of a Gauss-Newton finish are faster without that.
     """
     chosen = "host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     if (
         not chosen
         and "JAX_NUM_CPU_DEVICES" not in os.environ
-        and not any(c.polish for c in configs)
+        and not any(c.polish or c.optimizer.name == NATURAL for c in configs)
     ):
         jax.config.update("jax_num_cpu_devices", min(_cores(), _MOST_CPU_DEVICES))
 

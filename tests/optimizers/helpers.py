@@ -48,6 +48,12 @@ def bowl(params):
     return sum((jnp.sum(leaf**2 + 0.1 * leaf**4) for leaf in leaves), jnp.float32(0))
 
 
+def layer(params, sample):
+    """A residual that is linear in a dense layer's parameters."""
+    inputs, outputs, target = sample
+    return inputs @ params["w"] @ outputs + params["b"] @ outputs - target
+
+
 def descend(tx, params, steps, state=None, loss=bowl):
     """The parameters and the state after `steps` steps inside `lax.scan`."""
 

@@ -7,8 +7,9 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
+import acr_optax
 from tests.helpers import primitives
-from tests.optimizers.helpers import bowl, build, random_tree
+from tests.optimizers.helpers import bowl, build, layer, random_tree
 
 SPECS = {"a": PartitionSpec("x", "y"), "b": PartitionSpec("y"), "c": PartitionSpec("x")}
 
@@ -64,10 +65,37 @@ def check(name, shapes, axis_types, **settings):
         chex.assert_trees_all_close(jax.device_get(params), expected, atol=1e-3)
 
 
+def check_natural_soap(axis_types):
+    """The batch is divided, and sketched."""
+    tx = acr_optax.natural_soap(total_steps=30, sketch_size=16)
+    start = random_tree({"b": (8,), "w": (8, 8)})
+    samples = tuple(random_tree({"inputs": (8,), "outputs": (8,), "target": ()}, 64).values())
+
+    @jax.jit
+    def step(params, state, samples):
+        updates, state = tx.update(None, state, params, residual_fn=layer, samples=samples)
+        return jax.tree.map(lambda leaf, update: leaf + update, params, updates), state
+
+    def run(samples, params, state, steps):
+        for _ in range(steps):
+            params, state = step(params, state, samples)
+        return jax.device_get((params, state))
+
+    # From statistics of full rank, whose eigenbases rounding cannot turn.
+    midway = run(samples, start, tx.init(start), 12)
+    expected, _ = run(samples, *midway, 3)
+    assert np.abs(expected["w"] - midway[0]["w"]).max() > 0.01
+    for axis_type in axis_types:
+        with jax.set_mesh(jax.make_mesh((8,), ("x",), (axis_type,))):
+            found, _ = run(jax.device_put(samples, PartitionSpec("x")), *midway, 3)
+        chex.assert_trees_all_close(found, expected, atol=1e-4)
+
+
 if __name__ == "__main__":
     jax.config.update("jax_disable_most_optimizations", True)
     both = AxisType.Auto, AxisType.Explicit
     check("soap-acr", {"a": (32, 16), "b": (32, 16), "c": (16,)}, both, block_size=16)
+    check_natural_soap(both)
     # Automatic axes ask nothing of these.
     for name in "adam-none", "sophia-radam", "adahessian-none":
         check(name, {"a": (8, 8), "b": (8, 8), "c": (8,)}, [AxisType.Explicit])

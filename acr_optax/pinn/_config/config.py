@@ -9,6 +9,7 @@ from typing import Any
 import optax
 
 import acr_optax
+from acr_optax._natural_soap import rising_ridge
 from acr_optax.pinn import _catalog as problems
 from acr_optax.pinn._config import presets, schema, yaml_input
 from acr_optax.pinn._core import checks
@@ -17,7 +18,9 @@ from acr_optax.pinn._model.models import MODELS, Model, PartitionOfUnity
 from acr_optax.pinn._model.problem import Problem
 from acr_optax.pinn._train.options import Options
 
+NATURAL = "natural_soap"
 PRECONDITIONERS = {
+    NATURAL: acr_optax.precondition_by_natural_soap,
     "soap": acr_optax.precondition_by_soap,
     "adam": acr_optax.precondition_by_adam,
     "sophia": acr_optax.precondition_by_sophia,
@@ -25,6 +28,17 @@ PRECONDITIONERS = {
 }
 RECTIFIERS = ("acr", "radam", "none")
 SCHEDULES = ("quadratic", "cosine", "exponential", "constant")
+# With these, a config builds what `acr_optax.natural_soap` does.
+_NATURAL_DEFAULTS = {
+    "learning_rate": 0.8,
+    "warmup": 0,
+    "hold": 0.5,
+    "b1": 0.7,
+    "b2": 0.97,
+    "precondition_frequency": 20,
+    "acr": {"gain": 0.0, "eps": 0.0, "fallback": "skip"},
+}
+_LEAST_NATURAL_RATE = 0.05
 _FILE_KEYS = {"problem": r"\.py(:|$)", "judge": r"\.(csv|tsv|txt|dat|npz|mat)$"}
 
 
@@ -53,6 +67,7 @@ class AcrConfig:
     tau: float = 0.1
     gain: float = 0.1
     rho_safe: float = 10.0
+    eps: float = 1e-8
     fallback: Choice = "unrectified"
     bootstrap: bool = False
 
@@ -78,6 +93,7 @@ class OptimizerConfig:
     clip_norm: float | None = None
     precondition_frequency: int = 10
     precondition_1d: bool = False
+    sketch_size: int = 384
     acr: AcrConfig = AcrConfig()
 
     def __post_init__(self) -> None:
@@ -93,12 +109,18 @@ class OptimizerConfig:
             checks.positive("optimizer.final_fraction", self.final_fraction)
         if self.clip_norm is not None:
             checks.positive("optimizer.clip_norm", self.clip_norm)
+        if self.clip_norm is not None and self.name == NATURAL:
+            raise ValueError(f"optimizer.clip_norm clips gradients, and {NATURAL} takes none")
 
     def build(self, steps: int) -> optax.GradientTransformation:
         settings: dict[str, Any] = {"b1": self.b1, "b2": self.b2, "eps": self.eps}
         if self.name == "soap":
             settings["precondition_frequency"] = self.precondition_frequency
             settings["precondition_1d"] = self.precondition_1d
+        if self.name == NATURAL:
+            del settings["eps"]
+            settings["precondition_frequency"] = self.precondition_frequency
+            settings |= {"sketch_size": self.sketch_size, "ridge": rising_ridge(steps)}
         rectifiers = {
             "acr": self.acr.build,
             "radam": acr_optax.rectify_by_radam,
@@ -137,6 +159,11 @@ class Config(Options):
     optimizer: OptimizerConfig = OptimizerConfig()
 
     def build(self) -> tuple[Problem, Model, optax.GradientTransformation]:
+        if self.optimizer.name == NATURAL and self.optimizer.learning_rate < _LEAST_NATURAL_RATE:
+            checks.warn(
+                f"optimizer.learning_rate is {self.optimizer.learning_rate:g}, and {NATURAL} takes "
+                "that share of each Gauss-Newton step; use 0.2 to 1, or optimizer.name=soap"
+            )
         model, optimizer = self.model.build(), self.optimizer.build(self.steps)
         return problems.resolve(self.problem, self.parameters), model, optimizer
 
@@ -148,7 +175,25 @@ def read_config(name_or_file: str, changes: Mapping[str, Any]) -> Config:
     """A preset or a YAML file, with changes by dotted key."""
     path = presets.locate(name_or_file)
     values = anchored(schema.nested(yaml_input.read(path)), path.parent)
-    return schema.build(Config, schema.merged(values, anchored(changes, Path.cwd())))
+    values = schema.merged(values, anchored(changes, Path.cwd()))
+    config = schema.build(Config, values)
+    if config.optimizer.name == NATURAL:
+        return schema.build(Config, schema.merged({"optimizer": _NATURAL_DEFAULTS}, values))
+    return config
+
+
+def config_for(name_or_file: str, changes: Mapping[str, Any], out: Path) -> Config:
+    """The same, except that a run from before a preset took natural SOAP keeps its own config."""
+    config, saved = read_config(name_or_file, changes), out / "config.yaml"
+    if name_or_file.lower() not in presets.files() or not saved.is_file():
+        return config
+    values = yaml_input.read(saved)
+    is_older = "optimizer" in values and "sketch_size" not in values["optimizer"]
+    has_changed = read_config(name_or_file, {}).optimizer.name == NATURAL
+    if is_older and has_changed and values.get("problem") == config.problem:
+        checks.warn(f"the preset has changed since {out} was begun, so it goes on as {saved} says")
+        return read_config(str(saved), changes)
+    return config
 
 
 def parse_changes(assignments: Iterable[str]) -> dict[str, Any]:

@@ -27,6 +27,13 @@ def everywhere() -> dict[str, Any]:
     return dict.fromkeys(("in_shardings", "out_shardings"), NamedSharding(_mesh(), PartitionSpec()))
 
 
+def divided(batch: Any) -> Any:
+    """Asks the compiler to give each device a share of the rows, in work that is not a sweep."""
+    if jax.device_count() == 1:
+        return batch
+    return jax.lax.with_sharding_constraint(batch, NamedSharding(_mesh(), PartitionSpec(_AXIS)))
+
+
 def over_members(function: Callable[..., Any]) -> Callable[..., Any]:
     """`jax.vmap`, except that a single member is not batched: its products stay plain ones."""
 

@@ -69,6 +69,19 @@ class Objective:
     def residual(self, name: str) -> Residual:
         return self._residual(self.conditions[name].residual, self.block.scales.get(name, 1))
 
+    def least_squares(self, batches: Batches) -> dict[str, Any]:
+        """The loss as `residual_fn` and `samples`, for an optimizer that takes residuals."""
+
+        def weighted(name: str, params: Params, row: Batch) -> jax.Array:
+            residual = self.residual(name)(params, row.points, row.extra)
+            return jnp.where(row.weights > 0, jnp.sqrt(row.weights) * residual, 0)
+
+        names = [name for name in batches if self.conditions[name].weight]
+        return {
+            "residual_fn": {name: functools.partial(weighted, name) for name in names},
+            "samples": {name: parallel.divided(batches[name]) for name in names},
+        }
+
     def squares(self, params: Params, batches: Batches) -> dict[str, jax.Array]:
         """The squared residual of every point."""
 

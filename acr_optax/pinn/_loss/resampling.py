@@ -1,10 +1,14 @@
-"""Points drawn where the residual is large, and weighted so that the loss stays the same mean.
+"""Points drawn where the residual is large.
 
-Each step's lattice is stretched along each axis, as in Lepage's VEGAS integrator. It stays a
-lattice, with far less noise than points picked from a pool, and the residuals that training
-computes anyway say where to stretch it.
+"adaptive" stretches each step's lattice along each axis, as Lepage's VEGAS integrator does, and
+weights the points so that the loss stays the same mean. A lattice has far less noise than points
+picked from a pool, and the residuals that training computes anyway say where to stretch it.
+
+"residual" does pick from a pool, so it follows features in any direction. It does not weight the
+points back: the loss itself leans towards large residuals.
 """
 
+import dataclasses
 from typing import NamedTuple
 
 import jax
@@ -15,9 +19,12 @@ from acr_optax.pinn._core import alike, programs
 from acr_optax.pinn._geometry import UnitMap
 from acr_optax.pinn._loss.conditions import Batch, Batches
 from acr_optax.pinn._loss.objective import Objective
+from acr_optax.pinn._model.layout import Params
 
 _BINS = 256
 _UNIFORM_SHARE = 0.375
+_CANDIDATES = 4  # for each point that is picked
+_LEAST_ODDS = 0.1  # as a share of the mean residual
 
 
 class Grid(NamedTuple):
@@ -42,6 +49,8 @@ class Sampler:
         self._fixed = sampling == "fixed"
         adaptive = objective.conditions if sampling == "adaptive" else {}
         self._cubes = {name: term.cube for name, term in adaptive.items() if term.cube}
+        picked = objective.conditions if sampling == "residual" else {}
+        self._picked = [name for name, term in picked.items() if term.cube]
 
     def init(self) -> Grids:
         return {name: even_grid(cube.rank) for name, cube in self._cubes.items()}
@@ -50,10 +59,12 @@ class Sampler:
         return jax.random.fold_in(jax.random.wrap_key_data(key_data), 0 if self._fixed else number)
 
     def draw(
-        self, objective: Objective, grids: Grids, key: jax.Array
+        self, objective: Objective, params: Params, grids: Grids, key: jax.Array
     ) -> tuple[Batches, dict[str, jax.Array]]:
         """Batches whose weights take each term's mean, and the bins of the adaptive ones."""
         means = objective.draw(key)
+        if self._picked:
+            means |= _by_residual(objective, params, self._picked, key)
 
         def stretched(name: str) -> tuple[Batch, jax.Array]:
             batch, bins = draw(grids[name], self._cubes[name], key, len(means[name].points))
@@ -61,6 +72,28 @@ class Sampler:
 
         drawn = alike.each(stretched, self._cubes)
         return means | {n: drawn[n][0] for n in drawn}, {n: drawn[n][1] for n in drawn}
+
+
+def _by_residual(objective: Objective, params: Params, names: list[str], key: jax.Array) -> Batches:
+    """One of every few candidates, with odds that follow the size of its residual."""
+    terms = {name: objective.conditions[name] for name in names}
+    larger = {n: dataclasses.replace(t, count=_CANDIDATES * t.count) for n, t in terms.items()}
+    pool_key, choice_key = jax.random.split(key)
+    pools = objective.of(larger).draw(pool_key)
+    squares = objective.squares(params, pools)
+
+    def picked(name: str) -> Batch:
+        # Neighbours in a lattice's order may be neighbours in space.
+        groups = np.random.default_rng(0).permutation(len(squares[name])).reshape(-1, _CANDIDATES)
+        weights = pools[name].weights[groups]
+        sizes = jnp.sqrt(squares[name])[groups]
+        odds = sizes + _LEAST_ODDS * jnp.sum(weights * sizes) + jnp.finfo(sizes.dtype).tiny
+        choices = jax.random.categorical(choice_key, jnp.log(odds) + jnp.log(weights))
+        rows = jnp.asarray(groups)[np.arange(len(groups)), choices]
+        batch = jax.tree.map(lambda array: array[rows], pools[name])
+        return batch._replace(weights=weights.sum(axis=1))
+
+    return alike.each(picked, names)
 
 
 def adapt(

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from acr_optax._natural_soap import states_in
 from acr_optax.pinn._core import alike, memory, precision
 from acr_optax.pinn._loss import resampling
 from acr_optax.pinn._loss.conditions import Block
@@ -47,7 +48,7 @@ class Descent(Stage):
     def step(self, objective: Objective, state: State, number: jax.Array) -> State:
         params, (optimizer_state, grids, weights) = state.params, state.method
         key = self.sampler.key_of_step(state.key, number)
-        means, bins = self.sampler.draw(objective, grids, key)
+        means, bins = self.sampler.draw(objective, params, grids, key)
         plain, batches = objective.weighted(means), self.weighted(objective, means, weights)
 
         squares, gradients = objective.gradients(params, batches)
@@ -64,6 +65,7 @@ class Descent(Stage):
             value=total(batches, squares),
             grad=gradient,
             value_fn=lambda params: total(batches, objective.squares(params, batches)),
+            **objective.least_squares(batches),
         )
 
         state = state._replace(
@@ -72,6 +74,12 @@ class Descent(Stage):
             losses=losses(means, squares),
         )
         finite = alike.each(lambda n: _is_finite((state.losses[n], gradients[n])), state.losses)
+        for natural in states_in(optimizer_state):
+            # It skips a step whose Jacobian is not finite, which the gradients may not show.
+            is_seen = ~jnp.stack(list(finite.values())).all()
+            finite = {
+                n: sound & (is_seen | jnp.isfinite(natural.loss)) for n, sound in finite.items()
+            }
         return note_failures(state, number, finite)
 
     def optimizer_at(

@@ -102,14 +102,14 @@ class Finish(Stage):
         grids, weights = self.sampler.init(), {n: rule.init() for n, rule in self.rules.items()}
         if before is not None:
             grids, weights = before.grids, {name: before.weights[name] for name in weights}
-        held_out, _ = self.sampler.draw(objective, grids, key)
+        held_out, _ = self.sampler.draw(objective, params, grids, key)
         damping, least = jnp.array(_step_rule.FIRST_DAMPING), jnp.array(jnp.inf)
         return FinishState(params, damping, held_out, least, jnp.int32(0), grids, weights)
 
     def step(self, objective: Objective, state: State, number: jax.Array) -> State:
         method: FinishState = state.method
         key = self.sampler.key_of_step(state.key, number)
-        means, bins = self.sampler.draw(objective, method.grids, key)
+        means, bins = self.sampler.draw(objective, state.params, method.grids, key)
         batches = self.weighted(objective, means, method.weights)
         form = WithJacobian if self._holds_jacobian else InChunks
         system = form(objective, method.iterate, batches)

@@ -43,14 +43,16 @@ def train(
     Args:
         problem: The equations, conditions and measurements.
         model: A Flax module, linen or NNX, from one point's features to its fields.
-        optimizer: Any Optax transformation. Its `update` gets `value`, `grad` and `value_fn`.
+        optimizer: Any Optax transformation. Its `update` gets `value`, `grad` and `value_fn`, and
+            the weighted residuals as `residual_fn` and `samples`.
         steps: Optimizer steps, for each block of time.
         batch_size: Points a step inside the domain; see `Term`.
         seed: Fixes the initial weights and all points.
         out: A folder to save the run in. Called again with it, `train` resumes.
         seeds: Trains an ensemble of this many members under `vmap`, from `seed` upwards.
-        sampling: `"adaptive"` draws more points where the residual is large, `"uniform"` does
-            not, and `"fixed"` keeps one uniform batch throughout, as L-BFGS needs.
+        sampling: `"adaptive"` draws more points where the residual is large, and weights them
+            back. `"residual"` picks them from four times as many, and does not weight them back.
+            `"uniform"` does neither, and `"fixed"` keeps one batch throughout, as L-BFGS needs.
         balance: `"grad_norm"` or `"ntk"` evens out the terms' pull on the parameters.
         balance_every: Steps between updates of that balance.
         causal: The tolerance of causal weights, which hold later times back; 1 is usual.

@@ -7,7 +7,7 @@ from acr_optax.pinn._core.checks import Choice
 from acr_optax.pinn._loss.weighting import BALANCES, Magni
 from acr_optax.pinn._methods.gauss_newton import GaussNewton
 
-SAMPLINGS = ("adaptive", "uniform", "fixed")
+SAMPLINGS = ("adaptive", "residual", "uniform", "fixed")
 MAX_BATCH = 2**24
 
 

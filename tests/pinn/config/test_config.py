@@ -10,7 +10,9 @@ import yaml
 import acr_optax
 from acr_optax import pinn
 from acr_optax.pinn._config import schema
-from acr_optax.pinn._config.config import PRECONDITIONERS, RECTIFIERS, parse_changes, read_config
+from acr_optax.pinn._config.config import RECTIFIERS, parse_changes, read_config
+from tests.optimizers.helpers import PRECONDITIONERS
+from tests.optimizers.test_natural_soap import START, T, decay, descend
 
 CLEAN = "problem: burgers\nsteps: 1000\noptimizer:\n  learning_rate: 0.001\n  rectifier: none\n"
 
@@ -112,3 +114,19 @@ def test_the_rate_rises_holds_and_decays(tmp_path):
     rate = read(tmp_path, CLEAN).optimizer.rate(1000)
     expected = {0: 0, 100: 5e-4, 200: 1e-3, 300: 1e-3, 650: 2.5e-4, 1000: 0}
     np.testing.assert_allclose([rate(step) for step in expected], [*expected.values()], atol=1e-9)
+
+
+def test_natural_soap_has_its_own_defaults_and_its_rate_can_be_set(tmp_path):
+    def found(optimizer):
+        return descend(optimizer, START, 16, decay, T)[0]["rate"]
+
+    def configured(*changes):
+        config = read(
+            tmp_path, "problem: burgers\nsteps: 20\noptimizer.name: Natural_SOAP", *changes
+        )
+        return config.build()[2]
+
+    assert found(configured()) == pytest.approx(found(acr_optax.natural_soap(total_steps=20)))
+    assert found(configured("optimizer.learning_rate=0.2")) < 0.9 * found(configured())
+    with pytest.warns(UserWarning, match="use 0.2 to 1, or optimizer.name=soap"):
+        configured("optimizer.learning_rate=3e-3")

@@ -25,7 +25,9 @@ def test_every_variant_of_a_preset_makes_a_plan(name):
 def test_a_few_steps_of_every_preset_lower_its_loss(name):
     few = {"steps": 12, "batch_size": 64, "seeds": 1, "sampling": "fixed", "optimizer.warmup": 0}
     # Strong causal weights would let the loss at later times rise.
-    few |= {"optimizer.learning_rate": 1e-5, "causal": read_config(name, {}).causal and 1e-6}
+    preset = read_config(name, {})
+    rate = 0.1 if preset.optimizer.name == "natural_soap" else 1e-5
+    few |= {"optimizer.learning_rate": rate, "causal": preset.causal and 1e-6}
     config = read_config(name, few)
     plan = Plan(*config.build(), config)
     stage, block = plan.legs[0].stage, plan.block(0, [])

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import optax
 
 import magni
+from acr_optax._natural_soap import states_in
 from acr_optax.pinn._loss.conditions import Batch, Batches
 from acr_optax.pinn._loss.objective import Objective
 from acr_optax.pinn._loss.weighting.protocol import Step
@@ -69,6 +70,11 @@ class Estimator:
     def _descend(
         self, loss: Callable[[Params], jax.Array], params: Params, state: Any
     ) -> tuple[Any, Any]:
+        if states_in(state):
+            raise ValueError(
+                "estimator='replicas' trains on a loss, and natural SOAP needs residuals; "
+                "use estimator='gauss_newton' or 'influence'"
+            )
         value, gradient = jax.value_and_grad(loss)(params)
         updates, state = self.optimizer.update(
             gradient, state, params, value=value, grad=gradient, value_fn=loss
