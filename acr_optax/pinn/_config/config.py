@@ -191,7 +191,6 @@ def config_for(name_or_file: str, changes: Mapping[str, Any], out: Path) -> Conf
     is_older = "optimizer" in values and "sketch_size" not in values["optimizer"]
     has_changed = read_config(name_or_file, {}).optimizer.name == NATURAL
     if is_older and has_changed and values.get("problem") == config.problem:
-        checks.warn(f"the preset has changed since {out} was begun, so it goes on as {saved} says")
         return read_config(str(saved), changes)
     return config
 
