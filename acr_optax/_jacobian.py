@@ -3,6 +3,7 @@
 A leaf's part is an array with a leading row for each residual, or else `Factored`.
 """
 
+import collections
 import functools
 import itertools
 import math
@@ -148,7 +149,7 @@ def _rows_and_columns(part: Part) -> tuple[int, int]:
 
 def _lengths(part: Factored) -> list[int]:
     """For the first, second, ... product of a residual, the rows up to the last that has one."""
-    return [np.flatnonzero(part.ranks > rank)[-1] + 1 for rank in range(part.ranks.max())]
+    return [int(np.flatnonzero(part.ranks > rank)[-1]) + 1 for rank in range(part.ranks.max())]
 
 
 def _factored_cost(part: Factored) -> float:
@@ -159,18 +160,22 @@ def _factored_cost(part: Factored) -> float:
 def _factored_kernel(part: Factored) -> jax.Array:
     """`<a g^T, b h^T> = <a, b> <g, h>`. Swapping two products transposes their share."""
     count, lengths = len(part.ranks), _lengths(part)
-    left, right = (_grouped(side, part.residuals, count) for side in (part.left, part.right))
-    half = jnp.zeros((count, count), left.dtype)
+    sides = [_grouped(side, part.residuals, count).swapaxes(0, 1) for side in part[:2]]
+
+    def add_pair(total: jax.Array, pair: jax.Array) -> tuple[jax.Array, None]:
+        (first, second), (rows, columns) = pair, total.shape
+        inputs, cotangents = (jnp.inner(s[first, :rows], s[second, :columns]) for s in sides)
+        return total + inputs * cotangents * jnp.where(first == second, 0.5, 1), None
+
+    pairs = collections.defaultdict(list)
     for first, second in itertools.combinations_with_replacement(range(len(lengths)), 2):
-        inputs, cotangents = (
-            jnp.inner(side[: lengths[first], first], side[: lengths[second], second])
-            for side in (left, right)
-        )
-        share = inputs * cotangents * (0.5 if first == second else 1)
-        half += jnp.pad(share, [(0, count - length) for length in share.shape])
-    # Fused with the transposition, the sum would read all its terms across their rows.
-    half = jax.lax.optimization_barrier(half)
-    return jax.lax.optimization_barrier(half + half.T)
+        pairs[lengths[first], lengths[second]].append((first, second))
+    half = jnp.zeros((count, count), part.left.dtype)
+    for (rows, columns), alike in pairs.items():
+        # In a loop: XLA's one kernel for the whole sum takes longer than all the products.
+        total, _ = jax.lax.scan(add_pair, half[:rows, :columns], np.array(alike, np.int32))
+        half = half.at[:rows, :columns].set(total)
+    return half + half.T
 
 
 def _grouped(rows: jax.Array, groups: np.ndarray, count: int) -> jax.Array:

@@ -73,13 +73,13 @@ class Descent(Stage):
             method=DescentState(optimizer_state, grids, weights),
             losses=losses(means, squares),
         )
-        finite = alike.each(lambda n: _is_finite((state.losses[n], gradients[n])), state.losses)
-        for natural in states_in(optimizer_state):
-            # It skips a step whose Jacobian is not finite, which the gradients may not show.
-            is_seen = ~jnp.stack(list(finite.values())).all()
-            finite = {
-                n: sound & (is_seen | jnp.isfinite(natural.loss)) for n, sound in finite.items()
-            }
+        if natural := states_in(optimizer_state):
+            # It has seen the Jacobian, so XLA can leave the gradients out.
+            has_cause = ~_is_finite(state.losses)
+            slopes = dict.fromkeys(gradients, jnp.where(has_cause, 0, natural[0].loss))
+        else:
+            slopes = gradients
+        finite = alike.each(lambda n: _is_finite((state.losses[n], slopes[n])), state.losses)
         return note_failures(state, number, finite)
 
     def optimizer_at(

@@ -77,8 +77,14 @@ ENTRANTS = {
     ),
     "SPRING": Entrant(
         spring,
-        {"batch": 256, "rate": 0.25, "b1": 0.9, "ridge": 1e-5, "radius": 0.3},
-        ({"ridge": 1e-3}, {"rate": 0.1, "b1": 0.99}, {"radius": 1.0}, {"batch": 512}),
+        {"batch": 256, "rate": 0.25, "b1": 0.9, "ridge": 1e-4, "radius": 0.3},
+        (
+            {"ridge": 1e-3},
+            {"rate": 0.1, "b1": 0.99},
+            {"radius": 1.0},
+            {"batch": 128},
+            {"batch": 512},
+        ),
     ),
     "Adam": Entrant(
         adam,
