@@ -4,6 +4,7 @@ theme:
   font: false
 nav:
   - index.md
+  - natural-soap.md
   - optimizers.md
   - own-loop.md
   - PINNs:

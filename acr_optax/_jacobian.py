@@ -9,7 +9,7 @@ import itertools
 import math
 import operator
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeGuard
 
 import jax
 import jax.numpy as jnp
@@ -53,7 +53,7 @@ def joined(terms: Sequence[jax.Array | Outer]) -> Part:
         return jnp.concatenate(arrays)
     left = jnp.concatenate([jax.lax.collapse(term.left, 0, 2) for term in outers])
     right = jnp.concatenate([jax.lax.collapse(term.right, 0, 2) for term in outers])
-    ranks = np.concatenate([np.full(*term.left.shape[:2]) for term in outers])
+    ranks = np.concatenate([np.full(len(term.left), term.left.shape[1]) for term in outers])
     return Factored(left, right, ranks)
 
 
@@ -126,7 +126,7 @@ def gram_cost(rows: int, columns: int) -> float:
     return 0.7 * rows**2 * columns
 
 
-def stays_factored(part: Part) -> bool:
+def stays_factored(part: Part) -> TypeGuard[Factored]:
     """Whether its share of the kernel is cheaper from the factors than from the Jacobian."""
     return isinstance(part, Factored) and _factored_cost(part) < gram_cost(*_rows_and_columns(part))
 
@@ -173,7 +173,7 @@ def _factored_kernel(part: Factored) -> jax.Array:
     half = jnp.zeros((count, count), part.left.dtype)
     for (rows, columns), alike in pairs.items():
         # In a loop: XLA's one kernel for the whole sum takes longer than all the products.
-        total, _ = jax.lax.scan(add_pair, half[:rows, :columns], np.array(alike, np.int32))
+        total, _ = jax.lax.scan(add_pair, half[:rows, :columns], jnp.array(alike, jnp.int32))
         half = half.at[:rows, :columns].set(total)
     return half + half.T
 

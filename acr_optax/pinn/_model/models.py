@@ -30,10 +30,10 @@ class _Dense(nn.Module):
         def draw_kernel(key: jax.Array) -> jax.Array:
             return nn.initializers.glorot_normal()(key, (len(x), self.features), float) / scale
 
-        scale: Any = self.param("scale", draw_scale) if self.factorize else 1
+        scale = self.param("scale", draw_scale) if self.factorize else 1
         # The kernel meets the input as it is, so that natural SOAP finds a dense layer.
         product = x @ self.param("kernel", draw_kernel)
-        product = product * scale[0] if self.factorize else product
+        product = product * jnp.ravel(scale) if self.factorize else product
         return product + self.param("bias", nn.initializers.zeros, (self.features,), float)
 
 
