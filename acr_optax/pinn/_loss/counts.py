@@ -110,7 +110,7 @@ class Counts:
         step = (end - start) / self.symbol.spans[axis] / len(points)
         growths = []
         for matrix in self._along_axis(points, axis, points):
-            rates = np.nan_to_num(np.fmax.reduce(step * roots(matrix).real, axis=1))
+            rates = np.nan_to_num(np.fmax.reduce(step * np.real(roots(matrix)), axis=1))
             totals = np.cumsum([0, *rates])
             growths.append(np.max(totals - np.minimum.accumulate(totals)))
         return min(growths)
@@ -124,7 +124,7 @@ class Counts:
             for in_time, in_space in _FREQUENCIES[: 2 + self._is_time.any()]:
                 across = in_time * self._arrow() * self._is_time + 1j * in_space * tangents
                 found = roots(self.symbol.matrix(points, state, along, across, inner))
-                is_decaying = found.real > np.maximum(_LEAST_DECAY, 1e-2 * abs(found))
+                is_decaying = np.real(found) > np.maximum(_LEAST_DECAY, 1e-2 * abs(found))
                 most = np.maximum(most, is_decaying.sum(1))
             counts.append(most)
         return np.min(counts, axis=0) * self._problem.domain.contains(inner)
@@ -136,7 +136,7 @@ class Counts:
         is_entering = self._problem.domain.contains(inner)
         for state in self._states(points):
             matrix = self.symbol.matrix(points, state, along, 1j * tangents, inner)[..., 0, 0]
-            is_entering &= -sign * matrix[:, 1].real > _LEAST_ANGLE * abs(matrix[:, 0].imag)
+            is_entering &= -sign * np.real(matrix[:, 1]) > _LEAST_ANGLE * abs(np.imag(matrix[:, 0]))
         return is_entering.astype(int)
 
     def _frames(self, points: np.ndarray, normals: np.ndarray) -> list[np.ndarray]:

@@ -47,7 +47,7 @@ def _in_terms(symbol: Symbol) -> Iterator[tuple[str, np.ndarray]]:
     problem = symbol.problem
     for name in symbol.equations:
         bounds = {own: symbol.sets[name].bounds[own] for own in symbol.coordinates}
-        switches = Switches(problem.terms[name].residual, bounds, problem.fields, problem.unknowns)
+        switches = Switches(symbol.terms[name].residual, bounds, problem.fields, problem.unknowns)
         if switches.is_smooth and not symbol.terms[name].usage.branches:
             continue
         breakpoints = [np.zeros(0)] * len(bounds)
@@ -107,7 +107,7 @@ def _between_terms(symbol: Symbol) -> Iterator[tuple[str, np.ndarray]]:
 
     for name, axis in itertools.product(names if names[1:] else (), range(len(symbol.coordinates))):
         if _leading(symbol, symbol.terms[name], axis):
-            starts, ends = _segments(symbol, name, axis, np.zeros(0), symbol.box[:, axis])
+            starts, ends = _segments(symbol, name, axis, np.zeros(0), tuple(symbol.box[:, axis]))
             found, steps = _zoom(functools.partial(largest, axis), starts, ends)
             yield name, _within_a_piece(symbol, found[steps > _LEAST_STEP], axis)
 

@@ -66,7 +66,8 @@ class Symbol:
     @functools.cached_property
     def is_linear(self) -> bool:
         """Whether the equations' coefficients are the same whatever the fields are."""
-        return all(np.allclose(*pair, 1e-9, 0, True) for pair in self._two_slopes.values())
+        pairs = self._two_slopes.values()
+        return all(np.allclose(first, second, 1e-9, 0, equal_nan=True) for first, second in pairs)
 
     @functools.cached_property
     def has_free_boundary(self) -> bool:
@@ -179,7 +180,7 @@ def _roots_near_one(matrix: np.ndarray) -> np.ndarray:
     for power in range(powers):
         shifted[power, : power + 1] = np.polynomial.polynomial.polypow([_SHIFT, 1], power)
     matrix = np.einsum("pkef,kj->pjef", matrix, shifted)
-    is_regular = np.isfinite(matrix).all(axis=(1, 2, 3))
+    is_regular = np.asarray(np.isfinite(matrix).all(axis=(1, 2, 3)))
     if is_regular.any():
         least = np.linalg.svd(matrix[is_regular, 0], compute_uv=False)[:, -1]
         is_regular[is_regular] = least > 1 / _MOST_CONDITION

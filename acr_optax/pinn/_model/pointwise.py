@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
-import jax.core
 import jax.numpy as jnp
 import numpy as np
 
@@ -43,7 +42,7 @@ class Pointwise:
 
     def __init__(self, problem: Problem, residual: Callable[..., Any], usage: Usage) -> None:
         self._problem = problem
-        self._residual = residual
+        self.residual = residual
         self._coordinates = problem.domain.coordinates
         self.usage = usage
         self.jets = self._jets_of(usage)
@@ -124,9 +123,7 @@ class Pointwise:
 
         return derivatives.components(
             programs.detached(
-                lambda: derivatives.call_with_answers(
-                    self._residual, problem.fields, values, answer
-                )
+                lambda: derivatives.call_with_answers(self.residual, problem.fields, values, answer)
             )
         )
 
@@ -150,20 +147,22 @@ class Pointwise:
 
     def _fluxes(self, axis: int, *arguments: jax.Array) -> jax.Array:
         """`jax.grad` computes its function's value and drops it, so that is a trace's loose end."""
-        program = jax.make_jaxpr(lambda mark: self._at_point(*arguments, (axis, mark)))(1.0)
-        jaxpr = program.jaxpr
-        marked = set(jaxpr.invars)
-        used = {id(atom) for atom in jaxpr.outvars}
-        results = []
+        program = jax.make_jaxpr(lambda mark: self._at_point(*arguments, marked=(axis, mark)))(1.0)
+        jaxpr: Any = program.jaxpr
+        known = dict(
+            zip([*jaxpr.constvars, *jaxpr.invars], [*program.consts, jnp.ones(())], strict=True)
+        )
+        marked = {id(jaxpr.invars[0])}
+        used = set(map(id, jaxpr.outvars))
         for equation in jaxpr.eqns:
+            operands = [v.val if hasattr(v, "val") else known[v] for v in equation.invars]
+            known.update(zip(equation.outvars, taylor.bind(equation, *operands), strict=True))
             used.update(map(id, equation.invars))
-            if any(not hasattr(atom, "val") and atom in marked for atom in equation.invars):
-                marked.update(equation.outvars)
-                results += equation.outvars
-        ends = [v for v in results if id(v) not in used and v.aval.dtype == float]
-        jaxpr = jaxpr.replace(outvars=ends, debug_info=jaxpr.debug_info._replace(result_paths=None))
-        values = jax.core.eval_jaxpr(jaxpr, program.consts, 1.0)
-        return jnp.concatenate([jnp.zeros(1), *map(jnp.ravel, values)])
+            if marked.intersection(map(id, equation.invars)):
+                marked.update(map(id, equation.outvars))
+        loose = marked - used
+        ends = [jnp.ravel(value) for variable, value in known.items() if id(variable) in loose]
+        return jnp.concatenate([jnp.zeros(1), *(end for end in ends if end.dtype == float)])
 
 
 def _polynomial(jets: Mapping[Request, Any], request: Request, moves: Mapping[int, Any]) -> Any:

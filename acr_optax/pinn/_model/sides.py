@@ -6,10 +6,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.core
 import jax.numpy as jnp
 import numpy as np
 
+from acr_optax._taylor import bind
 from acr_optax.pinn._geometry import Domain, host_sample
 from acr_optax.pinn._model.derivatives import TIME, Field, call_by_name, components, seen_from
 from acr_optax.pinn._model.materials import Materials, holds, survey
@@ -72,7 +72,7 @@ def within(function: Callable[..., Any], piece: str) -> Callable[..., Any]:
     return in_piece
 
 
-def from_both(term: Term, materials: Materials) -> Callable[..., Any] | None:
+def from_both(term: object, materials: Materials) -> Callable[..., Any] | None:
     """For a term on an interface, its residual with the point just inside each of the two pieces.
 
     In both, what is computed with the fields of one piece alone sees the point inside that piece.
@@ -130,22 +130,12 @@ def _by_side(program: Any, inputs: list[tuple[Any, Any]]) -> list[jax.Array]:
     jaxpr = program.jaxpr
     pairs = dict(zip(jaxpr.invars, inputs, strict=True))
     pairs |= {v: (const, const) for v, const in zip(jaxpr.constvars, program.consts, strict=True)}
-    marks = {variable: {side} for side, variable in enumerate(jaxpr.invars[:2])}
+    marks = {id(variable): {side} for side, variable in enumerate(jaxpr.invars[:2])}
     for equation in jaxpr.eqns:
-        variables = list(dict.fromkeys(v for v in equation.invars if not hasattr(v, "val")))
-        seen = sorted({side for variable in variables for side in marks.get(variable, ())})
-        step = jaxpr.replace(
-            constvars=[],
-            invars=variables,
-            outvars=equation.outvars,
-            eqns=[equation],
-            debug_info=jaxpr.debug_info._replace(arg_names=None, result_paths=None),
-        )
-        results = [
-            jax.core.eval_jaxpr(step, [], *(pairs[variable][side] for variable in variables))
-            for side in seen or (0, 1)
-        ]
+        operands = [(v.val, v.val) if hasattr(v, "val") else pairs[v] for v in equation.invars]
+        seen = sorted({side for v in equation.invars for side in marks.get(id(v), ())})
+        results = [bind(equation, *(pair[side] for pair in operands)) for side in seen or (0, 1)]
         for variable, first, second in zip(equation.outvars, results[0], results[-1], strict=True):
             pairs[variable] = first, second
-            marks[variable] = set(seen)
+            marks[id(variable)] = set(seen)
     return list(pairs[jaxpr.outvars[0]])
