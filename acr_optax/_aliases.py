@@ -12,6 +12,7 @@ from acr_optax import _checks
 from acr_optax._acr import rectify_by_acr
 from acr_optax._adahessian import precondition_by_adahessian
 from acr_optax._adam import precondition_by_adam
+from acr_optax._compensation import compensate_rounding
 from acr_optax._natural_soap import RIDGE, ending, precondition_by_natural_soap, rising_ridge
 from acr_optax._numerics import Integer, Scalar
 from acr_optax._soap import precondition_by_soap
@@ -41,7 +42,8 @@ def natural_soap(
     `update` needs `residual_fn=`, and is quickest with `samples=` too; see `gauss_newton`. ACR
     takes the place of a warm-up. Over the second half of `total_steps` the rate falls to 0 on a
     parabola and the ridge rises a millionfold, which averages out the batches' noise. So the last
-    parameters are the result, and later updates are zero.
+    parameters are the result, and later updates are zero. What rounding takes from an update is
+    added to the next, so no stage should follow.
 
     `precondition_by_natural_soap` has the step, the other arguments and the reference.
 
@@ -90,7 +92,7 @@ def natural_soap(
     )
     if rectifier is None:
         rectifier = rectify_by_acr(gain=0.0, eps=0.0, fallback="skip")
-    return _chain(preconditioner, rectifier, b2, 0.0, None, rate)
+    return _chain(preconditioner, rectifier, b2, 0.0, None, rate, compensate_rounding())
 
 
 def soap(
@@ -292,6 +294,7 @@ def _chain(
     weight_decay: optax.ScalarOrSchedule,
     weight_decay_mask: Mask,
     learning_rate: optax.ScalarOrSchedule,
+    *last: optax.GradientTransformation,
 ) -> optax.GradientTransformationExtraArgs:
     if rectifier is None:
         _checks.check_rectifiable(b2)
@@ -305,7 +308,7 @@ def _chain(
     _checks.check_at_least(0, **{name: rate for name, rate in rates.items() if not callable(rate)})
     decay = _decay(weight_decay, weight_decay_mask)
     return optax.chain(
-        preconditioner, rectifier, decay, optax.scale_by_learning_rate(learning_rate)
+        preconditioner, rectifier, decay, optax.scale_by_learning_rate(learning_rate), *last
     )
 
 

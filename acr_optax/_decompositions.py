@@ -44,8 +44,8 @@ def refine_bases(factors: jax.Array, bases: jax.Array, first: jax.Array) -> jax.
 def _refine_bases_jvp(primals: tuple[jax.Array, ...], tangents: tuple[jax.Array, ...]) -> Pair:
     factors, bases, first = primals
     refined = refine_bases(factors, bases, first)
-    matrices = factors, bases, refined, tangents[0], tangents[1]
-    return refined, jax.lax.map(lambda each: _tangent(first, *each), matrices)
+    of_each = jax.vmap(functools.partial(_tangent, first))
+    return refined, of_each(factors, bases, refined, tangents[0], tangents[1])
 
 
 def _tangent(
@@ -78,14 +78,17 @@ def _tangent(
     lower = matmul(images[order], q.T)
     has_pivot = abs(jnp.diagonal(lower))[:, None] > rounding
     images_dot = matmul(basis_dot, factor) + matmul(basis, factor_dot)
-    of_images = jax.scipy.linalg.solve_triangular(
-        jnp.where(has_pivot, lower, jnp.eye(len(q), dtype=q.dtype)),
-        jnp.where(has_pivot, matmul(images_dot[order], q.T), 0),
-        lower=True,
-    )
+    inverse = _inverse_of_lower(jnp.where(has_pivot, lower, jnp.eye(len(q), dtype=q.dtype)))
+    of_images = matmul(inverse, jnp.where(has_pivot, matmul(images_dot[order], q.T), 0))
 
     upper = jnp.triu(jnp.where(first, of_eigenvectors, of_images), 1)
     return matmul(upper - upper.T, q)[jnp.argsort(order)]
+
+
+@sequential_vmap
+def _inverse_of_lower(lower: jax.Array) -> jax.Array:
+    identity = jnp.eye(len(lower), dtype=lower.dtype)
+    return jax.scipy.linalg.solve_triangular(lower, identity, lower=True)
 
 
 @sequential_vmap

@@ -1,6 +1,6 @@
 # Burgers' equation, whose sine wave steepens into a shock
 problem: burgers
-steps: 1200
+steps: 1000
 seed: 0
 batch_size: 1024
 log_every: 50

@@ -1,16 +1,11 @@
 # A vibrating square membrane
 problem: wave_2d
-steps: 5000
+steps: 300
 seed: 0
-batch_size: 512
-checkpoint_every: 5000
+batch_size: 1024
 model:
   name: mlp
-  width: 32
+  width: 24
   depth: 4
 optimizer:
-  name: soap
-  rectifier: acr
-  learning_rate: 1e-2
-  eps: 1e-12
-  precondition_1d: true
+  name: natural_soap

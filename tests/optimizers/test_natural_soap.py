@@ -164,6 +164,15 @@ def test_it_trains_leaves_of_any_rank_and_dtype():
     assert all(np.all(np.abs(np.float32(leaf)) < 1e-3) for leaf in jax.tree.leaves(params))
 
 
+@pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
+def test_updates_under_the_rounding_of_a_parameter_add_up(dtype):
+    gap = float(jnp.finfo(dtype).eps)
+    tx = acr_optax.natural_soap(total_steps=10**6, learning_rate=gap / 40)
+    found, _ = descend(tx, jnp.ones(1, dtype), 1000, lambda x: jnp.float32(x) - 100)
+    # Each direction is clipped to 2.
+    assert (float(found[0]) - 1) / gap == pytest.approx(1000 * 2 / 40, rel=0.1)
+
+
 def test_it_takes_an_empty_tree():
     assert descend(acr_optax.natural_soap(total_steps=2), {}, 2, lambda _: jnp.ones(2))[0] == {}
 

@@ -9,6 +9,7 @@ from typing import Any
 import optax
 
 import acr_optax
+from acr_optax._compensation import compensate_rounding
 from acr_optax._natural_soap import rising_ridge
 from acr_optax.pinn import _catalog as problems
 from acr_optax.pinn._config import presets, schema, yaml_input
@@ -132,6 +133,7 @@ class OptimizerConfig:
             rectifiers[self.rectifier](),
             optax.add_decayed_weights(self.weight_decay) if self.weight_decay else optax.identity(),
             optax.scale_by_learning_rate(self.rate(steps)),
+            *([compensate_rounding()] if self.name == NATURAL else []),
         )
 
     def rate(self, steps: int) -> optax.Schedule:
