@@ -65,7 +65,7 @@ class Descent(Stage):
             value=total(batches, squares),
             grad=gradient,
             value_fn=lambda params: total(batches, objective.squares(params, batches)),
-            **objective.least_squares(batches),
+            **(objective.least_squares(batches) if states_in(optimizer_state) else {}),
         )
 
         state = state._replace(

@@ -43,8 +43,8 @@ def train(
     Args:
         problem: The equations, conditions and measurements.
         model: A Flax module, linen or NNX, from one point's features to its fields.
-        optimizer: Any Optax transformation. Its `update` gets `value`, `grad` and `value_fn`, and
-            the weighted residuals as `residual_fn` and `samples`.
+        optimizer: Any Optax transformation. Its `update` gets `value`, `grad` and `value_fn`.
+            A chain with natural SOAP also gets the weighted residuals.
         steps: Optimizer steps, for each block of time.
         batch_size: Points a step inside the domain; see `Term`.
         seed: Fixes the initial weights and all points.
