@@ -1,11 +1,12 @@
 """Compensated summation of updates."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
+from acr_optax._handoff import as_transformation
 from acr_optax._numerics import cast_like, zero_statistics
 
 
@@ -21,13 +22,13 @@ def compensate_rounding() -> optax.GradientTransformation:
     """
 
     def update(
-        updates: optax.Updates, state: CompensationState, params: optax.Params | None = None
+        updates: optax.Updates, state: CompensationState, params: optax.Params, **_: Any
     ) -> tuple[optax.Updates, CompensationState]:
         wanted = optax.tree.add(cast_like(updates, state.remainder), state.remainder)
         applied = cast_like(jax.tree.map(_as_applied, params, wanted), updates)
         return applied, CompensationState(optax.tree.sub(wanted, cast_like(applied, wanted)))
 
-    return optax.GradientTransformation(lambda p: CompensationState(zero_statistics(p)), update)
+    return as_transformation(lambda params: CompensationState(zero_statistics(params)), update)
 
 
 def _as_applied(param: jax.Array, change: jax.Array) -> jax.Array:
