@@ -19,7 +19,7 @@ def sampling(count):
     sampler = resampling.Sampler(objective, "adaptive")
 
     def step(key):
-        means, bins = sampler.draw(objective, sampler.init(), key)
+        means, bins = sampler.draw(objective, None, sampler.init(), key)
         squares = {name: batch.points[:, 1] for name, batch in means.items()}
         return means, resampling.adapt(sampler.init(), bins, means, squares, jnp.array(0), 1)
 

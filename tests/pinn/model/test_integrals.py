@@ -33,7 +33,7 @@ def test_an_integral_over_space_holds_at_every_time():
 
 
 def test_a_rule_that_is_too_coarse_is_no_success():
-    problem = sloped(pinn.Integral(lambda u, x: u(x) * (x < 0.3), LINE, equals=1))
+    problem = sloped(pinn.Integral(lambda u, x: u(x) * jnp.exp(5 * x), LINE, equals=1, points=2))
     with pytest.warns(pinn.AccuracyWarning, match="integral in term 'total'"):
         run = solve(problem)
     assert not run.success
