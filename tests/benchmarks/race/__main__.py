@@ -69,16 +69,18 @@ class Race:
     def picture(self, path, problems, names, seconds):
         import matplotlib.pyplot as plt
 
-        size = 4.2 * len(problems), 3.4
-        figure, panels = plt.subplots(1, len(problems), figsize=size, squeeze=False, layout="tight")
-        for problem, panel in zip(problems, panels[0], strict=True):
+        rows = math.ceil(len(problems) / 3)
+        figure, panels = plt.subplots(
+            rows, 3, figsize=(12, 3 * rows), squeeze=False, layout="tight"
+        )
+        for problem, panel in zip(problems, panels.flat, strict=False):
             for name in names:
                 curve = self.curve(problem, name, self.tuned(problem, name, seconds), seconds, 0)
                 panel.semilogy(*np.transpose(curve)[::2], label=name)
             panel.set(title=problem.replace("_", " "), xlabel="seconds on one CPU core")
             panel.grid(alpha=0.3)
         panels[0, 0].set_ylabel("relative L2 error")
-        panels[0, 0].legend(loc="lower left")
+        panels[0, 0].legend(loc="upper right", fontsize="small")
         figure.savefig(path, dpi=110)
 
 
