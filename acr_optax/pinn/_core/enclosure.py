@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from acr_optax._taylor import bind
 from acr_optax.pinn._core import intervals
 from acr_optax.pinn._core.intervals import FREE, HIDDEN, SWITCH, Interval
 
@@ -247,8 +248,7 @@ def _reshaped(name: str, params: Any, shape: Any, operands: list[Interval]) -> I
 
 
 def _bound(equation: Any, values: Sequence[Any]) -> list[np.ndarray]:
-    results = equation.primitive.bind(*values, **equation.params)
-    return list(map(np.asarray, results if equation.primitive.multiple_results else [results]))
+    return list(map(np.asarray, bind(equation, *values)))
 
 
 def _numbered(shape: Sequence[int], first: int = 0) -> np.ndarray:
