@@ -18,6 +18,7 @@ from acr_optax.pinn._geometry import Domain, host_sample
 from acr_optax.pinn._model import derivatives
 from acr_optax.pinn._model.cells import Cells
 from acr_optax.pinn._model.data import Data, read_measurements
+from acr_optax.pinn._model.grid import Grid
 from acr_optax.pinn._model.models import MODELS
 from acr_optax.pinn._model.modules import PureModule
 from acr_optax.pinn._model.network import Network
@@ -92,20 +93,18 @@ def settings_of(model: Any) -> dict[str, Any]:
     names = [f.name for f in dataclasses.fields(model)] if isinstance(model, nn.Module) else []
     settings = {name: getattr(model, name) for name in names if name not in ("name", "parent")}
     plain = {n: v for n, v in settings.items() if isinstance(v, str | int | float | None)}
-    plain |= {"sizes": model.sizes} if isinstance(model, Spectral) else {}
+    plain |= {"sizes": model.sizes} if isinstance(model, Spectral | Grid) else {}
     return {"name": type(model).__name__.lower(), **plain}
 
 
 def model_from(settings: Mapping[str, Any]) -> Any:
-    if settings["name"] == "spectral":
-        return Spectral(tuple(settings["sizes"]))
-    kind = {**MODELS, "cells": Cells}[settings["name"]]
-    return kind(**{n: v for n, v in settings.items() if n != "name"})
+    kind = {**MODELS, "spectral": Spectral, "cells": Cells, "grid": Grid}[settings["name"]]
+    return kind(**{n: tuple(v) if n == "sizes" else v for n, v in settings.items() if n != "name"})
 
 
 def is_built_in(model: Any) -> bool:
     """Whether its settings say all about it."""
-    return isinstance(model, Spectral | Cells) or (
+    return isinstance(model, Spectral | Cells | Grid) or (
         type(model) in MODELS.values() and isinstance(model.activation, str)
     )
 

@@ -12,6 +12,7 @@ from acr_optax import _taylor as taylor
 from acr_optax.pinn._core import checks, programs
 from acr_optax.pinn._model import derivatives
 from acr_optax.pinn._model.cells import Cells
+from acr_optax.pinn._model.grid import Grid
 from acr_optax.pinn._model.layout import BlockParams, Frame, Layout, Params
 from acr_optax.pinn._model.modules import PureModule
 from acr_optax.pinn._model.spectral import Spectral
@@ -124,7 +125,7 @@ class Network:
         model = self.model
         coordinates = part.coordinates
         periodic = self.periodic(part)
-        if isinstance(model, Spectral | Cells):
+        if isinstance(model, Spectral | Cells | Grid):
             model = model.along([layout.coordinates.index(name) for name in coordinates], periodic)
         inputs = len(coordinates) + sum(periodic) * max(2 * self._harmonics - 1, 0)
         fields = [name for name in layout.fields if layout.fields[name] == coordinates]

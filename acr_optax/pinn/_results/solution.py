@@ -98,6 +98,7 @@ class Solution:
 
         def in_block(number: int) -> Any:
             block = precision.cast(self.blocks[number], self.dtype)
+            block = jax.device_put(block)  # once, and not for each chunk
             inside = points[owners == number].astype(self.dtype)
             most = None
             if compiled is not self._fields:

@@ -32,6 +32,8 @@ from acr_optax.pinn._solve.verdict import Answer, Finding
 
 _LEAST_GOAL = 1e-13
 _NEXT_TRY = 4  # with its coarse solution it takes about so many times as long as this one
+_PATIENCE = 3  # seconds of counted work, as is the next
+_SECONDS_A_TRY = 0.03  # beside its factorisations
 _FATAL = Finding.ENDS_EARLY, Finding.NOT_FINITE
 
 
@@ -58,10 +60,17 @@ class Adaptive:
         self._last_residual = self._last_error = np.inf
         self._is_hurried = self._was_paced = self._is_full = False
         self._doubts = 0
+        self._work = 0.0
 
     @property
     def is_over(self) -> bool:
         return self.state.space is None
+
+    @property
+    def is_lagging(self) -> bool:
+        """Whether, at its pace so far, it would take long to reach the end of time."""
+        share = sum(block.space.share for block in self.state.blocks.fine)
+        return self._work > max(_PATIENCE, 10 * _PATIENCE * share)
 
     def advance(self) -> Answer | None:
         with precision.on_host():
@@ -211,6 +220,7 @@ class Adaptive:
 
     def _candidate_of(self, fit: Fit) -> Candidate:
         self._budget.left -= fit.work
+        self._work += fit.work + _SECONDS_A_TRY
         if self._is_hurried:  # time is running out, whatever the count says
             self._budget.left = min(self._budget.left, deadline.seconds_left() / 3)
         return Candidate.of(fit)

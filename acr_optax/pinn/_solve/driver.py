@@ -26,6 +26,7 @@ from acr_optax.pinn._solve.verdict import AccuracyWarning, Answer, Finding
 
 _MOST_ROWS = 20_000
 _MOST_READINGS = 1_000_000
+_LEAST_WHOLE = 5  # seconds, in which time stepping should reach the end of time
 _LEAST_GRACE = 6  # seconds past max_seconds, in which a try may still finish
 
 Row = dict[str, float]
@@ -103,9 +104,11 @@ class Solving:
             if self._flaw or self._seconds_left() < max(3 * self._took, most / 10):
                 self._method.hurry()
             try:
-                with deadline.after(self._seconds_left(), grace, lambda: bool(self._so_far())):
+                with deadline.after(self._seconds_left(), grace, self._may_stop):
                     answer = self._method.advance()
             except deadline.TimeUpError:
+                if self._is_relieved():
+                    continue
                 return
             self._took = time.monotonic() - began
             if answer and (not self._best or answer.replaces(self._best)):
@@ -125,18 +128,32 @@ class Solving:
         best, method = self._best, self._method
         if best and (best.error <= self._settings.tolerance or self._flaw):
             return False
-        if self._seconds_left() < 0 and (method.is_over or self._so_far()):
+        if not method.is_over and self._is_relieved():
+            return True
+        if self._seconds_left() < 0 and (method.is_over or self._may_stop()):
             return False
         if not method.is_over or method.tighten(best):
             return True
-        last = method.answer()
-        if not (name := self._methods.after(self._name, last)):
-            return False
+        return self._turn_to(self._methods.after(self._name, best)) and self._find_work()
+
+    def _is_relieved(self) -> bool:
+        """A rough answer for all of time is worth more than a fine one for its start."""
+        most = self._settings.max_seconds
+        is_late = most >= _LEAST_WHOLE and self._seconds_left() < max(_LEAST_WHOLE, most / 10)
+        is_open = not (self._best or self._flaw)
+        return is_open and self._turn_to(self._methods.relief(self._method, is_late))
+
+    def _turn_to(self, name: str | None) -> bool:
+        last = self._so_far()
         with contextlib.suppress(FloatingPointError, MemoryError):  # the last answer stands
-            self._use(name)
-            self._fallback = last
-            return True
+            if name:
+                self._use(name)
+                self._fallback = last
+                return True
         return False
+
+    def _may_stop(self) -> bool:
+        return bool(self._best if self._name == "steps" else self._so_far())
 
     def _so_far(self) -> Answer | None:
         answer = self._best or self._method.answer()
@@ -203,6 +220,7 @@ class Solving:
         if answer and not still_holds(self._statement.problem, answer.solution, answer.residuals):
             show("the saved answer does not meet this problem; solving it again")
             self._best = None
+            self._methods = Methods(self._statement, *dataclasses.astuple(self._settings))
             self._use(self._methods.first)
 
     def _seconds(self) -> float:

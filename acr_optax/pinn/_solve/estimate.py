@@ -14,7 +14,7 @@ import numpy as np
 
 from acr_optax.pinn._loss.conditions import Condition
 from acr_optax.pinn._loss.symbol import Symbol
-from acr_optax.pinn._methods.spectral.scaling import nonzero, norm
+from acr_optax.pinn._methods.spectral.scaling import nonzero, norm, rms
 from acr_optax.pinn._methods.spectral.spaces import Expansion
 from acr_optax.pinn._model.layout import Layout
 from acr_optax.pinn._solve.verdict import ROUGH, Finding
@@ -88,6 +88,46 @@ def _of_fields(parts: Sequence[Comparison], tolerance: float) -> np.ndarray:
         is_flat = (spread <= np.maximum(noise, 1e-13 * size)) & (spread <= tolerance * size)
         errors = np.array([distance, np.finfo(float).eps * abs(mean)])
         return np.nan_to_num(errors / np.where(is_flat, size, spread), nan=1, posinf=1)
+
+
+class Convergence(NamedTuple):
+    """A sequence of ever finer answers, whose errors are taken to fall geometrically.
+
+    Attributes:
+        last: The newest, by (point, quantity).
+        distances: Of each answer from the one before, relative, by (answer, quantity).
+    """
+
+    last: np.ndarray = np.full((1, 1), np.inf)
+    distances: np.ndarray = np.zeros(0)
+
+    @classmethod
+    def of(cls, arrays: Mapping[str, Any]) -> "Convergence":
+        return cls(**{name: np.asarray(arrays[name]) for name in cls._fields if name in arrays})
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return self._asdict()
+
+    def after(self, values: np.ndarray, scales: np.ndarray) -> "Convergence":
+        distances = np.minimum(rms((values - self.last) / scales), 1e3)
+        return Convergence(values, np.array([*self.distances, distances]))
+
+    @property
+    def has_leapt(self) -> bool:
+        """Whether the newest is far further from the last than that was from its own."""
+        sizes = self.distances.max(1)
+        return len(sizes) > 2 and bool(sizes[-1] > max(2 * sizes[-2], 1e-3))
+
+    def errors(self, gain: float = 0) -> np.ndarray:
+        """Of the newest. `gain` is the ratio by which an indicator of its error has fallen."""
+        *earlier, last = np.maximum(self.distances, 1e-16)
+        ratios = last / earlier[-1] if len(earlier) > 1 else np.full_like(last, 0.7)
+        if len(earlier) > 2:  # at a shock they are slow and ragged
+            ratios = np.minimum(ratios, np.sqrt(last / earlier[-2]).clip(0.75))
+        ratios = np.maximum(ratios, gain).clip(0.1, 0.85)
+        # There the distances also add up to more than the error, so they need no margin.
+        margins = np.interp(ratios, [0.3, 0.6], [MARGIN, 1])
+        return np.clip(np.nan_to_num(margins * last * ratios / (1 - ratios), nan=1), 1e-15, 1)
 
 
 def may_leak(conditions: Iterable[Condition], residual: float) -> bool:

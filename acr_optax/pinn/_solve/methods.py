@@ -1,6 +1,8 @@
-"""The three methods of `solve`, and which of them follows which."""
+"""The methods of `solve`, and which of them follows which."""
 
+import contextlib
 import dataclasses
+import functools
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,6 +15,8 @@ from acr_optax.pinn._methods.spectral.spaces import Expansion
 from acr_optax.pinn._methods.spectral.statement import Statement
 from acr_optax.pinn._methods.spectral.system import Linearisation
 from acr_optax.pinn._methods.spectral.terms import Role
+from acr_optax.pinn._methods.stepping.terms import UnsuitedError
+from acr_optax.pinn._methods.stepping.transient import Transient, is_transient
 from acr_optax.pinn._solve import flaws
 from acr_optax.pinn._solve.adaptive import Adaptive
 from acr_optax.pinn._solve.cell_controller import CellController
@@ -20,11 +24,21 @@ from acr_optax.pinn._solve.controller import Budget
 from acr_optax.pinn._solve.deep import Networks
 from acr_optax.pinn._solve.fitting import Fitting
 from acr_optax.pinn._solve.mode_controller import MOST_COORDINATES, ModeController
+from acr_optax.pinn._solve.stepping import MANY_DIGITS, Stepping
 from acr_optax.pinn._solve.verdict import Answer, Finding
 
 _USEFUL_START = 0.1  # an error beyond which an answer may lead Newton's method astray
 _USEFUL_FIT = 1e-2  # an error with which error bars are worth more than further digits
 _LEAST_WORK_FOR_NETWORKS = 60  # in less they would only compile
+_MOST_WORK_FOR_STEPS = 30  # in one pass, while a spectral method is still to come
+_MANY_SWITCHES = 50  # each ends a block of modes, which costs as much as 50 steps
+_ROUGH_IN_TIME = (
+    Finding.UNRESOLVED,
+    Finding.NO_SOLUTION,
+    Finding.NOT_FINITE,
+    Finding.ENDS_EARLY,
+    Finding.STUCK,
+)
 
 
 class Method(Protocol):
@@ -62,7 +76,7 @@ class Method(Protocol):
 
 
 class Methods:
-    """Makes each by its name, which is "modes", "cells" or "networks"."""
+    """Makes each by its name, which is "steps", "modes", "cells" or "networks"."""
 
     def __init__(
         self, statement: Statement, tolerance: float, seconds: float, robust: bool, seed: int
@@ -73,23 +87,53 @@ class Methods:
         self._seed = seed
         self._budget = Budget(seconds)
         self._modes: Adaptive | None = None
-        self.first = "modes" if len(statement.layout.bounds) <= MOST_COORDINATES else "networks"
+        self._steps: Stepping | None = None
         with precision.on_host():
             self._has_cells = can_tile(statement)
             has_exact_terms = not all(term.measured for term in statement.conditions.values())
             self._is_fit = statement.readings and has_exact_terms and statement.time_axis is None
+            self._may_step = is_transient(statement) and not statement.readings
+            self._may_step &= not statement.layout.guesses
+
+    @property
+    def first(self) -> str:
+        """Global modes are the quickest way to many digits, unless the data keep switching."""
+        layout = self._statement.layout
+        count = len(layout.bounds)
+        if self._may_step:
+            with precision.on_host():
+                switches = len(self._statement.collocation.breakpoints.along[layout.time_axis])
+            is_rough = count > 1 and self._tolerance >= MANY_DIGITS
+            if (is_rough or count > 3 or switches > _MANY_SWITCHES) and self._can_step:
+                return "steps"
+        return "modes" if count <= MOST_COORDINATES else "networks"
 
     def make(self, name: str) -> Method:
         if name == "networks":
             return Networks(self._statement, self._tolerance, self._seed)
         with precision.on_host():
-            return self._on_cells() if name == "cells" else self._on_modes()
+            if name == "steps":
+                return self._by_steps()
+            return self._on_cells() if name == "cells" else self._modes or self._on_modes()
 
-    def after(self, name: str, last: Answer | None) -> str | None:
-        """The method that may do better than one that has ended with the `last` answer."""
+    def relief(self, method: Method, is_late: bool) -> str | None:
+        """The method that should take over from one that is still far from the end of time."""
+        is_slow = is_late or (isinstance(method, Adaptive) and method.is_lagging)
+        return "steps" if is_slow and self._can_step else None
+
+    def after(self, name: str, best: Answer | None) -> str | None:
+        """The method that may do better than one that has ended, with the `best` answer so far."""
         symbol = self._statement.symbol
-        if name != "modes" or not last:
+        last = self._modes and self._modes.answer()
+        is_stepped = bool(self._steps and best and not best.finding.voids and best.error < 1)
+        if name == "steps" and self._steps and is_stepped and self._steps.most_work == np.inf:
             return None
+        if name == "steps" and not (self._modes and self._modes.is_over):
+            return "modes"
+        if name not in ("modes", "steps") or not last:
+            return "steps" if name != "steps" and is_stepped else None
+        if last.finding in _ROUGH_IN_TIME and self._can_step:
+            return "steps"
         if last.report and last.report.open_fields and last.error < _USEFUL_FIT:
             return None
         # A front in a flow may well be consistent with values on all walls, so it gets its cells.
@@ -98,9 +142,32 @@ class Methods:
         # A layer that is far too thin for the modes looks like a contradiction.
         if self._has_cells and last.finding in (Finding.UNRESOLVED, Finding.NO_SOLUTION):
             return "cells"
+        if is_stepped:
+            return "steps"
         if last.finding is not Finding.UNRESOLVED or (last.report and last.error < _USEFUL_FIT):
             return None
         return "networks" if self._budget.left > _LEAST_WORK_FOR_NETWORKS else None
+
+    @property
+    def _can_step(self) -> bool:
+        """And has not yet."""
+        return bool(self._may_step and not self._steps and self._transient)
+
+    @functools.cached_property
+    def _transient(self) -> Transient | None:
+        with precision.on_host(), contextlib.suppress(UnsuitedError):
+            return Transient(self._statement)
+
+    def _by_steps(self) -> Stepping:
+        """On a line, spectral methods get their turn at many digits before the dearest passes."""
+        if self._steps:
+            self._steps.most_work = np.inf
+            return self._steps
+        assert self._transient
+        self._steps = Stepping(self._transient, self._tolerance, self._budget)
+        if self._tolerance < MANY_DIGITS and len(self._transient.space) < 2:
+            self._steps.most_work = min(self._budget.left / 4, _MOST_WORK_FOR_STEPS)
+        return self._steps
 
     def _on_modes(self) -> Adaptive:
         statement, tolerance = self._statement, self._tolerance

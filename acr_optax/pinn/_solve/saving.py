@@ -13,6 +13,7 @@ from acr_optax.pinn._folder.checkpoints import Checkpoint, Progress
 from acr_optax.pinn._folder.record import Record
 from acr_optax.pinn._folder.storage import as_csv
 from acr_optax.pinn._methods.spectral.statement import Statement
+from acr_optax.pinn._model.grid import Grid
 from acr_optax.pinn._model.layout import BlockParams
 from acr_optax.pinn._results import error_bars
 from acr_optax.pinn._results.run import Run
@@ -115,4 +116,5 @@ class Saver:
         }
         report = FitReport(**notes["account"], arrays=arrays) if "account" in notes else None
         errors, finding, details, residuals = notes["best"]
-        return Answer(lambda: solution, errors, Finding[finding], details, residuals, report)
+        is_stepped = isinstance(network.model, Grid)
+        return Answer(lambda: solution, errors, Finding[finding], details, residuals, report, is_stepped)

@@ -114,6 +114,7 @@ class Answer:
         details: What the finding's message names.
         residuals: Each term's root mean square, in its own units.
         report: Of a maximum-likelihood fit to measurements.
+        is_stepped: Whether it is from time stepping, whose later passes are finer.
     """
 
     build: Callable[[], Solution]
@@ -122,6 +123,7 @@ class Answer:
     details: Mapping[str, Any]
     residuals: Mapping[str, float]
     report: FitReport | None = None
+    is_stepped: bool = False
 
     @property
     def solution(self) -> Solution:
@@ -146,6 +148,11 @@ class Answer:
 
     def replaces(self, older: "Answer") -> bool:
         """What a closer look finds wrong with the problem itself holds for an older answer too."""
+        if older.is_stepped and self.is_stepped:
+            return True
+        # Stepping has shown that there is a solution, whatever other bases make of its fronts.
+        if older.is_stepped and older.error < 1 and self.finding.voids:
+            return False
         final = Finding.NO_SOLUTION, Finding.ZERO, Finding.STEP
         if self.finding.leaves_open or self.finding in final:
             return True

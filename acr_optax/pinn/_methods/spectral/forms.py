@@ -115,7 +115,7 @@ class TracedForm:
         self._find_sites(problem)
         self._inputs = sum(math.prod(site.shape) * len(site.reads) for site in self.sites)
         self._rows = int(np.clip(_MOST_READS_AT_ONCE // max(self._inputs, 1), 1, rows))
-        self._program = programs.Compiled(jax.vmap(self._at_point, (None, 0, 0, 0)))
+        self._program = programs.Compiled(jax.vmap(self._linearised, (None, 0, 0, 0)))
 
     def __call__(self, reads: list[np.ndarray], unknowns: np.ndarray, batch: Batch) -> Evaluation:
         count = len(batch.points)
@@ -155,25 +155,29 @@ class TracedForm:
             reads.extend(read for read in wanted if read not in reads)
             self._places[id(equation)] = number, axes
 
-    def _at_point(self, unknowns: Any, reads: Any, point: Any, extra: Any) -> Evaluation:
+    def at_point(self, reads: Any, unknowns: Any, point: Any, extra: Any) -> tuple[jax.Array, Any]:
+        """Inside a trace: the residuals of one row, and the places of its sites."""
+        places: list[Any] = [None] * len(reads)
+
+        def answer(equation: Any, *place: jax.Array) -> list[jax.Array]:
+            number, moving = self._places[id(equation)]
+            site = self.sites[number]
+            request = equation.params["request"]
+            known = dict(zip(site.reads, reads[number].T.reshape(-1, *site.shape), strict=True))
+            value = known[request]
+            for axis in moving:
+                move = place[axis] - jax.lax.stop_gradient(place[axis])
+                value += known[_differentiated(request, axis)] * move
+            if not site.is_own:
+                places[number] = jnp.stack(list(map(jnp.ravel, place)), axis=1)
+            return [value]
+
+        (residuals,) = _interpret(self._jaxpr, [*point, unknowns, *jax.tree.leaves(extra)], answer)
+        return residuals, places
+
+    def _linearised(self, unknowns: Any, reads: Any, point: Any, extra: Any) -> Evaluation:
         def call(reads: list[jax.Array], unknowns: jax.Array) -> Any:
-            places: list[Any] = [None] * len(reads)
-
-            def answer(equation: Any, *place: jax.Array) -> list[jax.Array]:
-                number, moving = self._places[id(equation)]
-                site = self.sites[number]
-                request = equation.params["request"]
-                known = dict(zip(site.reads, reads[number].T.reshape(-1, *site.shape), strict=True))
-                value = known[request]
-                for axis in moving:
-                    move = place[axis] - jax.lax.stop_gradient(place[axis])
-                    value += known[_differentiated(request, axis)] * move
-                if not site.is_own:
-                    places[number] = jnp.stack(list(map(jnp.ravel, place)), axis=1)
-                return [value]
-
-            arguments = [*point, unknowns, *jax.tree.leaves(extra)]
-            (residuals,) = _interpret(self._jaxpr, arguments, answer)
+            residuals, places = self.at_point(reads, unknowns, point, extra)
             return residuals, (residuals, places)
 
         jacobian = jax.jacfwd if self._inputs <= _MOST_FORWARD else jax.jacrev

@@ -14,7 +14,7 @@ from acr_optax.pinn._loss.conditions import TARGET, Batch, measured_rows
 from acr_optax.pinn._loss.readings import Readings
 from acr_optax.pinn._loss.symbol import Symbol
 from acr_optax.pinn._methods.spectral import forms
-from acr_optax.pinn._methods.spectral.forms import SHIFT, Form, Selection, TracedForm
+from acr_optax.pinn._methods.spectral.forms import SHIFT, Selection, TracedForm
 from acr_optax.pinn._methods.spectral.spaces import Expansion, Space
 from acr_optax.pinn._methods.spectral.terms import DiscreteTerm, Patch, Role
 from acr_optax.pinn._model.data import Data
@@ -43,7 +43,7 @@ class Statement:
         self.collocation = CollocationPoints(problem, seed)
         self.objective = blocks.whole(problem, self.network(MLP(1, 1)), 1)
         self.conditions = {n: own for n, own in self.objective.conditions.items() if own.weight}
-        self._forms: dict[Any, Form] = {}
+        self._forms: dict[Any, TracedForm] = {}
 
     @functools.cached_property
     def symbol(self) -> Symbol:
@@ -79,6 +79,9 @@ class Statement:
     def network(self, model: Any) -> Network:
         return Network(self.layout, model, self.problem.transforms)
 
+    def form(self, name: str, batch: Batch) -> TracedForm:
+        return self._form(name, self.conditions[name].residual, batch)
+
     def measurements(self, space: Space) -> dict[str, DiscreteTerm]:
         """Each with all its rows, in their order."""
         names = [name for name, condition in self.conditions.items() if condition.measured]
@@ -97,7 +100,7 @@ class Statement:
                 condition = self.conditions[name]
                 role = Role.EQUATION if condition.interior else Role.CONDITION
                 role = Role.DATA if condition.measured else role
-                form = self._form(name, condition.residual, own[0].batch)
+                form = self.form(name, own[0].batch)
                 terms[name] = DiscreteTerm(form, role, space, own, earlier, condition.weight)
         return terms
 
@@ -130,7 +133,7 @@ class Statement:
         orders: dict[tuple[str, int], int] = {}
         for name, condition in self.conditions.items():
             if condition.interior and (batch := self.collocation.of_term(name, 1, None, False)):
-                sites = self._form(name, condition.residual, batch).sites
+                sites = self.form(name, batch).sites
                 for field, axes, _ in (read for site in sites for read in site.reads):
                     for axis in axes:
                         orders[field, axis] = max(orders.get((field, axis), 0), axes.count(axis))
@@ -176,7 +179,7 @@ class Statement:
             form = Selection(self.layout.fields, reads, is_jump)
         return DiscreteTerm(form, role, space, patches)
 
-    def _form(self, name: Any, function: Callable[..., Any], batch: Batch) -> Form:
+    def _form(self, name: Any, function: Callable[..., Any], batch: Batch) -> TracedForm:
         extra = jax.tree.map(lambda array: np.zeros(array.shape[1:]), batch.extra)
         key = name, *((own, array.shape) for own, array in extra.items())
         if key not in self._forms:

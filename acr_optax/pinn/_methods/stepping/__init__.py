@@ -1,0 +1,1 @@
+"""The method of lines on a box: a grid in space, and Radau steps in time."""

@@ -1,0 +1,134 @@
+"""Shu and Osher's explicit method of the third order, for equations that are not stiff.
+
+Where a front crosses cell after cell, an implicit step can be no longer, and costs ten times as much.
+"""
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+
+from acr_optax.pinn._core import deadline
+from acr_optax.pinn._methods.stepping.radau import factored
+from acr_optax.pinn._methods.stepping.system import System
+from acr_optax.pinn._methods.stepping.terms import UnsuitedError
+from acr_optax.pinn._methods.stepping.trajectory import Trajectory
+from acr_optax.pinn._model.derivatives import TIME
+from acr_optax.pinn._model.grid import STAGES
+
+COURANT = 0.7
+_COURANT_AT_WALLS = 0.4  # for the one-sided differences of a high order
+_STORED = 5.6  # steps for each one that is stored, which then take 1, 3 and 2 to its stages
+_NO_UNKNOWNS = np.zeros((1, 0))
+
+
+def explicit_steps(system: System, trajectory: Trajectory) -> float:
+    """How many would be stable for a solution, if the system can take them at all."""
+    transient, mesh = system.transient, system.mesh
+    is_plain = len(mesh.solids) == len(mesh.patches) and not mesh.layout.guesses
+    is_plain &= all(transient.order(TIME, field) == 1 for field in mesh.layout.fields)
+    is_plain &= not any(TIME in own for term in transient.conditions for own in term.along)
+    is_plain &= not any(TIME in own and own[1:] for t in transient.equations for own in t.along)
+    is_plain &= 0 < max(map(transient.order, transient.space), default=0) <= 2
+    if not is_plain:
+        return math.inf
+    rates = []
+    for step, waves in itertools.product(np.linspace(0, len(trajectory.steps) - 1, 6, dtype=int), system.waves):
+        waves.freeze(trajectory.steps[step].mean(), trajectory.values[step, -1, :, 0], _NO_UNKNOWNS[0])
+        is_regular = np.isfinite(waves.inverse_masses).all()
+        rates.append(waves.fastest_rates()[1] if is_regular else math.inf)
+    return max(rates) * np.ptp(trajectory.steps) / COURANT
+
+
+class Explicit:
+    """One pass through time. After each stage the walls are fitted to their conditions.
+
+    Args:
+        longest: For a stored step, which takes at least one to each of its three stages.
+    """
+
+    def __init__(self, system: System, longest: float) -> None:
+        self._system = system
+        self._longest = longest
+        self._cells = [waves.patch.cells.T for waves in system.waves]
+        self._walls = np.setdiff1d(range(system.mesh.size), np.hstack(self._cells))
+        self._jets = np.zeros((3, system.mesh.size, 1, 1))
+        self._solve: Any = None
+        self._courant = _COURANT_AT_WALLS if system.mesh.is_smooth and self._walls[1:].size else COURANT
+        self._is_linear = all(rows.term.is_constant for rows in system.conditions)
+
+    def run(self, state: np.ndarray, most_work: float, most_values: float) -> Trajectory:
+        system = self._system
+        y = state[0, :, 0]
+        for waves in system.waves:
+            waves.follow(system.transient.stops[0], y, _NO_UNKNOWNS[0])
+            waves.sharpen()
+        steps, values = [], []
+        for time, stop, self._window in system.transient.stretches():
+            y = self._with_walls(time, y)
+            while (left := stop - time) > 0:
+                deadline.check()
+                if system.work > most_work or 4 * len(values) * y.size > most_values:
+                    raise UnsuitedError
+                length = left / math.ceil(left / min(_STORED * self._stable_steps(time, y)[0], self._longest))
+                steps.append((time, stop if length == left else time + length))
+                values.append([y])
+                for begin, end in itertools.pairwise(time + length * STAGES):
+                    values[-1].append(y := self._advanced(y, begin, end))
+                time = steps[-1][1]
+        sizes = np.sqrt(system.mesh.shares @ y**2)
+        return Trajectory(system.mesh, _NO_UNKNOWNS, np.array(steps), np.array(values)[..., None], sizes, 0)
+
+    def _advanced(self, y: np.ndarray, time: float, end: float) -> np.ndarray:
+        count = 2
+        while count > 1:
+            count = math.ceil((end - time) / self._stable_steps(time, y)[1])
+            h = (end - time) / max(count, 1)
+            stage = y
+            for share, begins, ends in ((1, 0, 1), (1 / 4, 1, 1 / 2), (2 / 3, 1 / 2, 1)):
+                moved = stage + h * self._rates(time + begins * h, stage, is_frozen=not begins)
+                stage = self._with_walls(time + ends * h, y + share * (moved - y))
+            y, time = stage, time + h
+        return y
+
+    def _stable_steps(self, time: float, y: np.ndarray) -> np.ndarray:
+        """For the waves alone, and for all."""
+        if not np.isfinite(y).all():
+            raise UnsuitedError
+        for waves in self._system.waves:
+            waves.follow(np.clip(time, *self._window), y, _NO_UNKNOWNS[0])
+        rates = np.max([waves.fastest_rates() for waves in self._system.waves], axis=0)
+        if rates[1] * self._longest > 1e3:
+            raise UnsuitedError
+        return self._courant / rates
+
+    def _rates(self, time: float, y: np.ndarray, is_frozen: bool) -> np.ndarray:
+        rows = self._residuals(time, y, self._system.equations)
+        rates = np.zeros_like(y)
+        for waves, cells in zip(self._system.waves, self._cells, strict=True):
+            if not (is_frozen or waves.has_constant_mass):
+                waves.freeze(np.clip(time, *self._window), y, _NO_UNKNOWNS[0])
+            rates[cells] = -np.einsum("ijc,jc->ic", waves.inverse_masses, rows[cells])
+        return rates
+
+    def _with_walls(self, time: float, y: np.ndarray) -> np.ndarray:
+        """By Newton's method, with an old factor while that serves."""
+        system, walls = self._system, self._walls
+        y = y.copy()
+        for iteration in range(30 if system.conditions or len(walls) > 1 else 0):
+            rows = self._residuals(time, y, system.conditions)[walls, None]
+            if not self._solve or iteration > 1:
+                arguments = np.clip(time, *self._window), self._jets[..., 0, 0], _NO_UNKNOWNS[0]
+                matrix = system.jacobians(*arguments, system.conditions)[0][walls][:, walls]
+                self._solve = factored(matrix, np.ones(len(walls)))[0]
+            move = self._solve(rows)[:, 0]
+            y[walls] -= move
+            if self._is_linear or (abs(move) <= 1e-4 * abs(y[walls])).all():
+                break
+        return y
+
+    def _residuals(self, time: float, y: np.ndarray, parts: Any) -> np.ndarray:
+        self._jets[0, :, 0, 0] = y
+        times = np.array([min(max(time, self._window[0]), self._window[1])])
+        return self._system.residuals(times, self._jets, _NO_UNKNOWNS, parts)[:, 0, 0]

@@ -1,0 +1,175 @@
+"""Chooses the edges of the cells along each axis: first from the data, then from a solution."""
+
+import itertools
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import scipy
+
+from acr_optax.pinn._methods.stepping.mesh import Axis, Mesh
+from acr_optax.pinn._methods.stepping.trajectory import Trajectory
+from acr_optax.pinn._methods.stepping.transient import Transient
+
+_FIRST_CELLS = (32, 14, 6)  # along an axis, by the dimension of space, as is the next
+_GROWTH = (2.0, 2.8, 3.4)  # of the number of cells, from one pass to the next
+_LEAST_REFINEMENT = (1.45, 1.25, 1.2)  # everywhere, or two grids would share an error
+_MOST_REFINEMENT = 6.0
+_GRADING = 0.25  # the most by which a cell is wider than its neighbour
+_NARROWEST = 1e-8  # of a span
+_MOST_BREAKPOINTS = 40  # along an axis; more are the knots of a table
+_MOST_VALUES = 4e6  # that the indicators look at
+
+Edges = dict[str, np.ndarray]
+
+
+def first_edges(transient: Transient) -> Edges:
+    """Cells that narrow towards walls, and that see every feature of the data."""
+    edges = {}
+    for name in transient.space:
+        fixed = _fixed(transient, name)
+        span = np.ptp(fixed)
+        widest = span / _FIRST_CELLS[len(transient.space) - 1]
+        limits = [(np.linspace(*fixed[[0, -1]], 17), widest), *_features(transient, name, widest)]
+        if len(fixed) > 2:
+            gaps = np.diff(fixed) / 3
+            limits += [(fixed[:-1], gaps), (fixed[1:], gaps)]
+        if name not in transient.layout.periodic:
+            limits.append((fixed[[0, -1]], widest / 2))
+        places, widths = np.hstack([np.broadcast_arrays(*own) for own in limits])
+        edges[name] = _graded(transient, name, places, np.minimum(widths, widest))
+    return edges
+
+
+def finer_edges(
+    transient: Transient, mesh: Mesh, errors: Mapping[str, np.ndarray], is_smooth: bool, is_slight: bool
+) -> Edges:
+    """Cells of equal error, from each old one's part of the mean square."""
+    power = 1 / (13 if is_smooth else 5)
+    smoothed = {name: scipy.ndimage.gaussian_filter1d(own, 1.5) for name, own in errors.items()}
+    weights = {name: (len(own) * own + 1e-300) ** power for name, own in smoothed.items()}
+    for name in set(weights) & set(mesh.layout.periodic):
+        weights[name] = np.full_like(weights[name], (len(weights[name]) * errors[name].mean()) ** power)
+    largest = max((own.max() for own in weights.values()), default=1) + 1e-300
+    least = 1.2 if is_smooth else _LEAST_REFINEMENT[len(weights) - 1]
+    factors = {}
+    for scale in np.geomspace(1, 1e3, 200) / largest:
+        factors = {
+            n: np.clip(scale * own, least, _MOST_REFINEMENT) for n, own in weights.items()
+        }
+        growth = math.prod(own.mean() for own in factors.values())
+        if is_slight or growth >= _GROWTH[len(factors) - 1]:
+            break
+    edges = {}
+    for name, own in factors.items():
+        axis = Axis(mesh.edges[name], is_periodic=False)
+        edges[name] = _graded(transient, name, axis.centres, axis.widths / own)
+    return edges
+
+
+def halved(edges: Edges) -> Edges:
+    return {
+        name: np.interp(np.arange(2 * len(own) - 1) / 2, np.arange(len(own)), own)
+        for name, own in edges.items()
+    }
+
+
+def even_edges(transient: Transient, edges: Edges) -> Edges:
+    """Without the few narrowest cells, which would set an explicit step for all."""
+    even = {}
+    for name, own in edges.items():
+        axis = Axis(own, is_periodic=False)
+        widths = axis.widths.clip(np.quantile(axis.widths, 0.4))
+        even[name] = _graded(transient, name, axis.centres, widths)
+    return even
+
+
+def interpolation_errors(
+    trajectory: Trajectory, scales: np.ndarray, is_smooth: bool
+) -> dict[str, np.ndarray]:
+    """For each cell along each axis: how far its node is from the polynomial through others.
+
+    That is relative to the fields' `scales`, and given as its part of the mean square.
+    """
+    mesh, steps = trajectory.mesh, trajectory.steps
+    groups = np.array_split(np.arange(len(steps)), np.clip(_MOST_VALUES // mesh.size, 16, None).clip(max=len(steps)))
+    shares = np.array([np.ptp(steps[own]) for own in groups]) / np.ptp(steps)
+    states = trajectory.values[[own[len(own) // 2] for own in groups], -1, :, 0]
+    states = states / np.append(scales, 1)[mesh.shares.argmax(0)]
+    masses = np.outer(shares, mesh.shares.sum(0))
+    errors = {name: np.zeros(len(edges) - 1) for name, edges in mesh.edges.items()}
+    for patch in mesh.patches:
+        for number, (name, axis) in enumerate(patch.axes.items(), start=1):
+            index, weights = axis.without_centres(7 if is_smooth else 3)
+            values, mass = (np.moveaxis(own[:, patch.entries], number, -1) for own in (states, masses))
+            squares = sum(values[..., i] * w for i, w in zip(index.T, weights.T, strict=True)) ** 2
+            mass = mass if axis.is_periodic else mass[..., 1:-1]
+            cells = np.searchsorted(mesh.edges[name], axis.centres) - 1
+            errors[name][cells] += (squares * mass).reshape(-1, len(cells)).sum(0)
+    return errors
+
+
+def _fixed(transient: Transient, name: str) -> np.ndarray:
+    """The edges that every grid has: the ends of sets and pieces, and the jumps in the data."""
+    layout = transient.layout
+    sets = [own for own in transient.sets.values() if own.dimension > 1 or not own.size]
+    sets = [own for own in sets if np.ptp(own.bounds[name])]
+    ends = [own.bounds[name] for own in (*sets, *layout.materials.values())]
+    breakpoints = transient.statement.collocation.breakpoints
+    found = breakpoints.along[layout.coordinates.index(name)]
+    low, high = layout.bounds[name]
+    inner = np.unique([*np.ravel(ends), *(found if len(found) <= _MOST_BREAKPOINTS else ())])
+    gap = _NARROWEST * (high - low)
+    inner = inner[(np.diff(inner, prepend=low) > gap) & (inner < high - gap)]
+    return np.r_[low, inner, high]
+
+
+def _features(transient: Transient, name: str, width: float) -> list[tuple[np.ndarray, float]]:
+    """For each term with a narrow peak or spot, its places and a width of cell that will see it."""
+    statement = transient.statement
+    symbol = statement.symbol
+    axis = symbol.coordinates.index(name)
+    found = []
+    for term in transient.sets:
+        if not (batch := statement.collocation.breakpoints.points(term, symbol.box[None])):
+            continue
+        chosen = np.random.default_rng(0).choice(len(batch.points), 512, p=batch.weights / batch.weights.sum())
+        points = batch.points[chosen]
+
+        def data(shift: float, term: str = term, points: np.ndarray = points) -> np.ndarray:
+            moved = (points + shift * np.eye(points.shape[1])[axis]).clip(*symbol.box)
+            return symbol.terms[term].residuals(moved, symbol.state(moved))
+
+        here = data(0)
+        for own in width * 0.7 ** np.arange(40):
+            around = np.array([data(-own / 2), data(own / 2)])
+            excess = np.nan_to_num(abs(here - here.clip(around.min(0), around.max(0))))
+            is_missed = (excess > 0.3 * np.ptp([here, *around], axis=(0, 1))).any(1)
+            if not is_missed.any():
+                break
+            found.append((points[is_missed, axis], 0.7 * own))
+    return found
+
+
+def _graded(transient: Transient, name: str, places: np.ndarray, widths: np.ndarray) -> np.ndarray:
+    """Edges of cells that are no wider than `widths` at their `places`."""
+    fixed = _fixed(transient, name)
+    order = np.argsort(places)
+    places = places[order]
+    widths = np.maximum(widths[order], _NARROWEST * np.ptp(fixed))
+    rise = _GRADING * places
+    widths = np.minimum(
+        np.minimum.accumulate(widths - rise) + rise,
+        np.minimum.accumulate((widths + rise)[::-1])[::-1] - rise,
+    )
+    edges = [fixed[:1]]
+    for low, high in itertools.pairwise(fixed):
+        x = np.r_[low, places[(low < places) & (places < high)], high]
+        x = np.interp(np.arange(32 * len(x) - 31) / 32, np.arange(len(x)), x)
+        densities = 1 / np.interp((x[1:] + x[:-1]) / 2, places, widths)
+        counts = np.cumulative_sum(np.diff(x) * densities, include_initial=True)
+        count = max(math.ceil(counts[-1] - 1e-6), 6 if transient.layout.materials else 2)
+        # An even number would let a pressure zigzag unseen.
+        count += name in transient.layout.periodic and high == fixed[-1] and (sum(map(len, edges)) + count) % 2
+        edges.append(np.interp(np.linspace(0, counts[-1], count + 1)[1:], counts, x))
+    return np.concatenate(edges)

@@ -1,0 +1,76 @@
+"""The state at the first time, from the initial conditions."""
+
+import numpy as np
+from scipy import sparse
+
+from acr_optax.pinn._methods.spectral.scaling import nonzero
+from acr_optax.pinn._methods.stepping.mesh import Mesh
+from acr_optax.pinn._methods.stepping.rows import Rows, batch_at, sample_of
+from acr_optax.pinn._methods.stepping.terms import PointwiseTerm, UnsuitedError
+from acr_optax.pinn._methods.stepping.transient import Transient
+from acr_optax.pinn._model.derivatives import TIME
+from acr_optax.pinn._model.materials import holds
+from acr_optax.pinn._model.problem import guess_at
+
+_ITERATIONS = 60
+
+
+class Start:
+    """Raises `UnsuitedError` unless the conditions fix every field that has a rate, and agree."""
+
+    def __init__(self, transient: Transient, mesh: Mesh) -> None:
+        self._time = transient.stops[0]
+        self._axis = mesh.layout.time_axis
+        self._rows = [self._rows_of(transient, mesh, term) for term in transient.starts]
+        self._guess = np.zeros((3, mesh.size))
+        self._is_needed = np.zeros((3, mesh.size), bool)
+        problem = transient.statement.problem
+        for patch in mesh.patches:
+            columns = patch.entries.reshape(-1, len(patch.fields)).T
+            for field, entries in zip(patch.fields, columns, strict=True):
+                self._is_needed[: transient.order(TIME, field), entries[patch.walls == 0]] = True
+                if field in problem.guess:
+                    nodes = mesh.nodes(patch)
+                    nodes[:, self._axis] = self._time
+                    self._guess[0, entries] = guess_at(problem, field, nodes)
+
+    def __call__(self, unknowns: np.ndarray) -> np.ndarray:
+        """`y` and `y'` by (order, entry, member), by Gauss-Newton from the guess or else from 1."""
+        for offset in (0, 1) if self._rows else ():
+            jets = np.repeat(self._guess.reshape(-1, 1), len(unknowns), axis=1)
+            jets[self._is_needed.ravel()] += offset
+            if self._is_solved(jets, unknowns):
+                return jets.reshape(3, -1, len(unknowns))[:2]
+        raise UnsuitedError
+
+    def _is_solved(self, jets: np.ndarray, unknowns: np.ndarray) -> bool:
+        time = self._time
+        for _ in range(_ITERATIONS):
+            parts = [own.jacobian(time, jets[:, 0], unknowns[0]) for own in self._rows]
+            jacobian = sparse.vstack(parts, format="csr")
+            misses = [own.residuals(np.array([time]), jets, unknowns) for own in self._rows]
+            misses = np.vstack(misses)
+            squares = jacobian.power(2)
+            if not (np.isfinite(misses).all() and squares.sum(0)[self._is_needed.ravel()].all()):
+                return False
+            sizes = abs(jacobian) @ abs(jets)
+            if (abs(misses) <= 1e-13 * (sizes + 1e-3 * sizes.mean())).all():
+                return True
+            weighted = jacobian.T / nonzero(squares.sum(1))
+            normal = weighted @ jacobian
+            ridge = sparse.diags_array(1e-13 * nonzero(normal.diagonal()))
+            jets -= sparse.linalg.splu(sparse.csc_array(normal + ridge)).solve(weighted @ misses)
+        return False
+
+    def _rows_of(self, transient: Transient, mesh: Mesh, term: PointwiseTerm) -> Rows:
+        where = transient.sets[term.name]
+        points = term.batch.points
+        if not where.size:
+            points = np.unique(np.vstack(list(map(mesh.nodes, mesh.solids))), axis=0)
+            points[:, self._axis] = self._time
+            points = points[holds(where, mesh.layout.coordinates, points)]
+        if term.batch.extra and not where.size:
+            raise UnsuitedError
+        count = term.components * len(points)
+        sample = sample_of(mesh, term, batch_at(points, **term.batch.extra))
+        return Rows.of(term, [sample], np.arange(count), count)

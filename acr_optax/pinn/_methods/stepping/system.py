@@ -1,0 +1,141 @@
+"""A problem on a mesh, as differential-algebraic equations `F(t, y, y', y'') = 0`.
+
+There is a row for each entry of the state `y`. A cell's are its equations. A wall's are its
+conditions, and for a field that has none there, an extrapolation from within.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import scipy
+from scipy import sparse
+
+from acr_optax.pinn._methods.stepping import volumes, walls
+from acr_optax.pinn._methods.stepping.mesh import Mesh, Patch
+from acr_optax.pinn._methods.stepping.rows import Rows, selection
+from acr_optax.pinn._methods.stepping.terms import PointwiseTerm, UnsuitedError
+from acr_optax.pinn._methods.stepping.transient import Transient
+from acr_optax.pinn._methods.stepping.waves import Waves
+from acr_optax.pinn._model.derivatives import TIME
+from acr_optax.pinn._model.materials import holds
+
+# Work is counted in the seconds that it takes on a common core, whatever the clock says.
+_SECONDS_A_CALL = 2e-4
+_SECONDS_AN_INPUT = 2e-8
+
+
+class System:
+    """Raises `UnsuitedError` unless the terms give each entry one row.
+
+    The state ends with a spare entry. Where a term fixes the level of a pressure, it is the
+    multiplier that takes up the one constraint too many.
+
+    Attributes:
+        work: Counted so far.
+    """
+
+    def __init__(self, transient: Transient, mesh: Mesh) -> None:
+        self.transient = transient
+        self.mesh = mesh
+        self.work = 0.0
+        self.equations: list[Rows] = []
+        self.conditions: list[Rows] = []
+        self.waves = [self._add_equations(patch) for patch in mesh.solids]
+        is_open = np.ones(mesh.size, bool)
+        samples = [walls.sample_on(transient, mesh, term) for term in transient.conditions]
+        matched = walls.matched_rows(transient, mesh, samples)
+        for term, sample, rows in zip(transient.conditions, samples, matched, strict=True):
+            self.conditions.append(Rows.of(term, [sample], rows, mesh.size))
+            is_open[rows] = False
+        self.has_multiplier = not is_open[-1]
+        self._is_pulled = self._constraints() if self.has_multiplier else np.arange(mesh.size) == mesh.size - 1
+        self._linear = walls.extrapolations(mesh, is_open)
+        self._linear += selection(np.where(self._is_pulled, mesh.size - 1, -1), mesh.size).T
+
+    def residuals(
+        self, times: np.ndarray, jets: np.ndarray, unknowns: np.ndarray, parts: Sequence[Rows] | None = None
+    ) -> np.ndarray:
+        """From `jets` by (order, entry, member, time) to the rows by (entry, member, time)."""
+        flat = jets.reshape(3 * self.mesh.size, -1)
+        total = self._linear @ flat[: self.mesh.size]
+        for rows in self.equations + self.conditions if parts is None else parts:
+            total += rows.residuals(times, flat, unknowns)
+            self.work += _SECONDS_A_CALL + _SECONDS_AN_INPUT * rows.inputs.shape[0] * flat.shape[1]
+        return total.reshape(jets.shape[1:])
+
+    def jacobians(
+        self, time: float, jets: np.ndarray, unknowns: np.ndarray, parts: Sequence[Rows] | None = None
+    ) -> list[Any]:
+        """By `y`, `y'` and `y''`, from `jets` by (order, entry)."""
+        size = self.mesh.size
+        whole = sparse.csr_array((size, 3 * size))
+        for rows in self.equations + self.conditions if parts is None else parts:
+            whole += rows.jacobian(time, jets.ravel(), unknowns)
+            self.work += 8 * (_SECONDS_A_CALL + _SECONDS_AN_INPUT * rows.inputs.shape[0])
+        whole = whole.tocsc()
+        return [whole[:, :size] + self._linear, whole[:, size : 2 * size], whole[:, 2 * size :]]
+
+    def unmet_share(self, states: np.ndarray, unknowns: np.ndarray) -> float:
+        """The multiplier's largest value in some states, over the parts of its constraints."""
+        if not self.has_multiplier:
+            return 0
+        jets = np.pad(states[-1:], [(0, 2), (0, 0)])
+        slopes = self.jacobians(self.transient.stops[-1], jets, unknowns)[0]
+        sizes = (abs(slopes) @ abs(states).max(0))[self._is_pulled]
+        cells = max(map(len, self.mesh.edges.values()))  # by which differences exceed derivatives
+        return float(cells * abs(states[:, -1]).max() / (sizes.mean() + 1e-300))
+
+    def _constraints(self) -> np.ndarray:
+        """For each row, whether it is an equation without a rate."""
+        size, start = self.mesh.size, self.transient.stops[0]
+        jets = np.random.default_rng(0).uniform(1, 2, 3 * size)
+        guesses = np.array([guess or 1.0 for guess in self.mesh.layout.guesses.values()])
+        whole: Any = sum(abs(rows.jacobian(start, jets, guesses)) for rows in self.equations)
+        found = (whole.sum(1) > 0) & (whole[:, size:].sum(1) == 0)
+        if not found.any():
+            raise UnsuitedError
+        return found
+
+    def _add_equations(self, patch: Patch) -> Waves:
+        mesh, transient = self.mesh, self.transient
+        slots = self._slots(patch)
+        fields = [name for name in patch.fields if transient.order(TIME, name) == 1]
+        waves = Waves(mesh, patch, slots, fields)
+        for term, own in slots.items():
+            places = np.where(own < 0, -1, patch.cells[:, 0] + own)
+            samples = list(volumes.cell_means(mesh, patch, term))
+            starts = []
+            for upwinding in waves.upwindings:
+                starts.append(sum(len(sample.batch.points) for sample in samples))
+                samples += upwinding.samples(term)
+            rows = Rows.of(term, samples, places, mesh.size)
+            for upwinding, start in zip(waves.upwindings, starts, strict=True):
+                rows.limiters.append((upwinding, upwinding.places(term, start, len(rows.batch.points))))
+            self.equations.append(rows)
+            for diffusion in () if mesh.is_smooth else term.diffusions:
+                samples = list(volumes.kirchhoff_fluxes(mesh, patch, diffusion))
+                self.equations.append(Rows.of(diffusion, samples, places, mesh.size))
+        return waves
+
+    def _slots(self, patch: Patch) -> dict[PointwiseTerm, np.ndarray]:
+        """For each equation, by (component, cell), its place among the cell's rows, or -1."""
+        centres = volumes.centres_of(self.mesh, patch).points
+        filled = np.zeros(len(centres), int)
+        slots = {}
+        for term in self.transient.equations:
+            is_held = holds(self.transient.sets[term.name], self.mesh.layout.coordinates, centres)
+            if is_held.any():
+                slots[term] = np.where(is_held, filled + np.arange(term.components)[:, None], -1)
+                filled += is_held * term.components
+        if (filled != len(patch.fields)).any():
+            raise UnsuitedError
+        if any((own < 0).any() for own in slots.values()):
+            return slots
+        # Each row goes with the field whose rate it has, for the sake of the factorisation.
+        scores = np.vstack([term.dependence @ [
+            [(read.field == field) * (1 + 100 * own.count(TIME) + len(own)) for field in patch.fields]
+            for read, own in zip(term.reads, term.along, strict=True)
+        ] for term in slots])
+        order = scipy.optimize.linear_sum_assignment(scores, maximize=True)[1]
+        return {term: order[own] for term, own in slots.items()}

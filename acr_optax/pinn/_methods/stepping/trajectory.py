@@ -1,0 +1,98 @@
+"""The result of a pass through time, read in NumPy or as the parameters of a Flax module."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from acr_optax.pinn._loss.conditions import Batch
+from acr_optax.pinn._methods.spectral.statement import Statement
+from acr_optax.pinn._methods.stepping.mesh import Mesh
+from acr_optax.pinn._methods.stepping.terms import PointwiseTerm
+from acr_optax.pinn._model.derivatives import TIME, Request
+from acr_optax.pinn._model.grid import STAGES, UNUSED, Grid
+from acr_optax.pinn._model.layout import BlockParams
+from acr_optax.pinn._results.solution import Solution
+
+_CUBICS = np.linalg.inv(np.vander(STAGES, increasing=True))
+
+
+class Trajectory(NamedTuple):
+    """The solution for each row of `unknowns`.
+
+    Attributes:
+        steps: The two ends of each.
+        values: By (step, stage, entry, member).
+        sizes: For each field, the size at which it would matter to the others.
+        least_error: The share of a constraint that could not be met.
+    """
+
+    mesh: Mesh
+    unknowns: np.ndarray
+    steps: np.ndarray
+    values: np.ndarray
+    sizes: np.ndarray
+    least_error: float
+
+    def first(self) -> "Trajectory":
+        return self._replace(unknowns=self.unknowns[:1], values=self.values[..., :1])
+
+    def read(self, read: Request, points: np.ndarray) -> np.ndarray:
+        """By (member, point)."""
+        layout = self.mesh.layout
+        order = read.axes.count(layout.fields[read.field].index(TIME))
+        times = points[:, layout.time_axis]
+        steps = np.searchsorted(self.steps[:-1, 1], times)
+        starts, stops = self.steps[steps].T
+        weights = cubic_weights(np.clip((times - starts) / (stops - starts), 0, 1), order)
+        weights /= (stops - starts)[:, None] ** order
+        stencils = self.mesh.sample(read, points, self.mesh.width)
+        rows = np.repeat(np.arange(len(points)), np.diff(stencils.indptr))
+        parts = np.einsum("ns,nsm->mn", weights[rows], self.values[steps[rows], :, stencils.indices])
+        return np.add.reduceat(parts * stencils.data, stencils.indptr[:-1], axis=1)
+
+    def fields(self, points: np.ndarray) -> np.ndarray:
+        """By (member, point, field)."""
+        return np.dstack([self.read(Request(name, ()), points) for name in self.mesh.layout.fields])
+
+    def residuals(self, term: PointwiseTerm, batch: Batch) -> np.ndarray:
+        """By (member, component, point)."""
+        inputs = np.hstack([self.read(*own) for own in term.places(batch)])
+        return term(inputs.reshape(len(inputs), -1, len(batch.points)), self.unknowns, batch)
+
+    def solution(self, statement: Statement) -> Solution:
+        layout = self.mesh.layout
+        frame = layout.frame()
+        members = len(self.unknowns)
+        sizes = {TIME: len(self.steps)}
+        for patch in self.mesh.patches:
+            for name, axis in patch.axes.items():
+                sizes[name] = max(sizes.get(name, 0), len(axis.padded))
+        model = Grid(tuple(sizes[name] for name in layout.bounds), layout.time_axis, self.mesh.width)
+        network = statement.network(model)
+
+        networks = {}
+        for patch, (part, module) in zip(self.mesh.patches, network.modules.items(), strict=True):
+            bounds = {**layout.bounds, **network.inner_bounds(part)}
+            params = {"steps": _scaled(self.steps, bounds[TIME])}
+            entries = patch.entries
+            for number, (name, axis) in enumerate(patch.axes.items()):
+                nodes = np.full(sizes[name], UNUSED)
+                nodes[: len(axis.padded)] = _scaled(axis.padded, bounds[name])
+                params[f"nodes_{number}"] = nodes
+                entries = entries.take(np.resize(axis.numbers, len(nodes)), number)
+            params = {name: np.stack([own] * members) for name, own in params.items()}
+            values = np.moveaxis(self.values, -1, 0).take(entries, axis=-1)
+            networks[module.name] = params | {"values": values}
+        unknowns = dict(zip(layout.guesses, (self.unknowns / frame.units).T, strict=True))
+        return Solution(network, [BlockParams({"networks": networks, "unknowns": unknowns}, frame)])
+
+
+def cubic_weights(shares: Any, order: int) -> np.ndarray:
+    """By (share of a step, stage): a derivative of the cubic through the stages."""
+    cubics = np.polynomial.polynomial.polyder(_CUBICS, order) if order else _CUBICS
+    return shares[:, None] ** np.arange(len(cubics)) @ cubics
+
+
+def _scaled(x: np.ndarray, bounds: Sequence[float]) -> np.ndarray:
+    return (x - np.mean(bounds)) * (2 / np.ptp(bounds))

@@ -1,0 +1,255 @@
+"""Steps through all of time on a coarse grid, and again on finer ones until they agree.
+
+It begins with implicit steps on control volumes, which hold at any front. It turns to differences
+of the sixth order once the grid resolves the solution, and to explicit steps where those are cheaper.
+"""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+
+from acr_optax.pinn._core import precision
+from acr_optax.pinn._methods.spectral.scaling import nonzero, norm, rms
+from acr_optax.pinn._methods.stepping import refinement
+from acr_optax.pinn._methods.stepping.explicit import Explicit, explicit_steps
+from acr_optax.pinn._methods.stepping.mesh import Mesh
+from acr_optax.pinn._methods.stepping.radau import Radau
+from acr_optax.pinn._methods.stepping.start import Start
+from acr_optax.pinn._methods.stepping.system import System
+from acr_optax.pinn._methods.stepping.terms import UnsuitedError
+from acr_optax.pinn._methods.stepping.trajectory import Trajectory
+from acr_optax.pinn._methods.stepping.transient import Transient
+from acr_optax.pinn._model.materials import place_in_words
+from acr_optax.pinn._results.solution import Solution
+from acr_optax.pinn._solve.controller import Budget
+from acr_optax.pinn._solve.estimate import Convergence
+from acr_optax.pinn._solve.verdict import Answer, Finding
+
+DEBUG = __import__("os").environ.get("V")
+MANY_DIGITS = 1e-4  # a tolerance, below which a low order is slow
+_PROBES = 2**14
+_FIRST_TOLERANCE = 3e-3  # of a step, as is the next
+_LEAST_TOLERANCE = 1e-13
+_LEAST_WORK = 20  # that a pass may take, however little time is left
+_MOST_VALUES = 1.2e8  # of a whole solution
+_MOST_EXPLICIT_ENTRIES = 1e6  # of the state
+# These are by the dimension of space.
+_MOST_IMPLICIT_ENTRIES = (100_000, 400_000, 60_000)  # or a third at the sixth order
+_EXPLICIT_STEPS = (5, 15, 30)  # that cost as much as one implicit step
+_FAR = (3, 3, 15)  # an error, over the tolerance, for which the sixth order pays
+
+
+@dataclasses.dataclass
+class Pass:
+    """The settings of the next pass, and what is known of those before.
+
+    Attributes:
+        tolerance: For an implicit step.
+        resolved: The ratio of the errors of interpolation, at the sixth order and at the second,
+            below which the sixth is tried. It is infinite if only that can serve.
+        steps: How many implicit ones it should take.
+        spreads: Of the fields in the last pass, and `indicator` its error of interpolation.
+        work: That this pass is expected to take.
+    """
+
+    edges: dict[str, Any]
+    tolerance: float
+    resolved: float
+    is_smooth: bool = False
+    is_explicit: bool = False
+    may_be_explicit: bool = True
+    number: int = 0
+    failures: int = 0
+    steps: float = 0
+    spreads: Any = None
+    indicator: float = 0.0
+    work: float = 0.0
+    last_work: float = 0.0
+
+
+class Stepping:
+    """A `Method`.
+
+    Attributes:
+        most_work: That a pass may be expected to take, before another method should have its turn.
+    """
+
+    def __init__(self, transient: Transient, tolerance: float, budget: Budget) -> None:
+        self.transient = transient
+        self.status = "", np.inf
+        self.most_work = np.inf
+        self.probe = transient.statement.collocation.probe(_PROBES).points
+        self._tolerance = tolerance
+        self._budget = budget
+        self._convergence = Convergence()
+        self._answer: Answer | None = None
+        self._discrete: tuple[System, Start] | None = None
+        orders = [transient.order(name) for name in transient.space]
+        is_high = max(orders, default=0) > 2
+        is_viscous = 1 not in orders and not any(term.diffusions for term in transient.equations)
+        self.state = Pass(
+            edges=refinement.first_edges(transient),
+            tolerance=_FIRST_TOLERANCE if orders else min(10 * tolerance, _FIRST_TOLERANCE),
+            resolved=1e300 if is_high else 0.5 if is_viscous else 0.2,
+            is_smooth=is_high,
+        )
+
+    @property
+    def is_over(self) -> bool:
+        return self._is_at_limit or self.state.work > min(self._budget.left, self.most_work)
+
+    def advance(self) -> Answer | None:
+        with precision.on_host():
+            trajectory = self.simulate(np.zeros((1, 0)))
+            return self.review(trajectory) if trajectory else self.fall_back()
+
+    def answer(self) -> Answer | None:
+        return self._answer
+
+    def tighten(self, best: Answer | None) -> bool:
+        return False
+
+    def hurry(self) -> None:
+        """Every pass gives a whole answer already."""
+
+    def saved(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        plain = jax.tree.map(lambda own: np.asarray(own).tolist(), vars(self.state))
+        return plain, self._convergence.arrays()
+
+    def restore(self, plain: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+        self.state = Pass(**plain)
+        self._convergence = Convergence.of(arrays)
+
+    def simulate(self, unknowns: np.ndarray) -> Trajectory | None:
+        """On the present grid, for each row of `unknowns`. `None` if the steps stall."""
+        state, transient = self.state, self.transient
+        span = np.ptp(transient.stops)
+        most_work = min(max(self._budget.left, 0), 10 * state.work) + _LEAST_WORK
+        try:
+            if not self._discrete:
+                self._discrete = System(transient, self._mesh), Start(transient, self._mesh)
+            system, start = self._discrete
+            system.work = 0
+            if state.is_explicit:
+                steps = Explicit(system, span / state.steps * (1 if state.is_smooth else 4))
+            else:
+                longest = span / min(16 * 1.3**state.number, 200)
+                steps = Radau(system, unknowns, state.tolerance, state.spreads, longest)
+            return steps.run(start(unknowns), most_work, _MOST_VALUES)
+        except UnsuitedError:
+            if DEBUG: __import__('traceback').print_exc(limit=-1)
+            return None
+        finally:
+            self._budget.left -= self._discrete[0].work if self._discrete else 0
+
+    def fall_back(self) -> None:
+        """After a stall: to implicit steps, to control volumes, or once to a finer grid."""
+        state = self.state
+        if state.is_smooth and state.resolved < 1:
+            state.is_smooth = False
+            state.resolved /= 3
+        elif state.is_explicit:
+            state.is_explicit = state.may_be_explicit = False
+        else:
+            state.failures += 1 if self._discrete and state.edges and not state.number else 2
+            state.edges = refinement.halved(state.edges)
+        self._discrete = None
+
+    def review(self, trajectory: Trajectory) -> Answer | None:
+        """Estimates the error of a pass's first member, and sets up the next pass."""
+        state = self.state
+        trajectory = trajectory.first()
+        fields = trajectory.fields(self.probe)[0]
+        spreads = fields.std(0)
+        # A field that only rounding moves is measured against the size at which it would matter.
+        spreads = nonzero(np.where(spreads > 1e-12 * trajectory.sizes, spreads, trajectory.sizes))
+        indicators = [refinement.interpolation_errors(trajectory, spreads, own) for own in (0, 1)]
+        sizes = [norm([own.sum() ** 0.5 for own in each.values()]) for each in indicators]
+        gain = sizes[state.is_smooth] / state.indicator if state.indicator > 1e-12 else 0
+        convergence = self._convergence.after(fields, spreads)
+        if DEBUG: print("   ", ([len(e) - 1 for e in state.edges.values()], len(trajectory.steps), "smooth" * state.is_smooth, "explicit" * state.is_explicit), "tol %.1e" % state.tolerance, "d", convergence.distances[-1:], "sizes %.1e %.1e" % tuple(sizes), "gain %.2f" % gain, "work %.1f" % self._discrete[0].work, flush=True)
+        is_unstable = convergence.has_leapt and (state.is_smooth or state.is_explicit)
+        has_wiggles = state.is_smooth and gain > 0.5 and sizes[1] > 0.5 * sizes[0]
+        if (is_unstable or has_wiggles) and state.resolved < 1:
+            return self.fall_back()
+
+        errors = np.maximum(convergence.errors(gain), trajectory.least_error)
+        changes = abs(fields - self._convergence.last) / spreads
+        cells = " x ".join(str(len(own) - 1) for own in state.edges.values())
+        words = f"{cells} cells, " * bool(cells) + f"{len(trajectory.steps)} steps"
+        self.status = words, sizes[state.is_smooth] or state.tolerance
+        is_far = errors.max() > _FAR[len(state.edges) - 1] * self._tolerance
+        is_smooth = state.is_smooth or bool(is_far and sizes[1] < state.resolved * sizes[0])
+        self.state = self._following(trajectory, is_smooth, indicators[is_smooth], sizes[is_smooth])
+        self.state.spreads = spreads
+        self.state.indicator = sizes[state.is_smooth]
+        self._convergence = convergence
+        self._discrete = None
+        self._answer = self._answer_of(trajectory, errors, self.probe[changes.max(1).argmax()])
+        return self._answer
+
+    def _following(
+        self, trajectory: Trajectory, is_smooth: bool, indicators: Any, size: float
+    ) -> Pass:
+        """The next pass. Its steps get more exact too, so that the distance shows their error."""
+        assert self._discrete
+        state, system = self.state, self._discrete[0]
+        is_new = is_smooth != state.is_smooth
+        edges = refinement.finer_edges(self.transient, system.mesh, indicators, is_smooth, is_new)
+        tolerance = size * (0.03 if is_smooth and not is_new else 0.2)
+        least = state.tolerance / (10 if state.tolerance < self._tolerance else 100)
+        steps = 1.5 * (state.steps if state.is_explicit else len(trajectory.steps))
+        affordable = _EXPLICIT_STEPS[len(edges) - 1] * max(steps, 2 * len(trajectory.steps))
+        needs_order = is_smooth and (self._tolerance < MANY_DIGITS or len(edges) < 2)
+        is_explicit = state.may_be_explicit and not needs_order
+        is_explicit = is_explicit and bool(explicit_steps(system, trajectory) < affordable)
+        return dataclasses.replace(
+            state,
+            edges=refinement.even_edges(self.transient, edges) if is_explicit else edges,
+            tolerance=float(np.clip(tolerance, least, 0.7 * state.tolerance)),
+            is_smooth=is_smooth,
+            is_explicit=is_explicit,
+            number=state.number + 1,
+            steps=steps,
+            work=system.work * float(np.clip(system.work / (state.last_work or np.inf), 2, 6)),
+            last_work=system.work,
+        )
+
+    @property
+    def _mesh(self) -> Mesh:
+        edges = {name: np.array(self.state.edges[name]) for name in self.transient.space}
+        return Mesh(self.transient.layout, edges, self.state.is_smooth)
+
+    @property
+    def _is_at_limit(self) -> bool:
+        state = self.state
+        most = _MOST_IMPLICIT_ENTRIES[len(state.edges) - 1] / (3 if state.is_smooth else 1)
+        most = _MOST_EXPLICIT_ENTRIES if state.is_explicit else most
+        return state.failures > 1 or state.tolerance < _LEAST_TOLERANCE or self._mesh.size > most
+
+    def _answer_of(self, trajectory: Trajectory, errors: np.ndarray, worst: np.ndarray) -> Answer:
+        transient, layout = self.transient, self.transient.layout
+        residuals = {}
+        for name, term in transient.terms.items():
+            squares = np.sum(trajectory.residuals(term, term.batch)[0] ** 2, axis=0)
+            residuals[name] = float(np.sqrt(np.mean(np.nan_to_num(squares))))
+        place = place_in_words(layout.coordinates, worst)
+        details = {"term": transient.equations[0].name, "place": place}
+        finding = Finding.UNRESOLVED
+        if not trajectory.values.any():
+            finding = Finding.ZERO
+        elif self._is_at_limit and self.state.indicator < 1e-2 * self._tolerance:
+            finding = Finding.SENSITIVE
+        elif not self._is_at_limit and self.state.work > self._budget.left:
+            finding = Finding.OUT_OF_TIME
+
+        @functools.cache
+        def build() -> Solution:
+            with precision.on_host():
+                return trajectory.solution(transient.statement)
+
+        by_field = dict(zip(layout.fields, errors.tolist(), strict=True))
+        return Answer(build, by_field, finding, details, residuals, is_stepped=True)
