@@ -10,10 +10,11 @@ from acr_optax.pinn._config.loading import load
 from acr_optax.pinn._geometry import Ball, Box, Disk, Domain, Mesh, Points, Polygon
 from acr_optax.pinn._loss.weighting import Magni
 from acr_optax.pinn._methods.gauss_newton import GaussNewton
+from acr_optax.pinn._model.calculus import div, grad, laplacian
 from acr_optax.pinn._model.data import Data
 from acr_optax.pinn._model.models import MLP, ModifiedMLP, PartitionOfUnity, PirateNet, ResNet
 from acr_optax.pinn._model.problem import Problem
-from acr_optax.pinn._model.terms import Integral, Term
+from acr_optax.pinn._model.terms import Cost, Integral, Term
 from acr_optax.pinn._results.run import Run
 from acr_optax.pinn._solve import solve
 from acr_optax.pinn._solve.verdict import AccuracyWarning
@@ -24,6 +25,7 @@ __all__ = [
     "AccuracyWarning",
     "Ball",
     "Box",
+    "Cost",
     "Data",
     "Disk",
     "Domain",
@@ -41,6 +43,9 @@ __all__ = [
     "Run",
     "Term",
     "builtin_problem",
+    "div",
+    "grad",
+    "laplacian",
     "load",
     "solve",
     "train",

@@ -20,6 +20,7 @@ from acr_optax.pinn._config.config import NATURAL, Config, anchored, config_for,
 from acr_optax.pinn._config.curriculum import train_config
 from acr_optax.pinn._config.loading import load
 from acr_optax.pinn._core import progress
+from acr_optax.pinn._results.run import plain_members
 from acr_optax.pinn._solve.driver import Settings, Solving
 from acr_optax.pinn._solve.verdict import AccuracyWarning
 from acr_optax.pinn._study.plan import is_study, read_plan
@@ -126,7 +127,7 @@ def predict(
     with _errors_in_one_line(resumes=False):
         run = load(run_folder)
         columns = read_table(points, run.coordinates, decimal=decimal, origin=origin)
-        members = run.members(**columns)
+        members = plain_members(run, columns)
         columns = {name: columns[name] for name in run.coordinates}
     columns |= {name: values.mean(0) for name, values in members.items()}
     columns |= {f"{n}_std": v.std(0, ddof=1) for n, v in members.items() if len(v) > 1}

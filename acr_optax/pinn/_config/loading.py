@@ -53,7 +53,11 @@ def load(out: str | os.PathLike[str], *, problem: Problem | None = None, model: 
     if model is None or ((transforms or has_pieces) and problem is None):
         solution = ExportedSolution(folder.path / storage.EXPORT, layout, blocks)
     else:
-        layout = dataclasses.replace(layout, materials=problem.pieces) if problem else layout
+        layout = (
+            dataclasses.replace(layout, materials=problem.pieces, notation=problem.notation)
+            if problem
+            else layout
+        )
         network = Network(layout, model, problem.transforms if problem else {})
         require("the model is not the one", identity.of_model(network))
         solution = Solution(network, blocks)

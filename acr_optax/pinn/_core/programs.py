@@ -23,6 +23,7 @@ _KEPT = 64  # executables; the one that was used longest ago is dropped
 _CHUNK_BYTES = 2**25  # of working memory, for a program that is run on some rows at a time
 # Rules for transformations, which are new closures in every trace and are never run.
 _RULES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees", "rule"}
+_JUMPS = {"lt", "le", "gt", "ge", "sign", "floor", "ceil", "round", "rem", "abs", "gather"}
 _executables: collections.OrderedDict[tuple[Any, ...], Any] = collections.OrderedDict()
 # Constants whose precision survived a clearing of all caches, and so is the user's own choice.
 _deliberate: set[Any] = set()
@@ -97,6 +98,11 @@ def detached(function: Callable[[], Result]) -> Result:
     )
     constants = [c if isinstance(c, jax.Array) else np.array(c) for c in program.consts]
     return jax.tree.structure(shapes).unflatten(jax.core.eval_jaxpr(program.jaxpr, constants))
+
+
+def can_jump(program: Any) -> bool:
+    """Whether it has an operation such as `where` or `sign`."""
+    return any(isinstance(part, str) and part in _JUMPS for part in parts(program))
 
 
 def outline(program: Any) -> tuple[Any, ...]:

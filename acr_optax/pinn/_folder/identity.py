@@ -48,6 +48,12 @@ def of_problem(problem: Problem) -> dict[str, Any]:
         **({PIECES: repr(dict(problem.pieces))} if problem.pieces else {}),
         "fields": {name: list(own) for name, own in problem.fields.items()},
         "unknowns": problem.unknowns,
+        **(
+            {"bounds": {n: repr(own) for n, own in problem.bounds.items()}}
+            if problem.bounds
+            else {}
+        ),
+        **({"the weights of the costs": problem.costs} if problem.costs else {}),
         "the list of terms": list(problem.terms),
         "transforms": sorted(problem.transforms),
         **sets,

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from acr_optax.pinn._folder import checkpoints, storage
 from acr_optax.pinn._loss import blocks
 from acr_optax.pinn._model.layout import BlockParams, Layout
+from acr_optax.pinn._model.notation import Notation
 
 
 class Stored(NamedTuple):
@@ -29,6 +30,8 @@ def read(out: str | os.PathLike[str]) -> Stored:
     )
 
 
-def _layout(bounds: Any, periodic: Any, fields: Any, guesses: Any) -> Layout:
+def _layout(bounds: Any, periodic: Any, fields: Any, guesses: Any, notation: Any = None) -> Layout:
     bounds = {name: (low, high) for name, (low, high) in bounds.items()}
-    return Layout(bounds, tuple(periodic), {name: tuple(fields[name]) for name in fields}, guesses)
+    fields = {name: tuple(fields[name]) for name in fields}
+    notation = Notation(**notation) if notation else Notation(tuple(bounds))
+    return Layout(bounds, tuple(periodic), fields, guesses, notation=notation)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -62,6 +62,21 @@ class Readings:
         arrays = map(np.concatenate, zip(*parts, strict=True))
         return cls(problem.domain.coordinates, quantities, present, *arrays) if parts else None
 
+    @classmethod
+    def joined(cls, experiments: "Sequence[Readings | None]") -> "Readings | None":
+        """Each term's name begins with the number of its experiment."""
+        numbered = {f"experiment {n}: ": own for n, own in enumerate(experiments, start=1) if own}
+        if len(experiments) == 1 or not numbered:
+            return experiments[0]
+        coordinates = tuple(dict.fromkeys(n for own in numbered.values() for n in own.coordinates))
+        quantities, present, parts = [], {}, []
+        for prefix, own in numbered.items():
+            points = own.points @ np.equal.outer(own.coordinates, coordinates)
+            parts.append((points, own.owners + len(quantities), own.values, own.factors))
+            quantities += [each._replace(term=prefix + each.term) for each in own.quantities]
+            present |= {prefix + name: mask for name, mask in own.present.items()}
+        return cls(coordinates, quantities, present, *map(np.concatenate, zip(*parts, strict=True)))
+
     def __len__(self) -> int:
         return len(self.values)
 
@@ -81,6 +96,10 @@ class Readings:
         """For each term, the numbers of the rows all of whose readings are `chosen`."""
         left = self.subset(chosen).present
         return {n: np.flatnonzero((mask == left[n]).all(1)) for n, mask in self.present.items()}
+
+    def misfit(self, residuals: np.ndarray, kept: np.ndarray) -> float:
+        """The root mean square of some residuals, over the readings' spread."""
+        return float(np.sqrt(np.mean((residuals / self.spreads[self.owners])[kept] ** 2)))
 
     def sums(self, values: np.ndarray) -> np.ndarray:
         """Sums a value for each reading over each quantity."""

@@ -1,16 +1,20 @@
 """Measurements: how users state them, and how they are read against a problem."""
 
 import copy
+import dataclasses
 import datetime
+import functools
 import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
+import jax.numpy as jnp
 import numpy as np
 
 from acr_optax.pinn._core import checks
 from acr_optax.pinn._geometry import Domain
+from acr_optax.pinn._model.notation import Notation
 from acr_optax.pinn._tables import read_table
 
 SLACK = 1e-3  # of a span, by which a point may be outside: files round their coordinates
@@ -98,6 +102,7 @@ class Named(Protocol):
     domain: Domain
     fields: dict[str, tuple[str, ...]]
     unknowns: dict[str, float]
+    notation: Notation
 
 
 def loaded(data: Data, problem: Named) -> Data:
@@ -135,8 +140,10 @@ def _read(data: Data, problem: Named) -> Table:
     source = data._source
     coordinates = problem.domain.coordinates
     measures = _checked_measures(data._measures, coordinates)
-    quantities = list(dict.fromkeys([*problem.fields, *measures]))
+    measures = {name: problem.notation.plain(own) for name, own in measures.items()}
     noise = dict(data._noise) if isinstance(data._noise, Mapping) else {None: data._noise}
+    source, measures, noise = _in_plain_fields(problem.notation, source, measures, noise)
+    quantities = list(dict.fromkeys([*problem.fields, *measures]))
 
     renames = dict(data._format.get("columns") or {})
     listed = {_noise_of(name): own for name, own in noise.items() if np.ndim(own)}
@@ -165,6 +172,31 @@ def _read(data: Data, problem: Named) -> Table:
         check_range(name, (columns[name].min(), columns[name].max()), (low, high))
     points = np.stack([columns[name] for name in coordinates], axis=1)
     return Table(points, values, _noise(noise, columns, values), measures)
+
+
+def _in_plain_fields(
+    notation: Notation, source: Any, measures: Mapping[str, Any], noise: Mapping[Any, Any]
+) -> tuple[Any, dict[str, Any], dict[Any, Any]]:
+    """A vector or a complex reading is one of each of its parts, all with the same noise."""
+    arrays = source if isinstance(source, Mapping) else {}
+    measured = [name for name in measures if np.iscomplexobj(arrays.get(name))]
+    notation = dataclasses.replace(notation, complex_fields=[*notation.complex_fields, *measured])
+    plain = {name: own for name, own in measures.items() if name not in measured}
+    for name in measured:
+        for part, take in zip(notation.parts(name), (jnp.real, jnp.imag), strict=True):
+            plain[part] = dataclasses.replace(
+                measures[name], stated=_part_of(measures[name].stated, take)
+            )
+    noise = {
+        part: own
+        for name, own in noise.items()
+        for part in (notation.parts(name) if name else [None])
+    }
+    return notation.split(arrays) if arrays else source, plain, noise
+
+
+def _part_of(function: Callable[..., Any], take: Callable[[Any], Any]) -> Callable[..., Any]:
+    return functools.wraps(function)(lambda **values: take(function(**values)))
 
 
 def _checked_measures(measures: Any, coordinates: Sequence[str]) -> dict[str, Callable[..., Any]]:
@@ -227,8 +259,13 @@ def _noise_of(quantity: str | None) -> str:
 
 
 def _coordinates_of(quantity: str, measures: Mapping[str, Any], problem: Named) -> set[str]:
-    names = inspect.signature(measures[quantity]).parameters if quantity in measures else [quantity]
-    return {own for name in names for own in problem.fields.get(name, [name])}
+    names = (
+        inspect.signature(measures[quantity].stated).parameters
+        if quantity in measures
+        else [quantity]
+    )
+    plain = (part for name in names for part in problem.notation.parts(name))
+    return {own for name in plain for own in problem.fields.get(name, [name])}
 
 
 def check_range(name: str, extent: tuple[float, float], bounds: tuple[float, float]) -> None:

@@ -38,29 +38,33 @@ class Request(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Field:
-    """A field of the problem, or a derivative of one. Call it with its coordinates."""
+    """A plain real field, or a derivative of one. Call it with its coordinates."""
 
     _request: Request
-    _coordinates: tuple[str, ...]
+    coordinates: tuple[str, ...]
     _point: Mapping[str, Any]
     _answer: Callable[[Request, list[Any] | None], jax.Array]
 
     def d(self, *coordinates: str) -> "Field":
-        """The partial derivative along the named coordinates: `u.d("x", "x", "t")`."""
         name, index, _ = self._request
         for coordinate in coordinates:
             if not isinstance(coordinate, str):
-                raise TypeError(f'{name}.d takes names, as in {name}.d("{self._coordinates[0]}")')
-            checks.one_of(f"coordinate of {name}:", coordinate, self._coordinates)
-        index = tuple(sorted((*index, *map(self._coordinates.index, coordinates))))
+                raise TypeError(f'{name}.d takes names, as in {name}.d("{self.coordinates[0]}")')
+            checks.one_of(f"coordinate of {name}:", coordinate, self.coordinates)
+        index = tuple(sorted((*index, *map(self.coordinates.index, coordinates))))
         return dataclasses.replace(self, _request=self._request._replace(axes=index))
 
     def within(self, piece: str) -> "Field":
-        """The field on one side of an interface: `T.within("steel").d("x")(x, y)`."""
         return dataclasses.replace(self, _request=self._request._replace(piece=piece))
 
+    def of(self, request: Request) -> "Field":
+        return dataclasses.replace(self, _request=request)
+
+    def answered_by(self, point: Mapping[str, Any], answer: Callable[..., jax.Array]) -> "Field":
+        return dataclasses.replace(self, _point=point, _answer=answer)
+
     def __call__(self, *positional: Any, **named: Any) -> jax.Array:
-        names = self._coordinates
+        names = self.coordinates
         given = dict(zip(names, positional, strict=False)) | named
         time_misplaced = TIME in names and any(
             value is self._point[TIME] and name != TIME
@@ -68,7 +72,9 @@ class Field:
         )
         if len(positional) + len(named) != len(names) or set(given) != set(names) or time_misplaced:
             field = self._request.field
-            raise TypeError(f"call {field} as {field}({', '.join(names)}), in that order")
+            raise TypeError(
+                f"call {field} as {field}({', '.join(names)}), in that order, or as {field}()"
+            )
         if all(given[name] is self._point[name] for name in names):
             return self._answer(self._request, None)
         return self._answer(self._request, [given[name] for name in names])
@@ -80,7 +86,7 @@ def seen_from(field: Field, point: Mapping[str, Any], factors: Mapping[Any, Any]
     def answer(request: Request, at: list[Any] | None) -> jax.Array:
         return factors.get(request.piece, 1) * field._answer(request, at)
 
-    return dataclasses.replace(field, _point=point, _answer=answer)
+    return field.answered_by(point, answer)
 
 
 def evaluate(
@@ -138,14 +144,13 @@ def other_time(
 
 
 def components(result: Any) -> jax.Array:
-    """What a residual returned, as one vector."""
+    """What a residual returned, as one vector. A complex part gives its real and imaginary ones."""
     if not (parts := [jnp.ravel(part) for part in jax.tree.leaves(result)]):
         raise ValueError(f"a residual must return a number or a tuple, got {result!r}")
-    if any(jnp.iscomplexobj(part) for part in parts):
-        raise ValueError("a residual must be real; return its real and imaginary parts")
     if any(part.dtype == bool for part in parts):
         raise ComparisonError("a residual must not be a comparison; for a == b return a - b")
-    return jnp.concatenate([part.astype(float) for part in parts])
+    pairs = [(part.real, part.imag) if jnp.iscomplexobj(part) else (part,) for part in parts]
+    return jnp.concatenate([part.astype(float) for pair in pairs for part in pair])
 
 
 def _scalar(value: Any) -> jax.Array:

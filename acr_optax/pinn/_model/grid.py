@@ -1,5 +1,6 @@
 """Values on a grid in space and at the stages of steps in time, as a Flax module."""
 
+import functools
 from typing import Any
 
 import flax.linen as nn
@@ -8,13 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 
 STAGES = np.array([0, 0.4 - 6**0.5 / 10, 0.4 + 6**0.5 / 10, 1])  # a step's start, then Radau's
+CUBICS = np.linalg.inv(np.vander(STAGES, increasing=True))  # by (power, stage)
 UNUSED = 1e9  # in place of a node, where a piece has fewer than another
 
 
 class Grid(nn.Module):
     """Interpolates by a cubic in each step, and through `width` nodes along each axis in space.
 
-    `sizes` counts the steps along the axis `time`, and the nodes along the others.
+    `sizes` counts the steps along the axis `time`, and the nodes along the others. For the stencil
+    that begins at each node, `polynomials` has the weights by (power of the distance, node).
     """
 
     sizes: tuple[int, ...]
@@ -37,40 +40,34 @@ class Grid(nn.Module):
         space = [axis for axis in range(len(x)) if axis != self.time]
         sizes = [self.sizes[axis] for axis in space]
         steps = stored("steps", self.sizes[self.time], 2)
-        step = jnp.searchsorted(steps[:-1, 1], jax.lax.stop_gradient(x[self.time]))
+        fixed = jax.lax.stop_gradient(x)
+        step = jnp.searchsorted(steps[:-1, 1], fixed[self.time])
         start, stop = steps[step]
         share = (x[self.time] - start) / (stop - start)
+        share += jax.lax.stop_gradient(share.clip(0, 1) - share)
         firsts = []
-        factors = [_lagrange(jnp.asarray(STAGES), _clipped(share, 0, 1))]
+        factors = [_powers(share, len(STAGES)) @ CUBICS]
         for number, axis in enumerate(space):
             nodes = stored(f"nodes_{number}", sizes[number])
-            place = x[axis] - 2 * jnp.round(x[axis] / 2) * self.periodic[axis]
-            first = jnp.searchsorted(nodes, jax.lax.stop_gradient(place)) - self.width // 2
-            firsts.append(first.clip(0, jnp.sum(nodes < UNUSED, dtype=first.dtype) - self.width))
-            factors.append(_lagrange(nodes[firsts[-1] + np.arange(self.width)], place))
+            polynomials = stored(f"polynomials_{number}", sizes[number], self.width, self.width)
+            turns = 2 * jnp.round(fixed[axis] / 2) * self.periodic[axis]
+            after = jnp.searchsorted(nodes, fixed[axis] - turns)
+            last = jnp.sum(nodes < UNUSED, dtype=after.dtype) - self.width
+            firsts.append(first := (after - self.width // 2).clip(0, last))
+            factors.append(_powers(x[axis] - turns - nodes[first], self.width) @ polynomials[first])
 
         values = stored("values", len(steps), len(STAGES), *sizes, self.outputs)
-        corner = [step, 0 * step, *firsts, 0 * step]
         shape = 1, *map(len, factors), values.shape[-1]
-        values = jax.lax.dynamic_slice(values, corner, shape)[0]
-        for weights in factors:
-            found = jnp.tensordot(weights, values, 1)
-            # At a front a cubic would overshoot, perhaps to a negative density. At a peak it may.
-            room = abs(jnp.diff(values, axis=0)).sum(0) - abs(values[-1] - values[0])
-            limited = _clipped(found, values.min(0) - room, values.max(0) + room)
-            values = limited if self.width == len(STAGES) else found
-        return values
+        near = jax.lax.dynamic_slice(values, [step, 0 * step, *firsts, 0 * step], shape)[0]
+        found = functools.reduce(lambda own, weights: jnp.tensordot(weights, own, 1), factors, near)
+        if self.width > len(STAGES):
+            return found
+        # At a front a cubic would overshoot, perhaps to a negative density. At a peak it may.
+        for weights in jax.lax.stop_gradient(factors):
+            room = abs(near[1:] - near[:-1]).sum(0) - abs(near[-1] - near[0])
+            near = jnp.tensordot(weights, near, 1).clip(near.min(0) - room, near.max(0) + room)
+        return found + (near - jax.lax.stop_gradient(found))
 
 
-def _lagrange(nodes: jax.Array, x: jax.Array) -> jax.Array:
-    """The weight of each node in the polynomial through them all."""
-    weights = jnp.ones_like(nodes)
-    for shift in range(1, len(nodes)):
-        others = jnp.roll(nodes, shift)
-        weights *= (x - others) / (nodes - others)
-    return weights
-
-
-def _clipped(x: jax.Array, low: Any, high: Any) -> jax.Array:
-    """With the derivatives of `x`."""
-    return x + jax.lax.stop_gradient(jnp.clip(x, low, high) - x)
+def _powers(x: jax.Array, count: int) -> jax.Array:
+    return jnp.stack([x**power for power in range(count)])

@@ -70,7 +70,7 @@ def summed(integral: Integral, problem: Stated) -> Summed:
         own, space = ([n for n in d.coordinates if n != TIME] for d in (where, domain))
         return rule._replace(normals=rule.normals @ np.equal.outer(own, space))
 
-    order = _highest_order(rule_of, integral.points or _POINTS[min(where.dimension, 3)])
+    order = highest_order(rule_of, integral.points or _POINTS[min(where.dimension, 3)])
     cuts, is_seen = cuts_of(integral, problem, order)
     rule = rule_of(order, cuts)
     while cuts and len(rule.weights) > (integral.points or _POINTS_WHEN_CUT) and order > 16:
@@ -130,7 +130,7 @@ def cuts_of(integral: Integral, problem: Stated, order: int) -> tuple[list[Plane
     return [planes(name, own) for name, own in values.items() if len(own)], True
 
 
-def _highest_order(rule_of: Callable[[int], QuadratureRule], most: int) -> int:
+def highest_order(rule_of: Callable[[int], QuadratureRule], most: int) -> int:
     order, count = 2, len(rule_of(2).weights)
     while count < (more := len(rule_of(higher := order + order // 4 + 1).weights)) <= most:
         order, count = higher, more
@@ -145,6 +145,9 @@ def _at_nodes(
     def at_node(point: Any, normal: Any) -> jax.Array:
         own = {**values, **dict(zip(where.coordinates, point, strict=True))}
         own |= {} if normal is None else {NORMAL: normal}
-        return components(call_by_name(integrand, own))
+        result = call_by_name(integrand, own)
+        parts = jax.tree.leaves(result)
+        # A complex integral is split only after it is compared with what it should equal.
+        return jnp.hstack(parts) if any(map(jnp.iscomplexobj, parts)) else components(result)
 
     return jax.vmap(at_node)(rule.points, rule.normals)

@@ -8,6 +8,7 @@ import numpy as np
 
 from acr_optax.pinn._model.derivatives import TIME, Fields
 from acr_optax.pinn._model.materials import Materials
+from acr_optax.pinn._model.notation import Notation
 from acr_optax.pinn._model.problem import Problem
 
 Params = dict[str, Any]
@@ -44,16 +45,19 @@ class Layout:
     fields: Fields
     guesses: Mapping[str, float]
     materials: Materials = dataclasses.field(default_factory=Materials)
+    notation: Notation = dataclasses.field(default_factory=Notation)
 
     @classmethod
     def of(cls, problem: Problem) -> "Layout":
         domain = problem.domain
         bounds = {name: domain.bounds[name] for name in domain.coordinates}
-        return cls(bounds, domain.periodic, problem.fields, problem.unknowns, problem.pieces)
+        parts = problem.fields, problem.unknowns, problem.pieces, problem.notation
+        return cls(bounds, domain.periodic, *parts)
 
     def plain(self) -> dict[str, Any]:
         """What a folder stores. The materials are code, like the transforms, and are left out."""
-        return {name: value for name, value in vars(self).items() if name != "materials"}
+        plain = {name: value for name, value in vars(self).items() if name != "materials"}
+        return plain | {"notation": vars(self.notation)}
 
     @property
     def coordinates(self) -> tuple[str, ...]:

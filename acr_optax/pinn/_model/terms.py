@@ -55,7 +55,7 @@ class Integral:
     integrand: Callable[..., Any]
     where: Domain
     _: dataclasses.KW_ONLY
-    equals: float | Callable[..., Any] = 0.0
+    equals: complex | Callable[..., Any] = 0.0
     weight: float = 1.0
     points: int | None = None
 
@@ -63,7 +63,29 @@ class Integral:
         if not callable(self.integrand) or not isinstance(self.where, Domain):
             raise TypeError("an Integral takes a function and then a domain: Integral(f, box)")
         if not callable(self.equals):
-            checks.between("equals", self.equals)
+            checks.between(
+                "equals", abs(self.equals) if isinstance(self.equals, complex) else self.equals
+            )
         checks.between("weight", self.weight, 0)
         if self.points is not None:
             checks.whole("points", self.points, most=MAX_NODES)
+
+
+@dataclasses.dataclass(frozen=True)
+class Cost:
+    """What `solve` should make small by the unknowns and control fields, while all terms hold.
+
+    Args:
+        residual: A function for one point, written like that of a `Term`.
+        where: The set over which its mean square is taken.
+        weight: The factor on that mean square, in the sum of all costs.
+    """
+
+    residual: Callable[..., Any]
+    where: Domain
+    weight: float = 1.0
+
+    def __post_init__(self) -> None:
+        if not callable(self.residual) or not isinstance(self.where, Domain):
+            raise TypeError("a Cost takes a function and then a domain: Cost(residual, box)")
+        checks.between("weight", self.weight, 0)

@@ -20,7 +20,6 @@ _NOT_JAX = (
     "jax.numpy or jax.scipy for functions"
 )
 _NO_NORMAL = ". Only a boundary has a normal; that of an interface is on a.boundary & b.boundary"
-_JUMPS = {"lt", "le", "gt", "ge", "sign", "floor", "ceil", "round", "rem", "abs", "gather"}
 
 
 class Usage(NamedTuple):
@@ -79,7 +78,7 @@ def usage_of(
     needed = _needed(jaxpr)
     used = frozenset(n for n, atom in zip(unknowns, jaxpr.invars, strict=False) if atom in needed)
     size = jaxpr.outvars[0].aval.size  # pyright: ignore[reportAttributeAccessIssue]
-    branches = any(isinstance(part, str) and part in _JUMPS for part in programs.parts(jaxpr))
+    branches = programs.can_jump(jaxpr)
     return Usage(frozenset(here), frozenset(elsewhere), any(other_times), used, size, branches)
 
 

@@ -2,12 +2,13 @@
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
+from acr_optax.pinn._model.notation import constants
 from acr_optax.pinn._results.export import ExportedSolution
 from acr_optax.pinn._results.solution import Solution
 
@@ -41,11 +42,19 @@ def standard_errors(summary: Mapping[str, Any]) -> dict[str, float] | None:
     """JSON has no NaN, so the summary has `None` in its place."""
     if (errors := summary.get("standard_errors")) is None:
         return None
-    return {name: math.nan if error is None else error for name, error in errors.items()}
+    return {name: math.nan if error is None else error for name, error in constants(errors).items()}
 
 
 def correlations(summary: Mapping[str, Any]) -> dict[tuple[str, str], float] | None:
     if (rows := summary.get("correlations")) is None:
         return None
-    pairs = itertools.product(summary["standard_errors"], repeat=2)
+    pairs = itertools.product(constants(summary["standard_errors"]), repeat=2)
     return {(a, b): rows.get(a, {}).get(b, math.nan) for a, b in pairs}
+
+
+def covariance(summary: Mapping[str, Any], names: Sequence[str]) -> np.ndarray:
+    rows = summary.get("correlations") or {}
+    if not set(names) <= set(rows):
+        raise ValueError("this run has no error bars for that law; its message says why not")
+    errors = [summary["standard_errors"][name] for name in names]
+    return np.outer(errors, errors) * [[rows[a][b] for b in names] for a in names]

@@ -17,7 +17,7 @@ from acr_optax.pinn._loss.weighting import Report
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.problem import Problem
 from acr_optax.pinn._results import scoring
-from acr_optax.pinn._results.run import Run
+from acr_optax.pinn._results.run import Run, plain_members
 
 _SNAPSHOTS = 3
 
@@ -116,7 +116,8 @@ def as_text(label: str) -> str:
 def pictures(problem: Problem, run: Run, reports: Sequence[Report]) -> Iterator[tuple[str, Figure]]:
     view = View(problem)
     with warnings.catch_warnings(action="ignore"):  # times that were not reached stay blank
-        solution = run.predict(**dict(zip(problem.domain.coordinates, view.points.T, strict=True)))
+        coordinates = dict(zip(problem.domain.coordinates, view.points.T, strict=True))
+        solution = {n: own.mean(0) for n, own in plain_members(run, coordinates).items()}
     yield "loss.png", _loss_figure(run.metrics)
     yield "solution.png", view.figure(solution, "viridis")
     if panels := {n: v for report in reports for n, v in report.panels(view.points).items()}:

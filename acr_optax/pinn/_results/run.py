@@ -13,11 +13,13 @@ from numpy.typing import ArrayLike
 
 from acr_optax.pinn._core import checks, precision
 from acr_optax.pinn._geometry import Domain
+from acr_optax.pinn._model import laws
 from acr_optax.pinn._model.data import SLACK
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.layout import BlockParams, Layout
 from acr_optax.pinn._model.materials import place_in_words
 from acr_optax.pinn._model.modules import PureModule
+from acr_optax.pinn._model.notation import coefficients_of, constants
 from acr_optax.pinn._results import error_bars, integrals, paraview
 from acr_optax.pinn._results.export import ExportedSolution
 from acr_optax.pinn._results.outline import Outline
@@ -39,6 +41,7 @@ class Run:
         standard_errors: From `solve` with measurements: each unknown's, from their noise. It is NaN
             if they do not decide the unknown, or do not show their noise. Else `None`.
         correlations: Likewise, for each pair of names: `correlations["k", "h"]`.
+        cost: From `solve` with a `Cost`: the least sum of them that it found. Else `None`.
         summary: What `summary.json` holds; empty for a run that was interrupted.
         metrics: The columns of `metrics.csv` as arrays.
     """
@@ -61,7 +64,8 @@ class Run:
         self.standard_errors: dict[str, float] | None = error_bars.standard_errors(summary)
         self.correlations: dict[tuple[str, str], float] | None = error_bars.correlations(summary)
         self.coordinates: tuple[str, ...] = layout.coordinates
-        learned = layout.unknowns(solution.blocks[-1])
+        self.cost: float | None = summary.get("cost")
+        learned = constants(layout.unknowns(solution.blocks[-1]))
         self.unknowns: dict[str, float] = {name: float(learned[name].mean()) for name in learned}
         self.unknowns |= dict.fromkeys(learned.keys() & summary.get("undecided", ()), np.nan)
         self._reached = None  # in time, if that is short of the end
@@ -107,13 +111,13 @@ class Run:
     def predict(self, /, **coordinates: ArrayLike) -> dict[str, np.ndarray]:
         """The fields that depend on just these coordinates, which broadcast against each other.
 
-        In a hole or a notch of the domain they are NaN, with a warning.
+        In a hole or a notch of the domain they are NaN, with a warning. A vector has a last axis.
         """
         return {name: values.mean(0) for name, values in self.members(**coordinates).items()}
 
     def members(self, /, **coordinates: ArrayLike) -> dict[str, np.ndarray]:
         """Like `predict`, with a leading axis for the seeds of an ensemble."""
-        return self._by_field(self._solution.fields, coordinates)
+        return self._layout.notation.joined(self._by_field(self._solution.fields, coordinates))
 
     def uncertainty(self, /, **coordinates: ArrayLike) -> dict[str, np.ndarray]:
         """Like `predict`: the fields' standard deviations, from the noise of the measurements."""
@@ -123,7 +127,31 @@ class Run:
                 "says why not"
             )
         widths = self._by_field(lambda points: error_bars.widths(band, points)[None], coordinates)
-        return {name: values[0] for name, values in widths.items()}
+        return self._layout.notation.joined({name: own[0] for name, own in widths.items()})
+
+    def law(self, name: str, argument: ArrayLike, /) -> np.ndarray:
+        """A fitted law's values."""
+        learned = self._layout.unknowns(self._solution.blocks[-1])
+        return self._law_basis(name, argument) @ [
+            learned[own].mean() for own in coefficients_of(name)
+        ]
+
+    def law_uncertainty(self, name: str, argument: ArrayLike, /) -> np.ndarray:
+        """Its standard deviations, from the noise of the readings and from what they leave open."""
+        basis = self._law_basis(name, argument)
+        covariance = error_bars.covariance(self.summary, coefficients_of(name))
+        return np.sqrt(np.sum(basis @ covariance * basis, axis=-1).clip(0))
+
+    def _law_basis(self, name: str, argument: ArrayLike) -> np.ndarray:
+        ranges = self._layout.notation.laws
+        checks.one_of("law", name, ranges)
+        x = np.asarray(argument, float)
+        low, high = ranges[name]
+        if (is_outside := abs(x - x.clip(low, high)) > laws.SLACK * (high - low)).any():
+            checks.warn(
+                f"{name} is a law from {low:g} to {high:g}, and NaN at {x[is_outside][0]:g}"
+            )
+        return laws.law_basis(ranges[name], np.where(is_outside, np.nan, x))
 
     def _by_field(
         self,
@@ -156,7 +184,7 @@ class Run:
         """
         if normal is None:
             integrals.refuse_normal(function, "give one, as in normal=(1, 0)")
-        return self._evaluate(self._with_networks().evaluator(function), coordinates, normal)
+        return self._evaluate(self._evaluator(function), coordinates, normal)
 
     def integrate(self, function: Callable[..., Any], where: Domain, /) -> Any:
         """The integral of a function written like a residual: a float, or a tuple of them.
@@ -166,6 +194,7 @@ class Run:
         """
         solution = self._with_networks()
         where = integrals.checked(function, where, self.coordinates)
+        function = self._layout.notation.plain(function)
         self._points(dict(zip(where.bounds, np.array(list(where.bounds.values())), strict=True)))
         if self._reached is not None and where.bounds[TIME][1] > self._reached:
             raise ValueError(f"the run got only as far as {TIME} = {self._reached:g}")
@@ -196,7 +225,7 @@ class Run:
             coordinates: Values to fix, for a section. `t` may have several.
         """
         functions = paraview.checked(quantities or {}, self._layout)
-        derived = {name: self._with_networks().evaluator(f) for name, f in functions.items()}
+        derived = {name: self._evaluator(f) for name, f in functions.items()}
 
         def arrays(columns: Mapping[str, Any]) -> dict[str, Any]:
             members = self._by_field(self._solution.fields, columns, is_inside=True)
@@ -219,7 +248,11 @@ class Run:
         if self._reached is not None:
             is_beyond = columns[self._layout.time_axis][:, None] > self._reached
             values = values * jnp.where(is_beyond, jnp.nan, 1)
-        return {name: values[:, i].reshape(shape) for i, name in enumerate(self._layout.fields)}
+        plain = {name: values[:, i].reshape(shape) for i, name in enumerate(self._layout.fields)}
+        return self._layout.notation.joined(plain, jnp)
+
+    def _evaluator(self, function: Callable[..., Any]) -> Evaluator:
+        return self._with_networks().evaluator(self._layout.notation.plain(function))
 
     def _evaluate(
         self,
@@ -309,6 +342,11 @@ class Run:
 def blocks_of(run: Run) -> tuple[Layout, Sequence[BlockParams]]:
     """What another run needs in order to start from this one."""
     return run._layout, run._solution.blocks
+
+
+def plain_members(run: Run, coordinates: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
+    """`Run.members` by plain real field, for tables and pictures."""
+    return run._by_field(run._solution.fields, coordinates)
 
 
 def _blanked(values: np.ndarray, which: np.ndarray) -> np.ndarray:

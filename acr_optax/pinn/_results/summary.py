@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from acr_optax.pinn._model.notation import constants
 from acr_optax.pinn._results.scoring import Scorer
 from acr_optax.pinn._results.solution import Solution
 
@@ -15,7 +16,7 @@ _PACKAGES = ("acr-optax", "jax", "optax", "flax", "orbax-checkpoint")
 def of_solution(solution: Solution, scorer: Scorer | None, seeds: np.ndarray) -> dict[str, Any]:
     errors = scorer.error(solution) if scorer else None
     *_, unknowns = by_block = [solution.layout.unknowns(block) for block in solution.blocks]
-    means = [{name: float(each[name].mean()) for name in each} for each in by_block]
+    means = [{name: float(each[name].mean()) for name in constants(each)} for each in by_block]
     summary = {
         "relative_l2": None if errors is None else float(errors.mean()),
         "unknowns": means[-1],

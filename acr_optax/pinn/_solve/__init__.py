@@ -1,15 +1,30 @@
 """`solve`: chooses the method, the units and the effort by itself."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import TypedDict, Unpack, overload
 
 from acr_optax.pinn._model.problem import Problem
 from acr_optax.pinn._results.run import Run
-from acr_optax.pinn._solve.driver import Settings, Solving
+from acr_optax.pinn._solve.driver import Settings, Solving, experiments
 
 
-def solve(
-    problem: Problem,
+class _Options(TypedDict, total=False):
+    tolerance: float
+    max_seconds: float
+    robust: bool
+    seed: int
+    out: str | os.PathLike[str] | None
+    callback: Callable[[dict[str, float]], object] | None
+    progress: bool
+
+
+@overload
+def solve(problem: Problem, **options: Unpack[_Options]) -> Run: ...
+@overload
+def solve(problem: Sequence[Problem], **options: Unpack[_Options]) -> list[Run]: ...
+def solve(  # pyright: ignore[reportInconsistentOverload]
+    problem: Problem | Sequence[Problem],
     *,
     tolerance: float = Settings.tolerance,
     max_seconds: float = Settings.max_seconds,
@@ -18,7 +33,7 @@ def solve(
     out: str | os.PathLike[str] | None = None,
     callback: Callable[[dict[str, float]], object] | None = None,
     progress: bool = True,
-) -> Run:
+) -> Run | list[Run]:
     """Solves a problem in the units that it is stated in, and estimates the error.
 
     `Run.success` says whether the estimate is within the tolerance. If it is not, the best result
@@ -26,7 +41,8 @@ def solve(
     fitted by maximum likelihood, and give `Run.standard_errors` and `Run.uncertainty`.
 
     Args:
-        problem: The equations, conditions and measurements. They need no weights.
+        problem: The equations, conditions and measurements. They need no weights. A list is of
+            experiments that share the unknowns and laws of one name, and gives a run for each.
         tolerance: For each field, the root mean square error over its standard deviation; for
             each unknown, the relative error. Noise in measurements is no part of it.
         max_seconds: No new work is begun after this long.
@@ -38,4 +54,6 @@ def solve(
         progress: Whether to show the progress on standard error.
     """
     settings = Settings(tolerance=tolerance, max_seconds=max_seconds, robust=robust, seed=seed)
+    if isinstance(problem, list | tuple) and problem:
+        return [own.run(callback, progress) for own in experiments(problem, settings, out)]
     return Solving(problem, settings, out).run(callback, progress)

@@ -93,7 +93,7 @@ class Adaptive:
         if blocks.records:
             with precision.on_host():
                 errors = blocks.errors(self._statement.symbol, self._tolerance)
-            build = functools.cache(functools.partial(self._solution, blocks.fine))
+            build = functools.cache(functools.partial(solution_of, self._statement, blocks.fine))
             return Answer(
                 build, errors, *blocks.finding(), blocks.residuals_by_term(), self._report
             )
@@ -104,7 +104,9 @@ class Adaptive:
             start = start._replace(space=dataclasses.replace(start.space, window=(window[0],) * 2))
         layout = self._statement.layout
         errors = dict.fromkeys([*layout.fields, *layout.guesses], 1.0)
-        return Answer(lambda: self._solution([start]), errors, Finding.UNFINISHED, {}, {})
+        return Answer(
+            lambda: solution_of(self._statement, [start]), errors, Finding.UNFINISHED, {}, {}
+        )
 
     def tighten(self, best: Answer | None) -> bool:
         state, goals, answer = self.state, self._controller.goals, self.answer()
@@ -134,6 +136,11 @@ class Adaptive:
         space = finer if isinstance(finer, Space) else start.space
         self.state = LoopState(space, goal, start, data_weight=state.data_weight)
         return True
+
+    def last_system(self) -> tuple[System, np.ndarray]:
+        """Of a problem that is one block, with its solution."""
+        space, vector = self.state.start or self.state.blocks.fine[0]
+        return self._system(space, ()), vector
 
     def hurry(self) -> None:
         self._is_hurried = True
@@ -193,6 +200,7 @@ class Adaptive:
     def _system(self, space: Space, earlier: Sequence[Expansion]) -> System:
         return dataclasses.replace(
             self._controller.system(space, earlier).with_data_weight(self.state.data_weight),
+            held=np.flatnonzero(space.owners < 0) if self._statement.holds_unknowns else (),
             least_scales=0.1 * self.state.blocks.scales if earlier else 0,
             least_spread=min(1e-13 / self._aim.goal, 0.1),  # or rounding would exceed the goal
         )
@@ -372,7 +380,8 @@ class Adaptive:
             least_error=max(fit.remaining, blur, leaks * estimate.LEAK * residuals[0]),
         )
 
-    def _solution(self, blocks: Sequence[Expansion]) -> Solution:
-        with precision.on_host():
-            network = self._statement.network(export.model_for(blocks))
-        return Solution(network, [export.params_of(block, network) for block in blocks])
+
+def solution_of(statement: Statement, blocks: Sequence[Expansion]) -> Solution:
+    with precision.on_host():
+        network = statement.network(export.model_for(blocks))
+    return Solution(network, [export.params_of(block, network) for block in blocks])

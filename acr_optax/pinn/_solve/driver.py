@@ -4,8 +4,8 @@ import contextlib
 import dataclasses
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -18,7 +18,8 @@ from acr_optax.pinn._model.problem import Problem
 from acr_optax.pinn._results import scoring, summary
 from acr_optax.pinn._results.run import Run
 from acr_optax.pinn._solve import flaws
-from acr_optax.pinn._solve.methods import Methods
+from acr_optax.pinn._solve.controller import Budget
+from acr_optax.pinn._solve.methods import Method, Methods, shooting_of
 from acr_optax.pinn._solve.recheck import still_holds
 from acr_optax.pinn._solve.saving import Saver, Snapshot
 from acr_optax.pinn._solve.summary import verdict_on
@@ -47,6 +48,15 @@ class Settings:
         checks.whole("seed", self.seed, least=0, most=2**30 - 1)
 
 
+class Shared(NamedTuple):
+    """What an experiment gets from the call that solves it with `others`."""
+
+    began: float
+    statement: Statement
+    method: Method
+    others: Sequence[Problem]
+
+
 class Solving:
     """A problem that has passed every check. Nothing is solved or written before `run`."""
 
@@ -56,19 +66,27 @@ class Solving:
         settings: Settings,
         out: str | os.PathLike[str] | None = None,
         config: Mapping[str, Any] | None = None,
+        shared: Shared | None = None,
     ) -> None:
-        self._began = time.monotonic()
+        self._began = shared.began if shared else time.monotonic()
         self._settings = settings
-        self._statement = statement = _reviewed(problem, settings)
+        self._statement = statement = shared.statement if shared else _reviewed(problem, settings)
+        if settings.robust and not (statement.readings or shared):
+            raise ValueError("robust=True sets bad readings aside, and the problem has no Data")
         self._flaw = flaws.of_problem(statement.symbol)
         self._scorer = None if problem.reference is None else scoring.Scorer(problem)
-        self._methods = Methods(statement, *dataclasses.astuple(settings))
+        self._new_methods = lambda: Methods(
+            statement, *dataclasses.astuple(settings), shared and shared.method
+        )
+        self._methods = self._new_methods()
         self._best: Answer | None = None
         self._fallback: Answer | None = None  # of the method before, for a part of time
         self._use(self._methods.first)
         self._progress = Progress()
         config = {**(config or {}), **dataclasses.asdict(settings)}
-        self._saver = None if out is None else Saver(out, statement, config)
+        self._saver = (
+            None if out is None else Saver(out, statement, config, shared.others if shared else ())
+        )
 
     def run(self, callback: Callable[[Row], object] | None, shown: bool) -> Run:
         working = self._saver.record.working() if self._saver else contextlib.nullcontext()
@@ -153,7 +171,7 @@ class Solving:
         return False
 
     def _may_stop(self) -> bool:
-        return bool(self._best if self._name == "steps" else self._so_far())
+        return bool(self._best if self._name in ("steps", "shooting") else self._so_far())
 
     def _so_far(self) -> Answer | None:
         answer = self._best or self._method.answer()
@@ -165,12 +183,12 @@ class Solving:
         if not (answer := self._so_far()):
             return None
         if self._flaw:
-            return dataclasses.replace(answer, **self._flaw._asdict())
+            return answer.with_finding(*self._flaw)
         if not self._best and answer.finding is not Finding.UNFINISHED:
             reached = answer.solution.layout.window(answer.solution.blocks[-1].frame)[1]
             return dataclasses.replace(answer, finding=Finding.STOPPED, details={"time": reached})
         is_cut_short = not self._method.is_over or self._seconds_left() < 0
-        if is_cut_short and not answer.finding.voids:
+        if is_cut_short and not answer.finding.voids and answer.finding is not Finding.WITHIN_NOISE:
             return dataclasses.replace(answer, finding=Finding.OUT_OF_TIME)
         if answer.finding is Finding.SENSITIVE and answer.is_within_noise:
             return dataclasses.replace(answer, finding=Finding.WITHIN_NOISE)
@@ -220,7 +238,7 @@ class Solving:
         if answer and not still_holds(self._statement.problem, answer.solution, answer.residuals):
             show("the saved answer does not meet this problem; solving it again")
             self._best = None
-            self._methods = Methods(self._statement, *dataclasses.astuple(self._settings))
+            self._methods = self._new_methods()
             self._use(self._methods.first)
 
     def _seconds(self) -> float:
@@ -231,6 +249,26 @@ class Solving:
         saving = self._saver.seconds if self._saver else 0
         reserve = 2 * saving if saving > 2 else 0  # for the last checkpoint
         return self._settings.max_seconds - reserve - (time.monotonic() - self._began)
+
+
+def experiments(
+    problems: Sequence[Problem], settings: Settings, out: str | os.PathLike[str] | None
+) -> list[Solving]:
+    """The first one's `run` fits them all, and the others' then only conclude."""
+    began = time.monotonic()
+    statements = []
+    for number, problem in enumerate(problems, start=1):
+        with checks.prefixed(f"experiment {number}"):
+            statements.append(_reviewed(problem, settings))
+    with precision.on_host():
+        budget = Budget(settings.max_seconds)
+        views = shooting_of(statements, settings.tolerance, budget, settings.robust)
+    found = []
+    for number, (statement, view) in enumerate(zip(statements, views, strict=True)):
+        folder = None if out is None else os.path.join(out, f"experiment-{number + 1}")
+        shared = Shared(began, statement, view, [*problems[:number], *problems[number + 1 :]])
+        found.append(Solving(statement.problem, settings, folder, shared=shared))
+    return found
 
 
 def _reviewed(problem: Problem, settings: Settings) -> Statement:
@@ -249,6 +287,4 @@ def _reviewed(problem: Problem, settings: Settings) -> Statement:
                 f"term {name!r} has {term.size:,} rows, and solve takes up to {most:,}; "
                 "average them, or use train"
             )
-    if settings.robust and not statement.readings:
-        raise ValueError("robust=True sets bad readings aside, and the problem has no Data")
     return statement

@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 import scipy
 
+from acr_optax.pinn._loss import faults
 from acr_optax.pinn._loss.faults import Blame
 from acr_optax.pinn._loss.readings import Readings
-from acr_optax.pinn._methods.likelihood import Estimate, Likelihood, Weighing, smoothing
+from acr_optax.pinn._methods.likelihood import Weighing, smoothing
 from acr_optax.pinn._methods.likelihood.reduced import Reduced, Solved
-from acr_optax.pinn._methods.spectral import export
-from acr_optax.pinn._methods.spectral.statement import Statement
-from acr_optax.pinn._results.error_bars import DEVIATIONS
+from acr_optax.pinn._model.notation import constants
 
 POOR_FIT = 0.5  # a misfit, over the readings' spread
 _UNEXPLAINED = 0.75  # a noise, over that spread, that a wrong minimum could leave as well
@@ -59,21 +58,27 @@ class FitReport:
 
 
 def report_of(
-    statement: Statement,
-    likelihood: Likelihood,
-    estimate: Estimate,
+    reduced: Reduced,
+    weighing: Weighing,
+    vector: np.ndarray,
+    misses: np.ndarray,
+    open_fields: Sequence[str],
     blame: Blame,
     robust: bool,
     floor: float,
-) -> FitReport:
-    """`floor` is the misfit, over the readings' spread, that the numerical error may explain."""
-    readings, (fit, weighing, reduced) = likelihood.readings, estimate
-    assert reduced
-    layout = statement.layout
+) -> tuple[FitReport, np.ndarray | None]:
+    """And, if there is a band, columns of independent steps of one standard deviation.
+
+    Args:
+        vector: The fit, at which the readings have the `misses`.
+        floor: The misfit, over the readings' spread, that the numerical error may explain.
+    """
+    readings, space = reduced.readings, reduced.constraints.space
+    layout = space.layout
     noise, has_noise = _noise(reduced, weighing, floor)
     is_suspect = ~weighing.kept if robust else ~blame.faults.kept
     residuals = _without_suspects(reduced, weighing, ~is_suspect)
-    misfit = likelihood.misfit(residuals, ~is_suspect)
+    misfit = readings.misfit(residuals, ~is_suspect)
     likeness = readings.likeness(residuals / weighing.noise[readings.owners], ~is_suspect)
     is_as_stated = np.all(noise == readings.stated)
     is_noise = abs(likeness) < 0.5 if (~is_suspect).sum() >= 8 else is_as_stated
@@ -81,21 +86,18 @@ def report_of(
     is_poor = bool((misfit > POOR_FIT and not is_noise) or (misfit > floor and is_blind))
 
     steps = reduced.deviations(weighing._replace(noise=noise))
-    undecided, has_errors = _undecided(likelihood, reduced), has_noise and not is_poor
+    undecided, has_errors = _undecided(reduced), has_noise and not is_poor
     arrays = {
-        "fit": readings.values + likelihood.residuals(fit.vector) / readings.factors,
+        "fit": readings.values + misses / readings.factors,
         "noise": noise[readings.owners] / readings.factors,
         "is_suspect": is_suspect,
     }
-    if has_errors and not set(undecided) & set(layout.fields):
-        network = statement.network(export.model_for([fit.expansion]))
-        moves = steps if steps.size else np.zeros((len(steps), 1))
-        arrays[DEVIATIONS] = export.moves_of(fit.expansion, network, moves)
+    band = steps if steps.size else np.zeros((len(steps), 1))
+    band = band if has_errors and not set(undecided) & set(layout.fields) else None
 
     groups = _groups(readings, blame, is_suspect)
-    values = dict(zip(layout.guesses, fit.expansion.unknowns, strict=True))
-    open_fields = [list(layout.fields)[own] for own in likelihood.pins.open_fields]
-    summary = _error_bars(likelihood, steps, undecided if has_errors else list(layout.guesses))
+    values = dict(zip(layout.guesses, vector[space.unknowns], strict=True))
+    summary = _error_bars(space, steps, undecided if has_errors else list(layout.guesses))
     levels = np.where(np.isnan(readings.stated) & ~has_noise, np.nan, weighing.noise)
     summary |= _by_column(readings, levels, ~weighing.kept)
     summary |= {"undecided": undecided, "weights": [*_rows(readings, groups, blame, weighing.kept)]}
@@ -128,13 +130,32 @@ def report_of(
             f"The readings hardly tell {in_a_list(names)} apart, so those error bars are rough."
         )
     blurs = [
-        *np.linalg.norm(reduced.elimination.field_sizes(steps), axis=1),
-        *(own / abs(values[name]) for name, own in summary["standard_errors"].items() if own),
+        *np.linalg.norm(reduced.constraints.field_sizes(steps), axis=1),
+        *(
+            own / abs(values[name])
+            for name, own in constants(summary["standard_errors"]).items()
+            if own
+        ),
     ]
     has_step = bool(weighing.smoothing and smoothing.has_step(reduced.priors(weighing)))
     blur = float(min(blurs)) * has_errors
-    misfit = likelihood.misfit(reduced.residuals, weighing.kept)
-    return FitReport(summary, remarks, doubts, is_poor, arrays, blur, misfit, open_fields, has_step)
+    misfit = readings.misfit(reduced.residuals, weighing.kept)
+    facts = is_poor, arrays, blur, misfit, open_fields, has_step
+    return FitReport(summary, remarks, doubts, *facts), band
+
+
+def blame_of(
+    reduced: Reduced, weighing: Weighing, responses: Mapping[str, np.ndarray], floor: float
+) -> Blame:
+    """`responses` has for each term the readings' slopes along smooth changes to it."""
+    readings = reduced.readings
+    noise = weighing.noise[readings.owners]
+    levels = np.maximum(noise, floor * readings.spreads[readings.owners])
+    stuck = faults.stuck_runs(
+        readings, reduced.residuals / readings.factors, levels / readings.factors
+    )
+    by_term = {name: slopes / noise[:, None] for name, slopes in responses.items()}
+    return faults.blame(reduced.for_tests(weighing, floor), by_term, stuck)
 
 
 def _noise(reduced: Reduced, weighing: Weighing, floor: float) -> tuple[np.ndarray, bool]:
@@ -173,7 +194,7 @@ def _without_suspects(reduced: Reduced, weighing: Weighing, trusted: np.ndarray)
 def _entangled(values: Mapping[str, Any], summary: Mapping[str, Any]) -> list[str]:
     """Unknowns that trade off against each other over a good part of their own size."""
     errors, correlations = summary["standard_errors"], summary["correlations"]
-    loose = [name for name in correlations if errors[name] > abs(values[name]) / 2]
+    loose = [name for name in constants(correlations) if errors[name] > abs(values[name]) / 2]
     return [a for a in loose if any(abs(correlations[a][b]) > 0.99 for b in loose if a != b)]
 
 
@@ -181,19 +202,18 @@ def in_a_list(names: Sequence[str], joint: str = "and") -> str:
     return f" {joint} ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
-def _undecided(likelihood: Likelihood, reduced: Reduced) -> list[str]:
-    space = likelihood.system.space
+def _undecided(reduced: Reduced) -> list[str]:
+    space = reduced.constraints.space
     free = np.linalg.norm(reduced.undecided[space.unknowns], axis=1)
     decided = np.linalg.norm(reduced.directions[space.unknowns], axis=1)
-    of_fields = np.linalg.norm(reduced.elimination.field_sizes(reduced.undecided), axis=1)
+    of_fields = np.linalg.norm(reduced.constraints.field_sizes(reduced.undecided), axis=1)
     unknowns = itertools.compress(space.layout.guesses, free > 1e-3 * decided)
     return [*sorted(unknowns), *itertools.compress(space.layout.fields, of_fields > 1e-2)]
 
 
 def _error_bars(
-    likelihood: Likelihood, steps: np.ndarray, without: Sequence[str]
+    space: smoothing.Columns, steps: np.ndarray, without: Sequence[str]
 ) -> dict[str, Any]:
-    space = likelihood.system.space
     units = dict(zip(space.layout.guesses, steps[space.unknowns], strict=True))
     moves = {name: own for name, own in units.items() if name not in without}
     errors = {name: float(np.linalg.norm(own)) for name, own in moves.items()}

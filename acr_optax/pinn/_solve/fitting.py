@@ -9,15 +9,18 @@ from acr_optax.pinn._core import deadline
 from acr_optax.pinn._loss import faults
 from acr_optax.pinn._loss.readings import Readings
 from acr_optax.pinn._methods.likelihood import Estimate, Likelihood, Pins, Weighing, pins_for
+from acr_optax.pinn._methods.likelihood.elimination import Elimination
+from acr_optax.pinn._methods.spectral import export
 from acr_optax.pinn._methods.spectral.newton import Fit, sensitivity_of
 from acr_optax.pinn._methods.spectral.scaling import norm
 from acr_optax.pinn._methods.spectral.spaces import Expansion, Space
 from acr_optax.pinn._methods.spectral.statement import Statement
 from acr_optax.pinn._methods.spectral.system import System
 from acr_optax.pinn._methods.spectral.terms import Role
+from acr_optax.pinn._results.error_bars import DEVIATIONS
 from acr_optax.pinn._solve.approach import Approach
 from acr_optax.pinn._solve.controller import Controller
-from acr_optax.pinn._solve.fit_report import FitReport, report_of
+from acr_optax.pinn._solve.fit_report import FitReport, blame_of, report_of
 from acr_optax.pinn._solve.mode_controller import ModeController
 
 _MOST_GAIN = 1e3  # of error per unit of residual, if readings are as good as a condition
@@ -115,7 +118,16 @@ class Fitting:
         """Of the last fit."""
         if not (self._last and self._last[1].reduced):
             return None
-        return report_of(self._statement, *self._last, self._blamed(), self._robust, self._floor)
+        likelihood, (fit, weighing, reduced) = self._last
+        assert reduced
+        open_fields = [list(self._statement.layout.fields)[n] for n in likelihood.pins.open_fields]
+        found = fit.vector, likelihood.residuals(fit.vector), open_fields, self._blamed()
+        report, steps = report_of(reduced, weighing, *found, self._robust, self._floor)
+        if steps is None:
+            return report
+        network = self._statement.network(export.model_for([fit.expansion]))
+        band = {DEVIATIONS: export.moves_of(fit.expansion, network, steps)}
+        return dataclasses.replace(report, arrays={**report.arrays, **band})
 
     def _are_conditions(self, fit: Fit) -> bool:
         """Whether readings that a soft fit meets close a field that the terms leave open."""
@@ -133,16 +145,11 @@ class Fitting:
         likelihood, (_, weighing, reduced) = self._last
         assert reduced
         if not self._blame:
-            readings, elimination = self._readings, reduced.elimination
-            noise = weighing.noise[readings.owners]
-            by_term = {
-                name: likelihood.slopes(elimination.vector, steps) / noise[:, None]
-                for name, steps in elimination.responses().items()
-            }
-            levels = np.maximum(noise, self._floor * readings.spreads[readings.owners])
-            misses = reduced.residuals / readings.factors
-            stuck = faults.stuck_runs(readings, misses, levels / readings.factors)
-            self._blame = faults.blame(reduced.for_tests(weighing, self._floor), by_term, stuck)
+            elimination = reduced.constraints
+            assert isinstance(elimination, Elimination)
+            responses = elimination.responses().items()
+            by_term = {name: likelihood.slopes(elimination.vector, own) for name, own in responses}
+            self._blame = blame_of(reduced, weighing, by_term, self._floor)
         return self._blame
 
     def _likelihood(self, system: System, vector: np.ndarray) -> Likelihood:

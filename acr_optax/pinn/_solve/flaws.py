@@ -1,22 +1,28 @@
 """What is wrong with a problem as it is stated, whichever method solves it."""
 
-from typing import NamedTuple
+import functools
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from acr_optax.pinn._core import precision
+from acr_optax.pinn._geometry import host_sample
 from acr_optax.pinn._loss.coverage import Gap, find_gap, find_surplus
 from acr_optax.pinn._loss.dispersion import has_unbounded_growth
 from acr_optax.pinn._loss.frobenius import find_free_power
 from acr_optax.pinn._loss.integrability import find_divergence
 from acr_optax.pinn._loss.jumps import find_jump
 from acr_optax.pinn._loss.symbol import Symbol
+from acr_optax.pinn._model.derivatives import components
+from acr_optax.pinn._model.materials import place_in_words
 from acr_optax.pinn._model.network import Network
+from acr_optax.pinn._model.notation import coefficients_of, strict
 from acr_optax.pinn._results.solution import Solution
 from acr_optax.pinn._solve.fit_report import in_a_list
 from acr_optax.pinn._solve.verdict import Answer, Finding
 
 _UNMET = Finding.UNRESOLVED, Finding.NO_SOLUTION, Finding.OUT_OF_TIME
+_PROBES = 2048
 _LEAST_CONTRADICTION = 1e-3
 
 
@@ -24,7 +30,7 @@ class Flaw(NamedTuple):
     """A finding, and what its message names."""
 
     finding: Finding
-    details: dict[str, str]
+    details: dict[str, Any]
 
 
 def of_problem(symbol: Symbol) -> Flaw | None:
@@ -43,6 +49,8 @@ def of_problem(symbol: Symbol) -> Flaw | None:
 
 def of_answer(symbol: Symbol, answer: Answer) -> Flaw | None:
     """A flaw of a nonlinear problem, whose coefficients come from the answer."""
+    if symbol.problem.notation.laws and (flaw := _outside_a_law(symbol, answer.solution)):
+        return flaw
     if answer.finding.voids and not answer.finding.leaves_open:
         return None
     solution = answer.solution
@@ -68,6 +76,23 @@ def of_failure(symbol: Symbol, answer: Answer) -> Flaw | None:
     with precision.on_host():
         surplus = find_surplus(symbol)
     return None if surplus is None else Flaw(Finding.SURPLUS, surplus)
+
+
+def _outside_a_law(symbol: Symbol, solution: Solution) -> Flaw | None:
+    for law, (low, high) in symbol.problem.notation.laws.items():
+        for name, term in symbol.terms.items():
+            if coefficients_of(law)[0] not in term.usage.unknowns:
+                continue
+            residual = functools.partial(term.residual, **{strict(law): True})
+            points, normals = host_sample(symbol.sets[name], _PROBES, symbol.coordinates)
+            rows = solution.evaluator(lambda f=residual, **own: components(f(**own)))(
+                points, normals
+            )
+            if (is_outside := np.isnan(rows[0]).any(1)).any():
+                place = place_in_words(symbol.coordinates, points[is_outside.argmax()])
+                details = {"term": name, "name": law, "low": low, "high": high, "place": place}
+                return Flaw(Finding.OUTSIDE_LAW, details)
+    return None
 
 
 def _of_gap(gap: Gap | None) -> Flaw | None:

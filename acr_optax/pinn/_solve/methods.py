@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -22,8 +23,12 @@ from acr_optax.pinn._solve.adaptive import Adaptive
 from acr_optax.pinn._solve.cell_controller import CellController
 from acr_optax.pinn._solve.controller import Budget
 from acr_optax.pinn._solve.deep import Networks
+from acr_optax.pinn._solve.experiments import Experiments, observed
 from acr_optax.pinn._solve.fitting import Fitting
+from acr_optax.pinn._solve.forward import BySpectralMethods, ByStepping, Forward
 from acr_optax.pinn._solve.mode_controller import MOST_COORDINATES, ModeController
+from acr_optax.pinn._solve.parameters import Parameters
+from acr_optax.pinn._solve.shooting import Experiment, Shooting
 from acr_optax.pinn._solve.stepping import MANY_DIGITS, Stepping
 from acr_optax.pinn._solve.verdict import Answer, Finding
 
@@ -76,11 +81,22 @@ class Method(Protocol):
 
 
 class Methods:
-    """Makes each by its name, which is "steps", "modes", "cells" or "networks"."""
+    """Makes each by its name, which is "steps", "shooting", "modes", "cells" or "networks".
+
+    Args:
+        shooting: This problem's view of a fit that it shares with other experiments.
+    """
 
     def __init__(
-        self, statement: Statement, tolerance: float, seconds: float, robust: bool, seed: int
+        self,
+        statement: Statement,
+        tolerance: float,
+        seconds: float,
+        robust: bool,
+        seed: int,
+        shooting: Method | None = None,
     ) -> None:
+        self._shooting = shooting
         self._statement = statement
         self._tolerance = tolerance
         self._robust = robust
@@ -92,20 +108,30 @@ class Methods:
             self._has_cells = can_tile(statement)
             has_exact_terms = not all(term.measured for term in statement.conditions.values())
             self._is_fit = statement.readings and has_exact_terms and statement.time_axis is None
-            self._may_step = is_transient(statement) and not statement.readings
-            self._may_step &= not statement.layout.guesses
+            self._may_step = is_transient(statement) and bool(statement.readings) == bool(
+                statement.layout.guesses
+            )
+            self._may_step &= not statement.holds_unknowns
+        problem = statement.problem
+        self._must_shoot = bool(
+            shooting or problem.costs or problem.bounds or problem.notation.laws
+        )
+        self._must_shoot &= not statement.holds_unknowns
+        self._stepped = "shooting" if statement.layout.guesses else "steps"
 
     @property
     def first(self) -> str:
         """Global modes are the quickest way to many digits, unless the data keep switching."""
         layout = self._statement.layout
         count = len(layout.bounds)
+        if self._must_shoot:
+            return "shooting"
         if self._may_step:
             with precision.on_host():
                 switches = len(self._statement.collocation.breakpoints.along[layout.time_axis])
-            is_rough = count > 1 and self._tolerance >= MANY_DIGITS
+            is_rough = count > 1 and self._tolerance >= MANY_DIGITS and not layout.guesses
             if (is_rough or count > 3 or switches > _MANY_SWITCHES) and self._can_step:
-                return "steps"
+                return self._stepped
         return "modes" if count <= MOST_COORDINATES else "networks"
 
     def make(self, name: str) -> Method:
@@ -114,17 +140,27 @@ class Methods:
         with precision.on_host():
             if name == "steps":
                 return self._by_steps()
+            if name == "shooting":
+                settings = self._tolerance, self._budget, self._robust
+                self._shooting = self._shooting or shooting_of([self._statement], *settings)[0]
+                return self._shooting
             return self._on_cells() if name == "cells" else self._modes or self._on_modes()
 
     def relief(self, method: Method, is_late: bool) -> str | None:
         """The method that should take over from one that is still far from the end of time."""
         is_slow = is_late or (isinstance(method, Adaptive) and method.is_lagging)
-        return "steps" if is_slow and self._can_step else None
+        return self._stepped if is_slow and self._can_step else None
 
     def after(self, name: str, best: Answer | None) -> str | None:
         """The method that may do better than one that has ended, with the `best` answer so far."""
         symbol = self._statement.symbol
         last = self._modes and self._modes.answer()
+        if name == "shooting":
+            return (
+                None
+                if best or self._must_shoot or (self._modes and self._modes.is_over)
+                else "modes"
+            )
         is_stepped = bool(self._steps and best and not best.finding.voids and best.error < 1)
         if name == "steps" and self._steps and is_stepped and self._steps.most_work == np.inf:
             return None
@@ -133,7 +169,7 @@ class Methods:
         if name not in ("modes", "steps") or not last:
             return "steps" if name != "steps" and is_stepped else None
         if last.finding in _ROUGH_IN_TIME and self._can_step:
-            return "steps"
+            return self._stepped
         if last.report and last.report.open_fields and last.error < _USEFUL_FIT:
             return None
         # A front in a flow may well be consistent with values on all walls, so it gets its cells.
@@ -151,7 +187,7 @@ class Methods:
     @property
     def _can_step(self) -> bool:
         """And has not yet."""
-        return bool(self._may_step and not self._steps and self._transient)
+        return bool(self._may_step and not (self._steps or self._shooting) and self._transient)
 
     @functools.cached_property
     def _transient(self) -> Transient | None:
@@ -205,3 +241,44 @@ class Methods:
             if not pins.open_fields:
                 fitting = Fitting(statement, controller, tolerance, self._robust, pins)
         return Adaptive(statement, controller, fitting, tolerance, self._budget)
+
+
+def shooting_of(
+    statements: Sequence[Statement], tolerance: float, budget: Budget, robust: bool
+) -> list[Method]:
+    """A view for each experiment. Call it inside `precision.on_host()`."""
+    problems = [statement.problem for statement in statements]
+    has_costs = any(problem.costs for problem in problems)
+    if has_costs == any(statement.readings for statement in statements):
+        raise ValueError(
+            "laws, bounds and several experiments need something to decide the unknowns: either "
+            "Data or a Cost, and not both"
+        )
+    if not any(problem.unknowns for problem in problems):
+        raise ValueError("the experiments have no unknown or law to share; solve each on its own")
+    parameters = Parameters(problems)
+    models = [_forward(statement, tolerance, budget) for statement in statements]
+    shooting = Shooting(statements, Experiments(statements, models, parameters), tolerance, robust)
+    return [Experiment(shooting, number) for number in range(len(statements))]
+
+
+def _forward(statement: Statement, tolerance: float, budget: Budget) -> Forward:
+    with contextlib.suppress(UnsuitedError):
+        return ByStepping(Stepping(Transient(statement), tolerance, budget), observed(statement))
+    if len(statement.layout.bounds) > MOST_COORDINATES:
+        raise ValueError(
+            f"costs, laws, bounds and experiments take up to {MOST_COORDINATES} coordinates"
+        )
+
+    def adapted(forward: Statement, goal: float) -> Adaptive:
+        methods = Methods(forward, goal, budget.left, robust=False, seed=0)
+        name, best = "modes", None
+        while name in ("modes", "cells"):
+            method = methods.make(name)
+            while not method.is_over or (method.answer().error > goal and method.tighten(None)):
+                method.advance()
+            best = method if not best or method.answer().replaces(best.answer()) else best
+            name = best.answer().error > goal and methods.after(name, best.answer())
+        return best
+
+    return BySpectralMethods(statement, tolerance, observed(statement), adapted)

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from acr_optax.pinn._folder.storage import as_csv
 from acr_optax.pinn._methods.spectral.statement import Statement
 from acr_optax.pinn._model.grid import Grid
 from acr_optax.pinn._model.layout import BlockParams
+from acr_optax.pinn._model.problem import Problem
 from acr_optax.pinn._results import error_bars
 from acr_optax.pinn._results.run import Run
 from acr_optax.pinn._results.solution import Solution
@@ -38,17 +39,28 @@ class Saver:
 
     Args:
         config: Has the settings.
+        others: The experiments that it is fitted with.
 
     Attributes:
         seconds: That the last checkpoint took.
     """
 
     def __init__(
-        self, out: str | os.PathLike[str], statement: Statement, config: Mapping[str, Any]
+        self,
+        out: str | os.PathLike[str],
+        statement: Statement,
+        config: Mapping[str, Any],
+        others: Sequence[Problem],
     ) -> None:
         problem = statement.problem
         own = {"the driver": "solve", "seed": config["seed"], "guess": identity.of_guess(problem)}
         with np.errstate(all="ignore"):
+            own |= {
+                f"another experiment's {name} ({number})": part
+                for number, other in enumerate(others, start=1)
+                for name, part in identity.of_problem(other).items()
+            }
+            own |= {"the number of experiments": len(others) + 1}
             self.record = Record(out, problem, {"model": None, "identity": own}, config)
         self.record.folder.manifest()  # a folder of other files is refused before its lock
         self.seconds = 0.0
@@ -96,9 +108,9 @@ class Saver:
     def finish(self, run: Run, answer: Answer, progress: Progress) -> None:
         from acr_optax.pinn._results import plots, readings_plot  # Matplotlib takes a second
 
+        if band := answer.band:
+            self.record.export_band(band)
         if answer.report and (readings := self._statement.readings):
-            if band := answer.band:
-                self.record.export_band(band)
             legend = "set aside" if self._robust else "suspect"
             figure = readings_plot.figure_of(readings, answer.report.arrays, legend)
             self.record.folder.report("readings.png", plots.as_png(figure))
@@ -116,5 +128,7 @@ class Saver:
         }
         report = FitReport(**notes["account"], arrays=arrays) if "account" in notes else None
         errors, finding, details, residuals = notes["best"]
-        is_stepped = isinstance(network.model, Grid)
-        return Answer(lambda: solution, errors, Finding[finding], details, residuals, report, is_stepped)
+        is_stepped = isinstance(network.model, Grid) or notes.get("method") == "shooting"
+        return Answer(
+            lambda: solution, errors, Finding[finding], details, residuals, report, is_stepped
+        )

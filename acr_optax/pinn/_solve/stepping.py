@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from acr_optax.pinn._core import precision
-from acr_optax.pinn._methods.spectral.scaling import nonzero, norm, rms
+from acr_optax.pinn._methods.spectral.scaling import nonzero, norm
 from acr_optax.pinn._methods.stepping import refinement
 from acr_optax.pinn._methods.stepping.explicit import Explicit, explicit_steps
 from acr_optax.pinn._methods.stepping.mesh import Mesh
@@ -62,6 +62,7 @@ class Pass:
     is_explicit: bool = False
     may_be_explicit: bool = True
     number: int = 0
+    smooth_passes: int = 0
     failures: int = 0
     steps: float = 0
     spreads: Any = None
@@ -123,15 +124,20 @@ class Stepping:
         self.state = Pass(**plain)
         self._convergence = Convergence.of(arrays)
 
-    def simulate(self, unknowns: np.ndarray) -> Trajectory | None:
+    def discretise(self) -> tuple[System, Start]:
+        """On the present grid. Raises `UnsuitedError`."""
+        if not self._discrete:
+            mesh = self._mesh
+            self._discrete = System(self.transient, mesh), Start(self.transient, mesh)
+        return self._discrete
+
+    def simulate(self, unknowns: np.ndarray, most_work: float = np.inf) -> Trajectory | None:
         """On the present grid, for each row of `unknowns`. `None` if the steps stall."""
         state, transient = self.state, self.transient
         span = np.ptp(transient.stops)
-        most_work = min(max(self._budget.left, 0), 10 * state.work) + _LEAST_WORK
+        most_work = min(most_work, min(max(self._budget.left, 0), 10 * state.work) + _LEAST_WORK)
         try:
-            if not self._discrete:
-                self._discrete = System(transient, self._mesh), Start(transient, self._mesh)
-            system, start = self._discrete
+            system, start = self.discretise()
             system.work = 0
             if state.is_explicit:
                 steps = Explicit(system, span / state.steps * (1 if state.is_smooth else 4))
@@ -140,7 +146,8 @@ class Stepping:
                 steps = Radau(system, unknowns, state.tolerance, state.spreads, longest)
             return steps.run(start(unknowns), most_work, _MOST_VALUES)
         except UnsuitedError:
-            if DEBUG: __import__('traceback').print_exc(limit=-1)
+            if DEBUG:
+                __import__("traceback").print_exc(limit=-1)
             return None
         finally:
             self._budget.left -= self._discrete[0].work if self._discrete else 0
@@ -170,7 +177,23 @@ class Stepping:
         sizes = [norm([own.sum() ** 0.5 for own in each.values()]) for each in indicators]
         gain = sizes[state.is_smooth] / state.indicator if state.indicator > 1e-12 else 0
         convergence = self._convergence.after(fields, spreads)
-        if DEBUG: print("   ", ([len(e) - 1 for e in state.edges.values()], len(trajectory.steps), "smooth" * state.is_smooth, "explicit" * state.is_explicit), "tol %.1e" % state.tolerance, "d", convergence.distances[-1:], "sizes %.1e %.1e" % tuple(sizes), "gain %.2f" % gain, "work %.1f" % self._discrete[0].work, flush=True)
+        if DEBUG:
+            print(
+                "   ",
+                (
+                    [len(e) - 1 for e in state.edges.values()],
+                    len(trajectory.steps),
+                    "smooth" * state.is_smooth,
+                    "explicit" * state.is_explicit,
+                ),
+                "tol %.1e" % state.tolerance,
+                "d",
+                convergence.distances[-1:],
+                "sizes %.1e %.1e" % tuple(sizes),
+                "gain %.2f" % gain,
+                "work %.1f" % self._discrete[0].work,
+                flush=True,
+            )
         is_unstable = convergence.has_leapt and (state.is_smooth or state.is_explicit)
         has_wiggles = state.is_smooth and gain > 0.5 and sizes[1] > 0.5 * sizes[0]
         if (is_unstable or has_wiggles) and state.resolved < 1:
@@ -183,7 +206,12 @@ class Stepping:
         self.status = words, sizes[state.is_smooth] or state.tolerance
         is_far = errors.max() > _FAR[len(state.edges) - 1] * self._tolerance
         is_smooth = state.is_smooth or bool(is_far and sizes[1] < state.resolved * sizes[0])
-        self.state = self._following(trajectory, is_smooth, indicators[is_smooth], sizes[is_smooth])
+        # Beyond a line, a grid that is finer than it need be costs dearly.
+        error = errors.max() if state.smooth_passes else sizes[1]
+        wanted = 2 * error / self._tolerance if is_smooth and len(state.edges) > 1 else np.inf
+        self.state = self._following(
+            trajectory, is_smooth, indicators[is_smooth], sizes[is_smooth], wanted
+        )
         self.state.spreads = spreads
         self.state.indicator = sizes[state.is_smooth]
         self._convergence = convergence
@@ -192,16 +220,18 @@ class Stepping:
         return self._answer
 
     def _following(
-        self, trajectory: Trajectory, is_smooth: bool, indicators: Any, size: float
+        self, trajectory: Trajectory, is_smooth: bool, indicators: Any, size: float, wanted: float
     ) -> Pass:
         """The next pass. Its steps get more exact too, so that the distance shows their error."""
         assert self._discrete
         state, system = self.state, self._discrete[0]
         is_new = is_smooth != state.is_smooth
-        edges = refinement.finer_edges(self.transient, system.mesh, indicators, is_smooth, is_new)
+        edges = refinement.finer_edges(
+            self.transient, system.mesh, indicators, is_smooth, 1 if is_new else wanted
+        )
         tolerance = size * (0.03 if is_smooth and not is_new else 0.2)
         least = state.tolerance / (10 if state.tolerance < self._tolerance else 100)
-        steps = 1.5 * (state.steps if state.is_explicit else len(trajectory.steps))
+        steps = 1.3 * (state.steps if state.is_explicit else len(trajectory.steps))
         affordable = _EXPLICIT_STEPS[len(edges) - 1] * max(steps, 2 * len(trajectory.steps))
         needs_order = is_smooth and (self._tolerance < MANY_DIGITS or len(edges) < 2)
         is_explicit = state.may_be_explicit and not needs_order
@@ -213,6 +243,7 @@ class Stepping:
             is_smooth=is_smooth,
             is_explicit=is_explicit,
             number=state.number + 1,
+            smooth_passes=state.smooth_passes + state.is_smooth,
             steps=steps,
             work=system.work * float(np.clip(system.work / (state.last_work or np.inf), 2, 6)),
             last_work=system.work,

@@ -20,16 +20,27 @@ def verdict_on(
     """The entries for a run's summary, and whether they call for a warning."""
     symbol = statement.symbol
     if flaw := flaws.of_answer(symbol, answer) or flaws.of_failure(symbol, answer):
-        answer = dataclasses.replace(answer, **flaw._asdict())
+        answer = answer.with_finding(*flaw)
     answer = _with_error_of_rules(answer, statement.problem)
     remarks, doubts = _about_readings(statement, answer, robust)
+    remarks = [
+        *remarks,
+        *(f"{name} ends on a bound." for name in answer.details.get("bounded", ())),
+    ]
+    if (cost := answer.details.get("cost")) is not None:
+        remarks.append(
+            f"The cost is {cost:.6g}, to about {answer.details['cost_error']:.0e} of itself."
+        )
     success = bool(answer.error <= tolerance)
+    estimates = {name: answer.estimates[name] for name in statement.problem.fields}
+    estimates = statement.problem.notation.grouped(estimates)
     entries = {
         "success": success,
-        "error_estimate": {name: answer.estimates[name] for name in statement.problem.fields},
+        "error_estimate": {name: max(own) for name, own in estimates.items()},
         "message": " ".join([answer.message(tolerance), *doubts, *remarks]),
         "tolerance": tolerance,
         "residuals": dict(answer.residuals),
+        **({} if cost is None else {"cost": cost}),
         **(answer.report.summary if answer.report else {}),
     }
     return entries, bool(doubts) or not success

@@ -77,6 +77,14 @@ class Finding(enum.Enum):
     )
     JUMP = jumps.JUMP
     COARSE_RULE = "The integral in term {term!r} is no more exact than that; give it more points=."
+    COARSE_CONTROL = (
+        "The control has a corner or a jump, which is rounded off. The cost is far more exact; "
+        "raise the tolerance."
+    )
+    OUTSIDE_LAW = (
+        "Term {term!r} reads the law {name} outside its range, {low:g} to {high:g}, near {place}; "
+        "widen the range in laws=."
+    )
     ENDS_EARLY = (
         "The solution could not be followed past t = {time:g}, where term {term!r} cannot be met; "
         "it may blow up there."
@@ -95,7 +103,14 @@ class Finding(enum.Enum):
     @property
     def voids(self) -> bool:
         """Whether no estimate of the error means anything."""
-        keep = "UNRESOLVED", "OUT_OF_TIME", "SENSITIVE", "WITHIN_NOISE", "COARSE_RULE"
+        keep = (
+            "UNRESOLVED",
+            "OUT_OF_TIME",
+            "SENSITIVE",
+            "WITHIN_NOISE",
+            "COARSE_RULE",
+            "COARSE_CONTROL",
+        )
         return self.name not in keep
 
     @property
@@ -145,6 +160,9 @@ class Answer:
     @property
     def is_within_noise(self) -> bool:
         return bool(self.report and self.error < self.report.blur / 5)
+
+    def with_finding(self, finding: Finding, details: Mapping[str, Any]) -> "Answer":
+        return dataclasses.replace(self, finding=finding, details={**self.details, **details})
 
     def replaces(self, older: "Answer") -> bool:
         """What a closer look finds wrong with the problem itself holds for an older answer too."""

@@ -57,6 +57,10 @@ class Plan:
     ) -> None:
         if not isinstance(problem, Problem):
             raise TypeError(f"problem must be a pinn.Problem, got {problem!r}")
+        if problem.costs or problem.bounds or problem.notation.laws:
+            raise ValueError(
+                "train takes no costs, bounds or laws, since it weighs all terms alike; use solve"
+            )
         if not hasattr(optimizer, "update"):
             raise TypeError("optimizer must be an Optax transformation: acr_optax.soap(3e-3)")
         self.problem, self.options = problem, options

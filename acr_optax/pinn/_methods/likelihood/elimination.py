@@ -56,7 +56,9 @@ class Elimination:
     def __init__(self, linear: Linearisation) -> None:
         self.linear = linear
         self.system = system = linear.system
+        self.space = system.space
         self.vector = linear.vector
+        self.units = linear.units
         self.factor = linear.factor()
         step = self.factor.step[:, None]
         self.origin = self._refined(step, -linear.residuals[:, None])[:, 0]
@@ -65,6 +67,10 @@ class Elimination:
         steps = np.hstack([np.zeros((len(moves), pins)), moves])
         targets = np.eye(rows, steps.shape[1], pins - rows) * (np.arange(steps.shape[1]) < pins)
         self.directions = self._refined(self._refined(steps, targets), targets)
+
+    @property
+    def unmet(self) -> float:
+        return norm(self.residuals(self.origin))
 
     def residuals(self, step: np.ndarray) -> np.ndarray:
         return self.linear.residuals_at(self.vector + step)

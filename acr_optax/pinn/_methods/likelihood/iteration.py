@@ -65,7 +65,7 @@ class Likelihood:
                 if adapts and (is_open or not weighing.smoothing):
                     weighing = reduced.smoothed(weighing)
                 weighing = reduced.with_noise(weighing) if adapts else weighing
-                step, radius = self._step(reduced, weighing, radius)
+                step, radius = self._step(elimination, reduced, weighing, radius)
             before, stride = stride, linear.relative_size(step)
             vector = vector + step
             # On cells the weights follow the fields, which moves the minimum by a little each time.
@@ -93,12 +93,6 @@ class Likelihood:
             {n: own.at(vector).times(steps) for n, own in self.measured.items()}
         )
 
-    def misfit(self, residuals: np.ndarray, kept: np.ndarray) -> float:
-        """The root mean square over the readings' spread."""
-        return float(
-            np.sqrt(np.mean((residuals / self.readings.spreads[self.readings.owners])[kept] ** 2))
-        )
-
     def _reduced(self, elimination: Elimination, weighing: Weighing) -> Reduced | None:
         vector, scales = elimination.vector, elimination.linear.scales.whole
         rows = self.slopes(vector, np.column_stack([elimination.directions, elimination.origin]))
@@ -109,10 +103,10 @@ class Likelihood:
         return Reduced(self.readings, elimination, rows, weighing.kept, open_scales)
 
     def _step(
-        self, reduced: Reduced, weighing: Weighing, radius: float
+        self, elimination: Elimination, reduced: Reduced, weighing: Weighing, radius: float
     ) -> tuple[np.ndarray, float]:
         """A step that fits the readings better, and the length of move to allow next."""
-        elimination, solved = reduced.elimination, Solved(reduced.rows(weighing))
+        solved = Solved(reduced.rows(weighing))
         before = reduced.cost(weighing, reduced.residuals, reduced.origin)
         # Until the terms are met, the cost here is too uncertain to hold a short move against.
         near = max(_NEAR, elimination.size(reduced.origin))

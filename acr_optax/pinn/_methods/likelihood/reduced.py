@@ -1,14 +1,13 @@
 """The readings' least-squares problem in the few directions that the exact terms leave free."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from acr_optax.pinn._loss.faults.linear import LEAST_FREEDOM, LinearFit
 from acr_optax.pinn._loss.readings import Readings
 from acr_optax.pinn._methods.likelihood import smoothing
-from acr_optax.pinn._methods.likelihood.elimination import Elimination
 from acr_optax.pinn._methods.likelihood.smoothing import Smoothing
 from acr_optax.pinn._methods.linear.dense import triangle_of
 from acr_optax.pinn._methods.spectral.scaling import nonzero
@@ -37,6 +36,21 @@ class Weighing(NamedTuple):
         return self.kept / self.noise[readings.owners]
 
 
+class Constraints(Protocol):
+    """The exact terms about one vector, as an `Elimination` describes them."""
+
+    space: Any
+    vector: np.ndarray
+    units: np.ndarray
+    origin: np.ndarray
+    directions: np.ndarray
+
+    @property
+    def unmet(self) -> float: ...
+
+    def field_sizes(self, steps: np.ndarray) -> np.ndarray: ...
+
+
 class Reduced:
     """A move is a vector of amounts of `directions`, of which 1 changes things by their spread.
 
@@ -50,27 +64,27 @@ class Reduced:
     def __init__(
         self,
         readings: Readings,
-        elimination: Elimination,
+        constraints: Constraints,
         rows: np.ndarray,
         kept: np.ndarray,
         open_scales: np.ndarray,
     ) -> None:
-        """`rows` has the readings' slopes along the elimination's directions, then residuals."""
+        """`rows` has the readings' slopes along the constraints' directions, then residuals."""
         self.readings = readings
-        self.elimination = elimination
-        self.origin = origin = elimination.origin
-        self.modes = elimination.vector + origin
-        self._space = elimination.system.space
+        self.constraints = constraints
+        self.origin = origin = constraints.origin
+        self.modes = constraints.vector + origin
+        self._space = constraints.space
         self._open_scales = open_scales
-        slopes, self.residuals, directions = rows[:, :-1], rows[:, -1], elimination.directions
+        slopes, self.residuals, directions = rows[:, :-1], rows[:, -1], constraints.directions
 
         shares = kept / (readings.spreads * np.sqrt(nonzero(readings.sums(kept))))[readings.owners]
         seen = triangle_of(slopes * shares[:, None])
-        of_fields = np.linalg.norm(elimination.field_sizes(directions), axis=0)
+        of_fields = np.linalg.norm(constraints.field_sizes(directions), axis=0)
         lengths = nonzero(np.maximum(np.linalg.norm(seen, axis=0), of_fields))
         by_prior = Smoothing(open_scales, 1).weights(self._space)[:, None] * directions
         # What the readings cannot see at all, they seem to by as much as the terms are unmet.
-        cut = float(np.clip(np.linalg.norm(elimination.residuals(origin)), 1e-7, 1e-4))
+        cut = float(np.clip(constraints.unmet, 1e-7, 1e-4))
         decided, undecided = smoothing.split(np.vstack([seen, by_prior]) / lengths, cut)
         self.slopes, self.directions = slopes / lengths @ decided, directions / lengths @ decided
         self.undecided = directions / lengths @ undecided
@@ -119,7 +133,7 @@ class Reduced:
             return 0
         noise = _ROUNDING * np.sqrt(len(self.readings)) * self.readings.spreads
         steps = self.deviations(Weighing(np.ones(len(self.readings), bool), noise))
-        errors = np.linalg.norm(steps, axis=1) / self.elimination.linear.units
+        errors = np.linalg.norm(steps, axis=1) / self.constraints.units
         return float(errors[self._space.unknowns].max(initial=0))
 
     def with_noise(self, weighing: Weighing) -> Weighing:

@@ -6,18 +6,34 @@ That suits a smooth field. The modes of a step fall only as `1 / n`, and those o
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from acr_optax.pinn._methods.linear.dense import triangle_of
 from acr_optax.pinn._methods.spectral.bases import DECAY
 from acr_optax.pinn._methods.spectral.scaling import nonzero
-from acr_optax.pinn._methods.spectral.spaces import Space
+from acr_optax.pinn._model.layout import Layout
 
 _REFUTED = 10.83  # twice a log likelihood ratio that chance exceeds once in a thousand
 _LEAST_SHARE = 1e-5  # of the amplitude; the last modes also serve to meet the equations
 _AMPLITUDES = 10 ** np.arange(0, 9, 0.05)  # over the least that the readings could notice
+
+
+class Columns(Protocol):
+    """What a fit varies, as a `Space` describes it."""
+
+    @property
+    def layout(self) -> Layout: ...
+
+    @property
+    def unknowns(self) -> slice: ...
+
+    @property
+    def owners(self) -> np.ndarray: ...
+
+    @property
+    def smoothness(self) -> np.ndarray: ...
 
 
 class Smoothing(NamedTuple):
@@ -27,7 +43,7 @@ class Smoothing(NamedTuple):
     decay: float
     power: float = 0
 
-    def weights(self, space: Space) -> np.ndarray:
+    def weights(self, space: Columns) -> np.ndarray:
         """For each column, one over its standard deviation, or 0."""
         amplitudes = np.append(self.amplitudes, 0)[space.owners]
         degrees = np.round(np.log(nonzero(space.smoothness)) / np.log(DECAY))
@@ -55,7 +71,7 @@ def roughest(candidates: Sequence[tuple[float, Smoothing]]) -> Smoothing:
 
 def candidates(
     scales: np.ndarray,
-    space: Space,
+    space: Columns,
     modes: np.ndarray,
     directions: np.ndarray,
     rows: np.ndarray,

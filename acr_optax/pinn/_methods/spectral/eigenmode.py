@@ -17,7 +17,11 @@ def nearest_mode(system: System) -> np.ndarray | None:
     """By inverse iteration. `None` unless zero fields meet all but one number, the mode's size."""
     space, zero = system.space, system.space.zero().vector
     is_field = space.owners >= 0
-    if is_field.all() or any(term.role is Role.DATA for term in system.terms.values()):
+    if (
+        is_field.all()
+        or len(system.held)
+        or any(term.role is Role.DATA for term in system.terms.values())
+    ):
         return None
     misses = system.residuals(zero)
     unmet = [name for name in misses if misses[name].any()]

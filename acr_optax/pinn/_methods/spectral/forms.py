@@ -1,8 +1,7 @@
 """The pointwise form of a term: its residual and slopes, from the numbers that it reads.
 
-A read is a derivative of a field at a point. It is traced as a primitive whose own derivative is
-another read, so a transform and the user's `jax.grad` enter by the chain rule, and an integral is
-a sum of reads. No basis is part of the program, so each term compiles once.
+Reads are traced as a primitive, so a transform and the user's `jax.grad` enter by the chain rule,
+and an integral is a sum of reads. No basis is part of the program, so each term compiles once.
 """
 
 import functools
@@ -14,8 +13,6 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Literal, Primitive
-from jax.interpreters import ad, batching
 
 from acr_optax._taylor import bind
 from acr_optax.pinn._core import programs
@@ -23,6 +20,7 @@ from acr_optax.pinn._loss.conditions import TARGET, Batch
 from acr_optax.pinn._model import derivatives
 from acr_optax.pinn._model.derivatives import Fields, Request
 from acr_optax.pinn._model.problem import Problem
+from acr_optax.pinn._model.reads import READ, differentiated, interpret
 
 BELOW, ABOVE = "\nbelow", "\nabove"  # in place of a piece: the two cells at a face
 SHIFT = "shift of transforms"  # an extra that takes a transform to its own side of a switch
@@ -107,7 +105,7 @@ class TracedForm:
         point = [np.zeros(()) for _ in problem.domain.coordinates]
         arguments = point, np.zeros(len(problem.unknowns)), dict(extra)
         nested = jax.make_jaxpr(functools.partial(_residual, problem, function))(*arguments)
-        self._jaxpr = jax.make_jaxpr(lambda *own: _interpret(nested, own, bind))(
+        self._jaxpr = jax.make_jaxpr(lambda *own: interpret(nested, own, bind))(
             *jax.tree.leaves(arguments)
         )
         self.sites: list[Site] = []
@@ -138,9 +136,9 @@ class TracedForm:
             operands = [copies.get(id(atom), id(atom)) for atom in equation.invars]
             if _is_copy(equation):
                 copies[id(equation.outvars[0])] = operands[0]
-            if equation.primitive is _read or moving.intersection(operands):
+            if equation.primitive is READ or moving.intersection(operands):
                 moving.update(map(id, equation.outvars))
-            if equation.primitive is not _read:
+            if equation.primitive is not READ:
                 continue
             request = equation.params["request"]
             coordinates = problem.fields[request.field]
@@ -151,7 +149,7 @@ class TracedForm:
                 self.sites.append(Site(coordinates, request.piece, [], shape, is_own))
             axes = [axis for axis, operand in enumerate(operands) if operand in moving]
             reads = self.sites[number].reads
-            wanted = [request, *(_differentiated(request, axis) for axis in axes)]
+            wanted = [request, *(differentiated(request, axis) for axis in axes)]
             reads.extend(read for read in wanted if read not in reads)
             self._places[id(equation)] = number, axes
 
@@ -167,12 +165,12 @@ class TracedForm:
             value = known[request]
             for axis in moving:
                 move = place[axis] - jax.lax.stop_gradient(place[axis])
-                value += known[_differentiated(request, axis)] * move
+                value += known[differentiated(request, axis)] * move
             if not site.is_own:
                 places[number] = jnp.stack(list(map(jnp.ravel, place)), axis=1)
             return [value]
 
-        (residuals,) = _interpret(self._jaxpr, [*point, unknowns, *jax.tree.leaves(extra)], answer)
+        (residuals,) = interpret(self._jaxpr, [*point, unknowns, *jax.tree.leaves(extra)], answer)
         return residuals, places
 
     def _linearised(self, unknowns: Any, reads: Any, point: Any, extra: Any) -> Evaluation:
@@ -211,10 +209,10 @@ def _residual(
         names = problem.fields[request.field]
         place = [jnp.asarray(x, float).reshape(()) for x in at or map(values.get, names)]
         if not (transform := problem.transforms.get(request.field)):
-            return _read.bind(*place, request=request)
+            return READ.bind(*place, request=request)
 
         def field(*place: jax.Array) -> jax.Array:
-            raw = _read.bind(*place, request=request._replace(axes=()))
+            raw = READ.bind(*place, request=request._replace(axes=()))
             named = dict(zip(names, place, strict=True))
             if SHIFT in extra:
                 shift = extra[SHIFT] * (-1 if request.piece == BELOW else 1)
@@ -239,85 +237,8 @@ def _partial_derivative(function: Callable[..., Any], axis: int) -> Callable[...
     return derivative
 
 
-def _interpret(program: Any, arguments: Sequence[Any], answer: Callable[..., Any]) -> list[Any]:
-    """Runs a jaxpr with `answer` in place of each read. Loops that read fields are unrolled."""
-    jaxpr = getattr(program, "jaxpr", program)
-    inputs = [*getattr(program, "consts", ()), *arguments]
-    known = dict(zip([*jaxpr.constvars, *jaxpr.invars], inputs, strict=True))
-
-    def values(atoms: Sequence[Any]) -> list[Any]:
-        return [atom.val if isinstance(atom, Literal) else known[atom] for atom in atoms]
-
-    for equation in jaxpr.eqns:
-        operands = values(equation.invars)
-        if equation.primitive is _read:
-            results = answer(equation, *operands)
-        elif _has_reads(equation):
-            results = _inlined(equation, operands, answer)
-        else:
-            results = bind(equation, *operands)
-        known.update(zip(equation.outvars, results, strict=True))
-    return values(jaxpr.outvars)
-
-
-def _inlined(equation: Any, operands: list[Any], answer: Callable[..., Any]) -> list[Any]:
-    name, params, inner = equation.primitive.name, equation.params, _inner(equation)
-    if name == "while":
-        raise ValueError("a field cannot be read in a while_loop; use a loop of a fixed length")
-    if name == "cond":
-        branches = [_interpret(branch, operands[1:], answer) for branch in inner]
-        return [jax.lax.select_n(operands[0], *each) for each in zip(*branches, strict=True)]
-    if name != "scan":
-        return _interpret(inner[0], operands, answer)
-    fixed, carried = params["num_consts"], params["num_carry"]
-    carry = operands[fixed : fixed + carried]
-    order = slice(None, None, -1 if params["reverse"] else 1)
-    outputs = []
-    for step in range(params["length"])[order]:
-        slices = [stack[step] for stack in operands[fixed + carried :]]
-        results = _interpret(inner[0], [*operands[:fixed], *carry, *slices], answer)
-        carry = results[:carried]
-        outputs.append(results[carried:])
-    return [*carry, *map(jnp.stack, zip(*outputs[order], strict=True))]
-
-
 def _is_copy(equation: Any) -> bool:
     if equation.primitive.name not in ("reshape", "copy", "convert_element_type"):
         return False
     before, after = equation.invars[0].aval, equation.outvars[0].aval
     return (before.shape, before.dtype) == (after.shape, after.dtype)
-
-
-def _inner(equation: Any) -> list[Any]:
-    return [part for part in jax.tree.leaves(equation.params) if hasattr(part, "eqns")]
-
-
-def _has_reads(equation: Any) -> bool:
-    inner = (own for program in _inner(equation) for own in program.eqns)
-    return equation.primitive is _read or any(map(_has_reads, inner))
-
-
-def _differentiated(request: Request, axis: int) -> Request:
-    return request._replace(axes=tuple(sorted((*request.axes, axis))))
-
-
-def _read_jvp(place: Sequence[Any], moves: Sequence[Any], request: Request) -> tuple[Any, Any]:
-    changes = [
-        _read.bind(*place, request=_differentiated(request, axis)) * move
-        for axis, move in enumerate(moves)
-        if not isinstance(move, ad.Zero)
-    ]
-    value = _read.bind(*place, request=request)
-    return value, sum(changes[1:], changes[0]) if changes else jnp.zeros_like(value)
-
-
-def _read_batched(place: Sequence[Any], axes: Sequence[Any], request: Request) -> tuple[Any, int]:
-    pairs = zip(place, axes, strict=True)
-    leading = [jnp.expand_dims(x, 0) if a is None else jnp.moveaxis(x, a, 0) for x, a in pairs]
-    return _read.bind(*jnp.broadcast_arrays(*leading), request=request), 0
-
-
-_read = Primitive("read")
-_read.def_abstract_eval(lambda x, *_, request: x.update(weak_type=False))
-ad.primitive_jvps[_read] = _read_jvp
-batching.primitive_batchers[_read] = _read_batched

@@ -34,10 +34,12 @@ class Statement:
 
     Attributes:
         conditions: The terms whose weight is not 0.
+        holds_unknowns: Whether they stay at their first guesses.
         objective: All terms on a stand-in for a network, for the checks of `_loss`.
     """
 
-    def __init__(self, problem: Problem, seed: int = 0) -> None:
+    def __init__(self, problem: Problem, seed: int = 0, holds_unknowns: bool = False) -> None:
+        self.holds_unknowns = holds_unknowns
         self.problem = problem
         self.layout = Layout.of(problem)
         self.collocation = CollocationPoints(problem, seed)
@@ -80,7 +82,7 @@ class Statement:
         return Network(self.layout, model, self.problem.transforms)
 
     def form(self, name: str, batch: Batch) -> TracedForm:
-        return self._form(name, self.conditions[name].residual, batch)
+        return self._form(name, self.objective.conditions[name].residual, batch)
 
     def measurements(self, space: Space) -> dict[str, DiscreteTerm]:
         """Each with all its rows, in their order."""
@@ -97,7 +99,7 @@ class Statement:
             if own and name == HANDOVER:
                 terms[name] = self._handover(space, own, earlier[-1])
             elif own:
-                condition = self.conditions[name]
+                condition = self.objective.conditions[name]
                 role = Role.EQUATION if condition.interior else Role.CONDITION
                 role = Role.DATA if condition.measured else role
                 form = self.form(name, own[0].batch)

@@ -34,8 +34,12 @@ def explicit_steps(system: System, trajectory: Trajectory) -> float:
     if not is_plain:
         return math.inf
     rates = []
-    for step, waves in itertools.product(np.linspace(0, len(trajectory.steps) - 1, 6, dtype=int), system.waves):
-        waves.freeze(trajectory.steps[step].mean(), trajectory.values[step, -1, :, 0], _NO_UNKNOWNS[0])
+    for step, waves in itertools.product(
+        np.linspace(0, len(trajectory.steps) - 1, 6, dtype=int), system.waves
+    ):
+        waves.freeze(
+            trajectory.steps[step].mean(), trajectory.values[step, -1, :, 0], _NO_UNKNOWNS[0]
+        )
         is_regular = np.isfinite(waves.inverse_masses).all()
         rates.append(waves.fastest_rates()[1] if is_regular else math.inf)
     return max(rates) * np.ptp(trajectory.steps) / COURANT
@@ -55,7 +59,9 @@ class Explicit:
         self._walls = np.setdiff1d(range(system.mesh.size), np.hstack(self._cells))
         self._jets = np.zeros((3, system.mesh.size, 1, 1))
         self._solve: Any = None
-        self._courant = _COURANT_AT_WALLS if system.mesh.is_smooth and self._walls[1:].size else COURANT
+        self._courant = (
+            _COURANT_AT_WALLS if system.mesh.is_smooth and self._walls[1:].size else COURANT
+        )
         self._is_linear = all(rows.term.is_constant for rows in system.conditions)
 
     def run(self, state: np.ndarray, most_work: float, most_values: float) -> Trajectory:
@@ -65,20 +71,24 @@ class Explicit:
             waves.follow(system.transient.stops[0], y, _NO_UNKNOWNS[0])
             waves.sharpen()
         steps, values = [], []
+        shortest = 5 * y.size * np.ptp(system.transient.stops) / most_values  # that can be stored
         for time, stop, self._window in system.transient.stretches():
             y = self._with_walls(time, y)
             while (left := stop - time) > 0:
                 deadline.check()
                 if system.work > most_work or 4 * len(values) * y.size > most_values:
                     raise UnsuitedError
-                length = left / math.ceil(left / min(_STORED * self._stable_steps(time, y)[0], self._longest))
+                length = min(_STORED * self._stable_steps(time, y)[0], self._longest)
+                length = left / math.ceil(left / max(length, shortest))
                 steps.append((time, stop if length == left else time + length))
                 values.append([y])
                 for begin, end in itertools.pairwise(time + length * STAGES):
                     values[-1].append(y := self._advanced(y, begin, end))
                 time = steps[-1][1]
         sizes = np.sqrt(system.mesh.shares @ y**2)
-        return Trajectory(system.mesh, _NO_UNKNOWNS, np.array(steps), np.array(values)[..., None], sizes, 0)
+        return Trajectory(
+            system.mesh, _NO_UNKNOWNS, np.array(steps), np.array(values)[..., None], sizes, 0
+        )
 
     def _advanced(self, y: np.ndarray, time: float, end: float) -> np.ndarray:
         count = 2
@@ -101,7 +111,7 @@ class Explicit:
         rates = np.max([waves.fastest_rates() for waves in self._system.waves], axis=0)
         if rates[1] * self._longest > 1e3:
             raise UnsuitedError
-        return self._courant / rates
+        return np.minimum(self._courant / rates, [np.inf, self._longest / 2])
 
     def _rates(self, time: float, y: np.ndarray, is_frozen: bool) -> np.ndarray:
         rows = self._residuals(time, y, self._system.equations)

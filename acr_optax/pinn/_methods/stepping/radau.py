@@ -1,8 +1,8 @@
 """Radau IIA of the fifth order, for implicit equations of up to the second order in time.
 
 It is stable however stiff they are, and as a one-step method loses nothing at a switch. SciPy's
-takes neither algebraic rows nor a mass that depends on the state. All members share the steps and
-the factors of the first, so their differences are smooth (Bock's internal differentiation).
+takes neither algebraic rows nor a mass that depends on the state. The sensitivities share the steps
+and the factors of the solution, so they are the derivatives of just what is computed.
 """
 
 from collections.abc import Callable
@@ -64,7 +64,13 @@ class Radau:
         self._longest = longest
         self._shares = system.mesh.shares
         self._owners = self._shares.argmax(0)
-        self._unchecked = 1e-4 if scales is None else min(tolerance / 30, 1e-4) if system.mesh.edges else 30 * _SHORTEST
+        self._unchecked = (
+            1e-4
+            if scales is None
+            else min(tolerance / 30, 1e-4)
+            if system.mesh.edges
+            else 30 * _SHORTEST
+        )
         self._scales = np.zeros(self._shares.shape[0]) if scales is None else 0.1 * np.array(scales)
         self._noise = 0 * self._scales
         fields = system.mesh.layout.fields
@@ -103,7 +109,11 @@ class Radau:
                     if h < max(_SHORTEST * span, 4 * margin):
                         raise UnsuitedError
                     guess = None if jets is None else guess
-                    length = h * (0.4 if jets is None else max(0.8 * error**-0.25, 0.05, 0.9 * self._unchecked * span / h))
+                    length = h * (
+                        0.4
+                        if jets is None
+                        else max(0.8 * error**-0.25, 0.05, 0.9 * self._unchecked * span / h)
+                    )
                     continue
                 stages = np.concatenate([self._y[None], np.moveaxis(jets[0, ..., :3], -1, 0)])
                 end = stop if h == left else self._time + h
@@ -113,10 +123,16 @@ class Radau:
                 self._accept(end, jets[:2, ..., 2])
                 factor = np.clip(0.85 * (error + 1e-9) ** -0.25, 0.8 + 1.5 * is_short, 6)
                 is_kept = 0.9 < factor < self._growth and not is_short
-                length = max(h, length * (error < 0.5)) if is_kept else max(h * factor, length * (factor > 1))
+                length = (
+                    max(h, length * (error < 0.5))
+                    if is_kept
+                    else max(h * factor, length * (factor > 1))
+                )
         mesh = self._system.mesh
         sizes = self._noise / _ROUNDING
-        unmet = self._system.unmet_share(np.array([own[-1, :, 0] for own in values]), self._unknowns[0])
+        unmet = self._system.unmet_share(
+            np.array([own[-1, :, 0] for own in values]), self._unknowns[0]
+        )
         return Trajectory(mesh, self._unknowns, np.array(steps), np.array(values), sizes, unmet)
 
     def _accept(self, time: float, state: np.ndarray) -> None:
@@ -156,17 +172,28 @@ class Radau:
             rate = 0.5 if last is None else size / (self._size(last, scales) + 1e-300)
             if not np.isfinite(size) or (size > 1e-3 and rate > (0.9 if iteration > 1 else 2)):
                 break
-            # The members' differences must converge too, which one iteration does not show.
+            # The sensitivities must converge too, which one iteration does not show.
             is_checked = iteration or len(self._unknowns) == 1
-            if is_checked and (size < 1e-3 or size * max(rate / abs(1 - rate), 0.1) < _NEWTON_SHARE):
+            if is_checked and (
+                size < 1e-3 or size * max(rate / abs(1 - rate), 0.1) < _NEWTON_SHARE
+            ):
                 errors = abs(real[:, -1])
                 if self._has_inertia is not None:
                     speeds = jets[1, :, 0] - self._v[:, :1]
-                    errors += self._has_inertia * abs(speeds[:, 3] - speeds[:, :3] @ _VALUES[:, 3]) * h / 4
+                    errors += (
+                        self._has_inertia
+                        * abs(speeds[:, 3] - speeds[:, :3] @ _VALUES[:, 3])
+                        * h
+                        / 4
+                    )
                 if iteration > (2 if self._growth < 2 else 4):
                     self._jacobians = []
                 # Far from its range an equation may go flat, and seem to be met.
-                leap = np.max(scales / (_MOST_LEAP * self._scales), where=self._scales > self._noise, initial=0)
+                leap = np.max(
+                    scales / (_MOST_LEAP * self._scales),
+                    where=self._scales > self._noise,
+                    initial=0,
+                )
                 return jets, max(self._size(errors, scales), leap)
             last = move
         if self._is_fresh and (self._factored == h or np.ndim(guess) == 0):

@@ -42,23 +42,31 @@ def first_edges(transient: Transient) -> Edges:
 
 
 def finer_edges(
-    transient: Transient, mesh: Mesh, errors: Mapping[str, np.ndarray], is_smooth: bool, is_slight: bool
+    transient: Transient,
+    mesh: Mesh,
+    errors: Mapping[str, np.ndarray],
+    is_smooth: bool,
+    wanted: float,
 ) -> Edges:
-    """Cells of equal error, from each old one's part of the mean square."""
+    """Cells of equal error, from each old one's part of the mean square.
+
+    Args:
+        wanted: The factor by which the error should fall. No more is done than that takes.
+    """
     power = 1 / (13 if is_smooth else 5)
     smoothed = {name: scipy.ndimage.gaussian_filter1d(own, 1.5) for name, own in errors.items()}
     weights = {name: (len(own) * own + 1e-300) ** power for name, own in smoothed.items()}
-    for name in set(weights) & set(mesh.layout.periodic):
-        weights[name] = np.full_like(weights[name], (len(weights[name]) * errors[name].mean()) ** power)
+    for name in filter(transient.needs_even_cells, weights):
+        weights[name] = np.full_like(
+            weights[name], (len(weights[name]) * errors[name].mean()) ** power
+        )
     largest = max((own.max() for own in weights.values()), default=1) + 1e-300
     least = 1.2 if is_smooth else _LEAST_REFINEMENT[len(weights) - 1]
     factors = {}
     for scale in np.geomspace(1, 1e3, 200) / largest:
-        factors = {
-            n: np.clip(scale * own, least, _MOST_REFINEMENT) for n, own in weights.items()
-        }
+        factors = {n: np.clip(scale * own, least, _MOST_REFINEMENT) for n, own in weights.items()}
         growth = math.prod(own.mean() for own in factors.values())
-        if is_slight or growth >= _GROWTH[len(factors) - 1]:
+        if growth >= min(_GROWTH[len(factors) - 1], wanted ** (len(factors) / 6)):
             break
     edges = {}
     for name, own in factors.items():
@@ -92,7 +100,9 @@ def interpolation_errors(
     That is relative to the fields' `scales`, and given as its part of the mean square.
     """
     mesh, steps = trajectory.mesh, trajectory.steps
-    groups = np.array_split(np.arange(len(steps)), np.clip(_MOST_VALUES // mesh.size, 16, None).clip(max=len(steps)))
+    groups = np.array_split(
+        np.arange(len(steps)), np.clip(_MOST_VALUES // mesh.size, 16, None).clip(max=len(steps))
+    )
     shares = np.array([np.ptp(steps[own]) for own in groups]) / np.ptp(steps)
     states = trajectory.values[[own[len(own) // 2] for own in groups], -1, :, 0]
     states = states / np.append(scales, 1)[mesh.shares.argmax(0)]
@@ -101,7 +111,9 @@ def interpolation_errors(
     for patch in mesh.patches:
         for number, (name, axis) in enumerate(patch.axes.items(), start=1):
             index, weights = axis.without_centres(7 if is_smooth else 3)
-            values, mass = (np.moveaxis(own[:, patch.entries], number, -1) for own in (states, masses))
+            values, mass = (
+                np.moveaxis(own[:, patch.entries], number, -1) for own in (states, masses)
+            )
             squares = sum(values[..., i] * w for i, w in zip(index.T, weights.T, strict=True)) ** 2
             mass = mass if axis.is_periodic else mass[..., 1:-1]
             cells = np.searchsorted(mesh.edges[name], axis.centres) - 1
@@ -133,7 +145,9 @@ def _features(transient: Transient, name: str, width: float) -> list[tuple[np.nd
     for term in transient.sets:
         if not (batch := statement.collocation.breakpoints.points(term, symbol.box[None])):
             continue
-        chosen = np.random.default_rng(0).choice(len(batch.points), 512, p=batch.weights / batch.weights.sum())
+        chosen = np.random.default_rng(0).choice(
+            len(batch.points), 512, p=batch.weights / batch.weights.sum()
+        )
         points = batch.points[chosen]
 
         def data(shift: float, term: str = term, points: np.ndarray = points) -> np.ndarray:
@@ -154,6 +168,9 @@ def _features(transient: Transient, name: str, width: float) -> list[tuple[np.nd
 def _graded(transient: Transient, name: str, places: np.ndarray, widths: np.ndarray) -> np.ndarray:
     """Edges of cells that are no wider than `widths` at their `places`."""
     fixed = _fixed(transient, name)
+    if name in transient.layout.periodic:
+        places = np.ravel(places + np.ptp(fixed) * np.c_[[-1, 0, 1]])
+        widths = np.tile(widths, 3)
     order = np.argsort(places)
     places = places[order]
     widths = np.maximum(widths[order], _NARROWEST * np.ptp(fixed))
@@ -170,6 +187,10 @@ def _graded(transient: Transient, name: str, places: np.ndarray, widths: np.ndar
         counts = np.cumulative_sum(np.diff(x) * densities, include_initial=True)
         count = max(math.ceil(counts[-1] - 1e-6), 6 if transient.layout.materials else 2)
         # An even number would let a pressure zigzag unseen.
-        count += name in transient.layout.periodic and high == fixed[-1] and (sum(map(len, edges)) + count) % 2
+        count += (
+            name in transient.layout.periodic
+            and high == fixed[-1]
+            and (sum(map(len, edges)) + count) % 2
+        )
         edges.append(np.interp(np.linspace(0, counts[-1], count + 1)[1:], counts, x))
     return np.concatenate(edges)

@@ -13,6 +13,8 @@ from acr_optax.pinn._methods.stepping.mesh import Mesh
 from acr_optax.pinn._methods.stepping.terms import PointwiseTerm
 from acr_optax.pinn._model.derivatives import TIME
 
+_DIFFERENCE = 1e-6  # of a tangent
+
 
 class Sample(NamedTuple):
     """Some points of a term.
@@ -62,15 +64,22 @@ class Rows:
         inputs = sparse.vstack([own.inputs for own in samples], format="csr")
         numbers = [np.repeat(range(len(term.reads)), len(own.batch.points)) for own in samples]
         inputs = inputs[np.argsort(np.concatenate(numbers), kind="stable")]
-        counted = np.transpose([np.broadcast_to(own.components, term.components) for own in samples])
-        blocks = [sparse.hstack([own.weights * bool(counts) for own, counts in zip(samples, row, strict=True)]) for row in counted]
+        counted = np.transpose(
+            [np.broadcast_to(own.components, term.components) for own in samples]
+        )
+        blocks = [
+            sparse.hstack(
+                [own.weights * bool(counts) for own, counts in zip(samples, row, strict=True)]
+            )
+            for row in counted
+        ]
         weights = selection(rows.ravel(), size) @ sparse.block_diag(blocks)
         return cls(term, batch, inputs, sparse.csr_array(weights))
 
     def residuals(self, times: np.ndarray, jets: np.ndarray, unknowns: np.ndarray) -> np.ndarray:
         """From columns of jets, in the order (member, time), to columns of the rows."""
         shape = len(self.term.reads), len(self.batch.points), len(unknowns), len(times)
-        inputs = self._inputs(jets).reshape(shape).transpose(2, 0, 1, 3)
+        inputs = self._inputs(jets, len(times)).reshape(shape).transpose(2, 0, 1, 3)
         inputs = inputs.reshape(*inputs.shape[:2], shape[1] * len(times))
         found = self.term(inputs, unknowns, self._at(times))
         found = found.reshape(len(unknowns), -1, len(times)).swapaxes(0, 1)
@@ -78,7 +87,7 @@ class Rows:
 
     def slopes(self, time: float, jets: np.ndarray, unknowns: np.ndarray) -> np.ndarray:
         """By (component, input, point)."""
-        inputs = self._inputs(jets[:, None]).reshape(-1, len(self.batch.points))
+        inputs = self._inputs(jets[:, None], 1).reshape(-1, len(self.batch.points))
         slopes = self.term.slopes(inputs, unknowns, self._at(np.array([time])))
         return np.where(np.isfinite(slopes), slopes, 0)  # a root has none at zero
 
@@ -95,10 +104,15 @@ class Rows:
             jacobian += own
         return jacobian
 
-    def _inputs(self, jets: np.ndarray) -> np.ndarray:
+    def _inputs(self, jets: np.ndarray, times: int) -> np.ndarray:
         inputs = self.inputs @ jets
+        states, tangents = jets[: len(jets) // 3, :times], jets[: len(jets) // 3, times:]
         for limiter, places in self.limiters:
-            inputs += places @ limiter(jets[: len(jets) // 3])
+            found = limiter(states)
+            if members := tangents.shape[1] // times:
+                moved = limiter(np.tile(states, members) + _DIFFERENCE * tangents)
+                found = np.hstack([found, (moved - np.tile(found, members)) / _DIFFERENCE])
+            inputs += places @ found
         return inputs
 
     def _at(self, times: np.ndarray) -> Batch:

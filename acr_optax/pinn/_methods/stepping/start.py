@@ -37,8 +37,8 @@ class Start:
     def __call__(self, unknowns: np.ndarray) -> np.ndarray:
         """`y` and `y'` by (order, entry, member), by Gauss-Newton from the guess or else from 1."""
         for offset in (0, 1) if self._rows else ():
-            jets = np.repeat(self._guess.reshape(-1, 1), len(unknowns), axis=1)
-            jets[self._is_needed.ravel()] += offset
+            jets = np.zeros((self._guess.size, len(unknowns)))
+            jets[:, 0] = np.ravel(self._guess + offset * self._is_needed)
             if self._is_solved(jets, unknowns):
                 return jets.reshape(3, -1, len(unknowns))[:2]
         raise UnsuitedError
@@ -54,7 +54,7 @@ class Start:
             if not (np.isfinite(misses).all() and squares.sum(0)[self._is_needed.ravel()].all()):
                 return False
             sizes = abs(jacobian) @ abs(jets)
-            if (abs(misses) <= 1e-13 * (sizes + 1e-3 * sizes.mean())).all():
+            if (abs(misses) <= 1e-13 * (sizes + 1e-3 * sizes.mean(0))).all():
                 return True
             weighted = jacobian.T / nonzero(squares.sum(1))
             normal = weighted @ jacobian

@@ -49,12 +49,18 @@ class System:
             self.conditions.append(Rows.of(term, [sample], rows, mesh.size))
             is_open[rows] = False
         self.has_multiplier = not is_open[-1]
-        self._is_pulled = self._constraints() if self.has_multiplier else np.arange(mesh.size) == mesh.size - 1
+        self._is_pulled = (
+            self._constraints() if self.has_multiplier else np.arange(mesh.size) == mesh.size - 1
+        )
         self._linear = walls.extrapolations(mesh, is_open)
         self._linear += selection(np.where(self._is_pulled, mesh.size - 1, -1), mesh.size).T
 
     def residuals(
-        self, times: np.ndarray, jets: np.ndarray, unknowns: np.ndarray, parts: Sequence[Rows] | None = None
+        self,
+        times: np.ndarray,
+        jets: np.ndarray,
+        unknowns: np.ndarray,
+        parts: Sequence[Rows] | None = None,
     ) -> np.ndarray:
         """From `jets` by (order, entry, member, time) to the rows by (entry, member, time)."""
         flat = jets.reshape(3 * self.mesh.size, -1)
@@ -65,7 +71,11 @@ class System:
         return total.reshape(jets.shape[1:])
 
     def jacobians(
-        self, time: float, jets: np.ndarray, unknowns: np.ndarray, parts: Sequence[Rows] | None = None
+        self,
+        time: float,
+        jets: np.ndarray,
+        unknowns: np.ndarray,
+        parts: Sequence[Rows] | None = None,
     ) -> list[Any]:
         """By `y`, `y'` and `y''`, from `jets` by (order, entry)."""
         size = self.mesh.size
@@ -111,7 +121,9 @@ class System:
                 samples += upwinding.samples(term)
             rows = Rows.of(term, samples, places, mesh.size)
             for upwinding, start in zip(waves.upwindings, starts, strict=True):
-                rows.limiters.append((upwinding, upwinding.places(term, start, len(rows.batch.points))))
+                rows.limiters.append(
+                    (upwinding, upwinding.places(term, start, len(rows.batch.points)))
+                )
             self.equations.append(rows)
             for diffusion in () if mesh.is_smooth else term.diffusions:
                 samples = list(volumes.kirchhoff_fluxes(mesh, patch, diffusion))
@@ -133,9 +145,18 @@ class System:
         if any((own < 0).any() for own in slots.values()):
             return slots
         # Each row goes with the field whose rate it has, for the sake of the factorisation.
-        scores = np.vstack([term.dependence @ [
-            [(read.field == field) * (1 + 100 * own.count(TIME) + len(own)) for field in patch.fields]
-            for read, own in zip(term.reads, term.along, strict=True)
-        ] for term in slots])
+        scores = np.vstack(
+            [
+                term.dependence
+                @ [
+                    [
+                        (read.field == field) * (1 + 100 * own.count(TIME) + len(own))
+                        for field in patch.fields
+                    ]
+                    for read, own in zip(term.reads, term.along, strict=True)
+                ]
+                for term in slots
+            ]
+        )
         order = scipy.optimize.linear_sum_assignment(scores, maximize=True)[1]
         return {term: order[own] for term, own in slots.items()}

@@ -1,6 +1,7 @@
 """A term as time stepping needs it: a function of its reads, at many points and for many members.
 
-A member is one set of values of the unknowns. A fit steps several at once for its sensitivities.
+The first member is the solution. For a fit, each other one is its derivative along some direction of
+the unknowns, which the linearised terms carry along.
 """
 
 import functools
@@ -40,11 +41,13 @@ class PointwiseTerm:
 
     def __init__(self, statement: Statement, name: str) -> None:
         self.is_integral = is_integral = isinstance(statement.problem.terms[name], Summed)
-        batch = statement.collocation.of_term(name, 4 if is_integral else _SAMPLES, None, crowded=False)
+        batch = statement.collocation.of_term(
+            name, 4 if is_integral else _SAMPLES, None, crowded=False
+        )
         assert batch
         self.name = name
         self.batch = batch
-        self.components = statement.conditions[name].usage.components
+        self.components = statement.objective.conditions[name].usage.components
         self.form = statement.form(name, batch)
         self._layout = layout = statement.layout
         self.time_axis = layout.time_axis
@@ -77,9 +80,7 @@ class PointwiseTerm:
         later = batch._replace(points=batch.points + np.eye(batch.points.shape[1])[time])
         first, second = self._places(batch, 1), self._places(later, 2)
         found = []
-        for site, (nodes, _), ours, theirs in zip(
-            sites, self._shapes, first, second, strict=True
-        ):
+        for site, (nodes, _), ours, theirs in zip(sites, self._shapes, first, second, strict=True):
             points = np.repeat(batch.points[None], nodes, axis=0)
             if ours is not None:
                 is_time = np.equal(site.coordinates, TIME)
@@ -152,7 +153,9 @@ class PointwiseTerm:
 
     def _residuals(self, inputs: jax.Array, *others: Any) -> jax.Array:
         parts = jnp.split(inputs, np.cumsum([math.prod(own) for own in self._shapes]))
-        reads = [part.reshape(shape[::-1]).T for part, shape in zip(parts, self._shapes, strict=False)]
+        reads = [
+            part.reshape(shape[::-1]).T for part, shape in zip(parts, self._shapes, strict=False)
+        ]
         return self.form.at_point(reads, *others)[0]
 
     def _slopes(self, *arguments: Any) -> jax.Array:
@@ -173,7 +176,7 @@ class PointwiseTerm:
             arguments = inputs[..., rows], unknowns, batch.points[rows], extra
             if key not in self._programs:
                 over_points = jax.vmap(function, (1, None, 0, 0), -1)
-                program = programs.Compiled(jax.vmap(over_points, (0, 0, None, None)))
+                program = programs.Compiled(functools.partial(_with_tangents, over_points))
                 self._programs[key] = program.executable(*arguments)
             chunks.append(self._programs[key](*arguments))
         return np.concatenate(chunks, axis=-1)[..., :count]
@@ -217,6 +220,14 @@ class Diffusion(PointwiseTerm):
         step = 1.0 * np.equal(self._layout.coordinates, self.coordinate)
         both = jax.jvp(flux, (inputs, slopes, point), (slopes, inputs, step))
         return jnp.where(extra[IS_FLUX], *both)
+
+
+def _with_tangents(function: Callable[..., Any], inputs: Any, unknowns: Any, *others: Any) -> Any:
+    if len(inputs) == 1:
+        return function(inputs[0], unknowns[0], *others)[None]
+    value, along = jax.linearize(lambda *own: function(*own, *others), inputs[0], unknowns[0])
+    tangents = jax.vmap(along)(inputs[1:], unknowns[1:])
+    return jnp.concatenate([value[None], jnp.where(jnp.isfinite(tangents), tangents, 0)])
 
 
 def _is_level(slopes: np.ndarray) -> bool:

@@ -10,15 +10,13 @@ from acr_optax.pinn._methods.spectral.statement import Statement
 from acr_optax.pinn._methods.stepping.mesh import Mesh
 from acr_optax.pinn._methods.stepping.terms import PointwiseTerm
 from acr_optax.pinn._model.derivatives import TIME, Request
-from acr_optax.pinn._model.grid import STAGES, UNUSED, Grid
+from acr_optax.pinn._model.grid import CUBICS, UNUSED, Grid
 from acr_optax.pinn._model.layout import BlockParams
 from acr_optax.pinn._results.solution import Solution
 
-_CUBICS = np.linalg.inv(np.vander(STAGES, increasing=True))
-
 
 class Trajectory(NamedTuple):
-    """The solution for each row of `unknowns`.
+    """The solution for the first row of `unknowns`, and its derivative along each other row.
 
     Attributes:
         steps: The two ends of each.
@@ -48,7 +46,9 @@ class Trajectory(NamedTuple):
         weights /= (stops - starts)[:, None] ** order
         stencils = self.mesh.sample(read, points, self.mesh.width)
         rows = np.repeat(np.arange(len(points)), np.diff(stencils.indptr))
-        parts = np.einsum("ns,nsm->mn", weights[rows], self.values[steps[rows], :, stencils.indices])
+        parts = np.einsum(
+            "ns,nsm->mn", weights[rows], self.values[steps[rows], :, stencils.indices]
+        )
         return np.add.reduceat(parts * stencils.data, stencils.indptr[:-1], axis=1)
 
     def fields(self, points: np.ndarray) -> np.ndarray:
@@ -68,7 +68,9 @@ class Trajectory(NamedTuple):
         for patch in self.mesh.patches:
             for name, axis in patch.axes.items():
                 sizes[name] = max(sizes.get(name, 0), len(axis.padded))
-        model = Grid(tuple(sizes[name] for name in layout.bounds), layout.time_axis, self.mesh.width)
+        model = Grid(
+            tuple(sizes[name] for name in layout.bounds), layout.time_axis, self.mesh.width
+        )
         network = statement.network(model)
 
         networks = {}
@@ -80,8 +82,11 @@ class Trajectory(NamedTuple):
                 nodes = np.full(sizes[name], UNUSED)
                 nodes[: len(axis.padded)] = _scaled(axis.padded, bounds[name])
                 params[f"nodes_{number}"] = nodes
+                params[f"polynomials_{number}"] = _polynomials(nodes, model.width)
                 entries = entries.take(np.resize(axis.numbers, len(nodes)), number)
-            params = {name: np.stack([own] * members) for name, own in params.items()}
+            params = {
+                name: np.multiply.outer(np.eye(members)[0], own) for name, own in params.items()
+            }
             values = np.moveaxis(self.values, -1, 0).take(entries, axis=-1)
             networks[module.name] = params | {"values": values}
         unknowns = dict(zip(layout.guesses, (self.unknowns / frame.units).T, strict=True))
@@ -90,9 +95,17 @@ class Trajectory(NamedTuple):
 
 def cubic_weights(shares: Any, order: int) -> np.ndarray:
     """By (share of a step, stage): a derivative of the cubic through the stages."""
-    cubics = np.polynomial.polynomial.polyder(_CUBICS, order) if order else _CUBICS
+    cubics = np.polynomial.polynomial.polyder(CUBICS, order) if order else CUBICS
     return shares[:, None] ** np.arange(len(cubics)) @ cubics
 
 
 def _scaled(x: np.ndarray, bounds: Sequence[float]) -> np.ndarray:
     return (x - np.mean(bounds)) * (2 / np.ptp(bounds))
+
+
+def _polynomials(nodes: np.ndarray, width: int) -> np.ndarray:
+    stencils = np.lib.stride_tricks.sliding_window_view(nodes[nodes < UNUSED], width)
+    lengths = np.ptp(stencils, axis=1)[:, None, None]
+    powers = np.arange(width)
+    inverses = np.linalg.inv(((stencils - stencils[:, :1])[..., None] / lengths) ** powers)
+    return np.resize(inverses / lengths ** powers[:, None], (len(nodes), width, width))

@@ -51,6 +51,11 @@ class Transient:
         orders = (own.count(coordinate) for read, own in reads if field in (None, read.field))
         return max(orders, default=0)
 
+    def needs_even_cells(self, name: str) -> bool:
+        """Along a periodic axis they keep waves and constraints exactly as they should be."""
+        is_plain = all(self.order(TIME, field) == 1 for field in self.layout.fields)
+        return name in self.layout.periodic and not (is_plain and self.order(name) == 2)
+
     @functools.cached_property
     def stops(self) -> np.ndarray:
         """The ends of time, and the switches between them."""

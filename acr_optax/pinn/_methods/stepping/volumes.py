@@ -32,7 +32,9 @@ def divergence(patch: Patch, name: str) -> sparse.csr_array:
     outflows = (faces[(cells + 1) % len(axis.faces)] - faces[cells]) / axis.widths[:, None]
     counts = [len(own.centres) for own in patch.axes.values()]
     number = list(patch.axes).index(name)
-    before, after = (sparse.eye_array(math.prod(own)) for own in (counts[:number], counts[number + 1 :]))
+    before, after = (
+        sparse.eye_array(math.prod(own)) for own in (counts[:number], counts[number + 1 :])
+    )
     return sparse.kron(sparse.kron(before, outflows), after, format="csr")
 
 
@@ -75,7 +77,9 @@ def _gauss_rule(count: int) -> Iterator[tuple[Any, Any]]:
     return zip((nodes + 1) / 2, weights / 2, strict=True)
 
 
-def _gauss_points(mesh: Mesh, patch: Patch, term: PointwiseTerm, name: str) -> Iterator[tuple[float, Batch]]:
+def _gauss_points(
+    mesh: Mesh, patch: Patch, term: PointwiseTerm, name: str
+) -> Iterator[tuple[float, Batch]]:
     """A shock is never resolved, so the rule's error would stay in its speed."""
     axis = patch.axes[name]
     for share, weight in _gauss_rule(2 if [name, name] in term.along else 4):

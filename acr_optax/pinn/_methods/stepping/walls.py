@@ -7,9 +7,9 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from acr_optax.pinn._methods.stepping.mesh import Mesh
+from acr_optax.pinn._methods.stepping.rows import Sample, batch_at, sample_of
 from acr_optax.pinn._methods.stepping.terms import PointwiseTerm, UnsuitedError
 from acr_optax.pinn._methods.stepping.transient import Transient
-from acr_optax.pinn._methods.stepping.rows import Sample, batch_at, sample_of
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.materials import holds
 from acr_optax.pinn._model.terms import NORMAL
@@ -76,7 +76,10 @@ def matched_rows(transient: Transient, mesh: Mesh, samples: Sequence[Sample]) ->
     if not len(left) <= is_spare.sum() <= len(left) + has_room:
         raise UnsuitedError
     entries[is_spare] = np.append(left, mesh.size - 1)[: is_spare.sum()]
-    sizes = [t.components * len(own.batch.points) for t, own in zip(transient.conditions, samples, strict=True)]
+    sizes = [
+        t.components * len(own.batch.points)
+        for t, own in zip(transient.conditions, samples, strict=True)
+    ]
     return np.split(entries, np.cumsum(sizes)[:-1])
 
 

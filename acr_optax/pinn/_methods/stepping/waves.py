@@ -29,7 +29,9 @@ class Upwinding:
             Leer's mean, which is smooth enough for Newton's method.
     """
 
-    def __init__(self, mesh: Mesh, patch: Patch, name: str, fields: Sequence[str], reflects: bool) -> None:
+    def __init__(
+        self, mesh: Mesh, patch: Patch, name: str, fields: Sequence[str], reflects: bool
+    ) -> None:
         axis = patch.axes[name]
         self.name = name
         self.waves: np.ndarray | None = None
@@ -78,7 +80,9 @@ class Upwinding:
     def set_speeds(self, speeds: np.ndarray) -> None:
         """From those of the cells. A front may move a cell or two before the next call."""
         mode = "wrap" if self._patch.axes[self.name].is_periodic else "nearest"
-        speeds = scipy.ndimage.maximum_filter1d(speeds.reshape(self._cells), 4, self._axis, mode=mode)
+        speeds = scipy.ndimage.maximum_filter1d(
+            speeds.reshape(self._cells), 4, self._axis, mode=mode
+        )
         self._viscosity = self._lengths / 2 * speeds.ravel()[self._nearest, None]
 
     def __call__(self, states: np.ndarray) -> np.ndarray:
@@ -129,7 +133,12 @@ class Waves:
         self.patch = patch
         names = [name for name in patch.axes if any(term.advects_along(name) for term in slots)]
         names = names if fields and not mesh.is_smooth else []
-        self.upwindings = [Upwinding(mesh, patch, name, fields, len(fields) > 1 and all(t.is_bare.all() for t in slots)) for name in names]
+        self.upwindings = [
+            Upwinding(
+                mesh, patch, name, fields, len(fields) > 1 and all(t.is_bare.all() for t in slots)
+            )
+            for name in names
+        ]
         self._mesh = mesh
         widths = np.meshgrid(*(own.widths for own in patch.axes.values()), indexing="ij")
         self._widths = dict(zip(patch.axes, map(np.ravel, widths), strict=True))
@@ -168,7 +177,9 @@ class Waves:
     def sharpen(self) -> None:
         """After `freeze`, for an explicit method."""
         for own in self.upwindings:
-            if self.has_constant_mass and all(term.is_linear_along(own.name) for term in self._slots):
+            if self.has_constant_mass and all(
+                term.is_linear_along(own.name) for term in self._slots
+            ):
                 matrix = _products(self.inverse_masses, self._matrices[own.name,])[..., 0]
                 vectors = np.linalg.eig(matrix)[1]
                 is_hyperbolic = np.isrealobj(vectors) and np.linalg.cond(vectors) < 1e12
@@ -206,7 +217,11 @@ def _van_leer(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def _superbee(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     sizes = abs(first), abs(second)
-    return (np.sign(first) + np.sign(second)) / 2 * np.minimum(2 * np.minimum(*sizes), np.maximum(*sizes))
+    return (
+        (np.sign(first) + np.sign(second))
+        / 2
+        * np.minimum(2 * np.minimum(*sizes), np.maximum(*sizes))
+    )
 
 
 def _products(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -1,0 +1,127 @@
+"""What a problem with costs or bounds leaves to be chosen: its unknowns and its control fields."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from acr_optax.pinn._geometry import Domain
+from acr_optax.pinn._model import derivatives
+from acr_optax.pinn._model.controls import Control
+from acr_optax.pinn._model.data import Data
+from acr_optax.pinn._model.derivatives import TIME, Request
+from acr_optax.pinn._model.integrals import Summed
+from acr_optax.pinn._model.materials import holds, survey
+from acr_optax.pinn._model.notation import constants
+from acr_optax.pinn._model.terms import NORMAL, Term
+
+Bounds = dict[str, tuple[float, float]]
+
+
+class Stated(Protocol):
+    """A problem that lacks only its controls."""
+
+    domain: Domain
+    fields: dict[str, tuple[str, ...]]
+    unknowns: dict[str, float]
+    guess: dict[str, Any]
+    terms: dict[str, Term | Data]
+    costs: dict[str, float]
+    bounds: Bounds
+
+
+def checked_bounds(bounds: Mapping[str, Any]) -> Bounds:
+    checked = {}
+    for name, ends in bounds.items():
+        if not isinstance(ends, tuple | list | np.ndarray) or len(ends) != 2:
+            raise ValueError(f"the bounds of {name} must be a pair (low, high), got {ends!r}")
+        low = -math.inf if ends[0] is None else float(ends[0])
+        high = math.inf if ends[1] is None else float(ends[1])
+        if not low < high:
+            raise ValueError(f"the bounds of {name} are crossed: {low:g} is not below {high:g}")
+        checked[name] = low, high
+    return checked
+
+
+def add_controls(problem: Stated) -> list[Control]:
+    """Gives each control its coefficients as unknowns, and a term that ties it to them."""
+    has_data = any(isinstance(term, Data) and term.weight for term in problem.terms.values())
+    if problem.costs and has_data:
+        raise ValueError(
+            "a problem has either costs or Data, since a cost has no noise; fit first, and then "
+            "state the costs with the values found"
+        )
+    fields = _open_fields(problem) if problem.costs else []
+    if problem.costs and not (fields or problem.unknowns):
+        raise ValueError(
+            f"nothing can change the cost {next(iter(problem.costs))!r}: the problem has no unknown, "
+            "and no control, which is a field without an equation or a derivative"
+        )
+    for name, (low, high) in problem.bounds.items():
+        if name not in (*constants(problem.unknowns), *fields):
+            raise ValueError(
+                f"bounds hold for an unknown or a control field, and {name!r} is neither"
+            )
+        if not low <= problem.unknowns.get(name, low) <= high:
+            raise ValueError(
+                f"the first guess of {name} is outside its bounds, {low:g} to {high:g}"
+            )
+
+    controls = []
+    for name in fields:
+        ranges = {axis: problem.domain.bounds[axis] for axis in problem.fields[name]}
+        controls.append(control := Control(name, ranges, name in problem.bounds))
+        low, high = problem.bounds.get(name, (-math.inf, math.inf))
+        level = problem.guess.get(name, 0)
+        level = float(np.clip(0 if callable(level) else level, low, high))
+        levels = dict.fromkeys(control.coefficients, level * control.is_bounded)
+        problem.unknowns |= levels | {control.coefficients[0]: level}
+        problem.terms[f"the shape of {name}"] = control.term(problem.domain)
+    return controls
+
+
+def _open_fields(problem: Stated) -> list[str]:
+    """Those that no term differentiates, beyond the number that the equations can fix.
+
+    A field of fewer coordinates is fixed by a term that reads only such fields, or by an integral.
+    """
+    domain = problem.domain
+    terms = [own for own in problem.terms.values() if isinstance(own, Term) and own.weight]
+    traces = [_traced(problem, term) for term in terms]
+    differentiated = {field for _, orders in traces for field in orders if orders[field]}
+    solids = {name for name, own in problem.fields.items() if len(own) == len(domain.bounds)}
+    point = survey(domain, domain.coordinates, 1)
+    missing = {True: len(solids), False: len(problem.fields) - len(solids)}
+    for term, (components, orders) in zip(terms, traces, strict=True):
+        if term.where.dimension == domain.dimension and not isinstance(term, Summed):
+            missing[True] -= components * int(holds(term.where, domain.coordinates, point)[0])
+        elif orders and not solids & set(orders) and np.ptp(term.where.bounds.get(TIME, (0, 1))):
+            missing[False] -= components
+
+    # The bounded come first, and then the last that were named.
+    names = sorted([*problem.fields][::-1], key=lambda name: name not in problem.bounds)
+    names = [name for name in names if name not in differentiated]
+    found = []
+    for is_solid, count in missing.items():
+        found += [name for name in names if (name in solids) == is_solid][: max(count, 0)]
+    return found
+
+
+def _traced(problem: Stated, term: Term) -> tuple[int, dict[str, bool]]:
+    """Its number of components, and for each field that it reads, whether by a derivative."""
+    orders: dict[str, bool] = {}
+
+    def answer(request: Request, at: list[Any] | None) -> jax.Array:
+        orders[request.field] = orders.get(request.field, False) or bool(request.axes)
+        return jnp.zeros(())
+
+    def call(values: Mapping[str, Any]) -> jax.Array:
+        result = derivatives.call_with_answers(term.residual, problem.fields, values, answer)
+        return derivatives.components(result)
+
+    values: dict[str, Any] = dict.fromkeys([*problem.domain.bounds, *problem.unknowns], 0.0)
+    values[NORMAL] = np.zeros(len(set(problem.domain.bounds) - {TIME}))
+    return jax.eval_shape(call, values).size, orders

@@ -1,0 +1,260 @@
+"""Several experiments as one least-squares problem in their parameters, and its minimum."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from acr_optax.pinn._core import deadline
+from acr_optax.pinn._geometry.quadrature import quadrature
+from acr_optax.pinn._loss.conditions import Batch
+from acr_optax.pinn._loss.readings import Readings
+from acr_optax.pinn._methods.likelihood import Weighing
+from acr_optax.pinn._methods.likelihood.reduced import Reduced
+from acr_optax.pinn._methods.spectral.scaling import nonzero, norm, rms
+from acr_optax.pinn._methods.spectral.statement import Statement
+from acr_optax.pinn._model.integrals import highest_order
+from acr_optax.pinn._model.terms import NORMAL, Term
+from acr_optax.pinn._solve.forward import Forward, Simulation
+from acr_optax.pinn._solve.parameters import Parameters
+
+_ITERATIONS = 40
+_CHOICES_OF_PRIOR = 8
+_SHORT = 3e-3  # a step that the noise of adaptive simulations could make seem uphill
+_LEAST_DAMPING = 1e-9
+_COST_POINTS = (1, 1024, 4096, 8000)  # by the dimension
+
+
+class Point(NamedTuple):
+    """The experiments at one vector of parameters. To `Reduced`, it is their constraints.
+
+    Attributes:
+        directions: Columns of steps, each of which should change what is observed by its size.
+        rows: By (row, direction), after a first column of the misses: the readings' or the costs'.
+    """
+
+    space: Parameters
+    vector: np.ndarray
+    units: np.ndarray
+    directions: np.ndarray
+    simulations: list[Simulation]
+    rows: np.ndarray
+    unmet: float = 0.0
+
+    @property
+    def origin(self) -> np.ndarray:
+        return np.zeros_like(self.vector)
+
+    @property
+    def fields(self) -> np.ndarray:
+        """Of all experiments, with the axes of a simulation's."""
+        count = min(len(own.fields) for own in self.simulations)
+        return np.hstack([own.fields[:count] for own in self.simulations])
+
+    def field_sizes(self, steps: np.ndarray) -> np.ndarray:
+        """By (field, step): the changes over the fields' spreads."""
+        fields = self.fields
+        changes = fields[..., 1:] @ self.amounts(steps)
+        return rms(changes) / spreads_of(fields[..., 0])[:, None]
+
+    def amounts(self, steps: np.ndarray) -> np.ndarray:
+        """Of the directions, each of which alone moves the parameter at its peak."""
+        peaks = abs(self.directions).argmax(0)
+        return steps[peaks] / self.directions[peaks, np.arange(len(peaks)), None]
+
+
+class Experiments:
+    """Each is solved on its own, so the work is in proportion to their number.
+
+    Attributes:
+        readings: Of all, or `None` if they have costs.
+    """
+
+    def __init__(
+        self, statements: Sequence[Statement], models: Sequence[Forward], parameters: Parameters
+    ) -> None:
+        self.models = models
+        self.parameters = parameters
+        self.readings = Readings.joined([own.readings for own in statements])
+        self._statements = statements
+        self._costs = [_costs_of(own) for own in statements]
+
+    def at(self, vector: np.ndarray, units: np.ndarray, level: int) -> Point | None:
+        """`None` where some experiment has no solution, which `self.failed` then is."""
+        directions = units[:, None] * self.parameters.shapes(level)
+        simulations, rows = [], []
+        for number, places in enumerate(self.parameters.places):
+            self.failed = self.models[number]
+            is_own = directions[places].any(0)
+            if not (found := self.failed.simulate(vector[places], directions[places][:, is_own])):
+                return None
+            widened = np.eye(len(is_own) + 1)[np.r_[True, is_own]]
+            simulations.append(
+                found._replace(
+                    fields=found.fields @ widened,
+                    moves=lambda amounts, f=found.moves, own=is_own: f(amounts[own]),
+                )
+            )
+            rows.append(self._rows(number, found) @ widened)
+        point = Point(self.parameters, vector, units, directions, simulations, np.vstack(rows))
+        return point if np.isfinite(point.rows).all() else None
+
+    def units_for(self, point: Point) -> np.ndarray:
+        """Such that the strongest direction of each group changes what is observed by its size."""
+        parameters, readings = self.parameters, self.readings
+        rows = point.rows / (norm(point.rows[:, 0]) or 1)
+        if readings:
+            rows = point.rows / readings.spreads[readings.owners, None] / len(readings) ** 0.5
+        strengths = np.zeros(parameters.groups.max() + 1)
+        groups = parameters.groups[abs(point.directions).argmax(0)]
+        np.maximum.at(strengths, groups, np.linalg.norm(rows[:, 1:], axis=0))
+        units = point.units / strengths.clip(1e-4, 1e4)[parameters.groups]
+        sizes = np.zeros_like(strengths)
+        np.maximum.at(sizes, parameters.groups, abs(point.vector))
+        # A parameter that hardly matters must still be moved by little.
+        most = np.maximum(
+            10 * sizes[parameters.groups], 0.1 * abs(parameters.first) * parameters.is_constant
+        )
+        return np.minimum(
+            np.minimum(units, np.where(most, most, np.inf)), parameters.high - parameters.low
+        )
+
+    def reduced(self, point: Point, weighing: Weighing) -> Reduced:
+        assert self.readings
+        scales = [point.units[self.parameters.of_law(name)[0]] for name in self.parameters.laws]
+        return Reduced(
+            self.readings, point, np.roll(point.rows, -1, axis=1), weighing.kept, np.array(scales)
+        )
+
+    def minimised(
+        self,
+        point: Point,
+        weighing: Weighing | None,
+        level: int,
+        precision: float,
+        adapts: bool,
+        is_free: np.ndarray | bool = True,
+    ) -> tuple[Point, Weighing | None, np.ndarray]:
+        """By Levenberg and Marquardt's method within the bounds. Gives the step that is left too.
+
+        Args:
+            precision: The relative size of a step that need not be taken.
+            adapts: Whether the noise and the prior are estimated on the way.
+            is_free: For each direction.
+        """
+        damping, last = _LEAST_DAMPING, np.inf
+        for iteration in range(_ITERATIONS):
+            if weighing and adapts and (iteration < _CHOICES_OF_PRIOR or not self.parameters.laws):
+                reduced = self.reduced(point, weighing)
+                weighing = reduced.with_noise(
+                    reduced.smoothed(weighing) if np.all(is_free) else weighing
+                )
+            rows = self._weighted(point, weighing)
+            step = self._step(point, rows, _LEAST_DAMPING, is_free)
+            size = self.size_of(point, step)
+            if __import__("os").environ.get("V"):
+                print(
+                    "      it",
+                    iteration,
+                    "%.1e" % size,
+                    norm(rows[:, 0]),
+                    point.vector[:3],
+                    weighing and weighing.smoothing,
+                )
+            if size < precision or last * 0.8 < size < _SHORT or deadline.is_due():
+                break
+            last = size
+            while damping < 1e3:
+                step = self._step(point, rows, damping, is_free)
+                vector = np.clip(point.vector + step, self.parameters.low, self.parameters.high)
+                trial = self.at(vector, self.units_for(point), level)
+                cost = norm(self._weighted(trial, weighing)[:, 0]) if trial else np.inf
+                if trial and (cost < norm(rows[:, 0]) or size < _SHORT):
+                    point, damping = trial, max(damping / 30, _LEAST_DAMPING)
+                    break
+                damping = max(10 * damping, 1e-2)
+            else:
+                break
+        return point, weighing, step  # pyright: ignore[reportPossiblyUnboundVariable]
+
+    def size_of(self, point: Point, step: np.ndarray) -> float:
+        """The largest relative change of a field, a constant or a law."""
+        parameters = self.parameters
+        constants = (step / np.where(point.vector, point.vector, point.units))[
+            parameters.is_constant
+        ]
+        laws = zip(*(parameters.law_values(own, 64) for own in (step, point.vector)), strict=True)
+        sizes = [rms(change) / nonzero(rms(values)) for change, values in laws]
+        return float(np.max([*point.field_sizes(step[:, None])[:, 0], *abs(constants), *sizes]))
+
+    def _rows(self, number: int, simulation: Simulation) -> np.ndarray:
+        parts = [np.zeros((0, simulation.fields.shape[2]))]
+        if readings := self._statements[number].readings:
+            parts.append(readings.listed(simulation.rows))
+        for name, batch in self._costs[number].items():
+            rows = np.sqrt(batch.weights)[:, None, None] * simulation.rows[name]
+            parts.append(rows.reshape(-1, rows.shape[2]))
+        return np.vstack(parts)
+
+    def _weighted(self, point: Point, weighing: Weighing | None) -> np.ndarray:
+        """The rows whose first column's square is to be least, with those of a prior."""
+        if not (weighing and self.readings):
+            return point.rows
+        rows = point.rows * weighing.weights(self.readings)[:, None]
+        if not weighing.smoothing:
+            return rows
+        prior = weighing.smoothing.weights(self.parameters)[:, None]
+        return np.vstack([rows, prior * np.column_stack([point.vector, point.directions])])
+
+    def _step(
+        self, point: Point, rows: np.ndarray, damping: float, is_free: np.ndarray | bool
+    ) -> np.ndarray:
+        is_free = is_free & rows[:, 1:].any(0)
+        slopes = rows[:, 1:][:, is_free]
+        lengths = np.linalg.norm(slopes, axis=0)
+        size = norm(rows[:, 0]) or 1
+        both = np.column_stack([slopes / lengths, rows[:, 0] / size])
+        both = np.linalg.qr(
+            np.vstack([both, damping**0.5 * np.eye(*np.add(both.shape[1], (-1, 0)))]), "r"
+        )
+        low, high = (
+            point.amounts(own[:, None])[is_free, 0] * lengths / size
+            for own in self.parameters.room(point.vector)
+        )
+        if not is_free.any():
+            return 0 * point.vector
+        amounts = scipy.optimize.lsq_linear(
+            both[:, :-1], -both[:, -1], (low, high), "bvls", tol=1e-13
+        ).x
+        return point.directions[:, is_free] @ (amounts * size / lengths)
+
+
+def observed(statement: Statement) -> dict[str, Batch]:
+    """The points of the measurements and the costs."""
+    names = statement.readings.present if statement.readings else ()
+    batches = {name: statement.collocation.of_term(name, 1, None, crowded=False) for name in names}
+    return {name: batch for name, batch in batches.items() if batch} | _costs_of(statement)
+
+
+def spreads_of(fields: np.ndarray) -> np.ndarray:
+    """By field. A constant one has its size."""
+    return nonzero(np.maximum(fields.std(0), 1e-6 * abs(fields.mean(0))))
+
+
+def _costs_of(statement: Statement) -> Mapping[str, Batch]:
+    """A rule for each, whose weights sum to the cost's."""
+    problem = statement.problem
+    found = {}
+    for name, weight in problem.costs.items():
+        term = problem.terms[name]
+        assert isinstance(term, Term)
+        pieces = list(problem.pieces.values())
+        rule_of = functools.partial(
+            quadrature, term.where, split_by=pieces, coordinates=problem.domain.coordinates
+        )
+        rule = rule_of(highest_order(rule_of, _COST_POINTS[min(term.where.dimension, 3)]))
+        extra = {} if rule.normals is None else {NORMAL: rule.normals}
+        found[name] = Batch(rule.points, weight * rule.weights / rule.weights.sum(), extra)
+    return found

@@ -1,0 +1,110 @@
+"""What shooting varies: the unknowns of all experiments, and the coefficients of laws and controls."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+import scipy
+
+from acr_optax.pinn._methods.spectral.bases import DECAY
+from acr_optax.pinn._model.laws import LAW_SIZE, law_basis
+from acr_optax.pinn._model.layout import Layout
+from acr_optax.pinn._model.notation import coefficients_of, is_coefficient
+from acr_optax.pinn._model.problem import Problem
+
+_MOST_FACTOR = 8.0  # by which one step changes a constant
+_NEAR_ZERO = 1e-4  # of its first guess, below which a constant may change its sign
+
+
+class Parameters:
+    """Unknowns and laws of one name are shared, and a control is its experiment's own.
+
+    As the columns of a fit, a law's coefficients are the modes of a field that no term has.
+
+    Attributes:
+        layout: Its `guesses` name the parameters, and its `fields` those of all experiments.
+        places: For each experiment, which of the parameters its unknowns are.
+        groups: A number for each, which the coefficients of one law or control share.
+    """
+
+    def __init__(self, problems: Sequence[Problem]) -> None:
+        guesses: dict[str, float] = {}
+        bounds: dict[str, tuple[float, float]] = {}
+        fields = {}
+        names_by_problem = []
+        self.laws: dict[str, Sequence[float]] = {}
+        self._controls = {}
+        for number, problem in enumerate(problems, start=1):
+            prefix = f"experiment {number}: " * (len(problems) > 1)
+            fields |= {prefix + name: own for name, own in problem.fields.items()}
+            names = {name: name for name in problem.unknowns}
+            limits = dict(problem.bounds)
+            for control in problem.controls:
+                names |= {name: prefix + name for name in control.coefficients}
+                self._controls[names[control.coefficients[0]]] = control
+                limits |= dict.fromkeys(
+                    control.coefficients * control.is_bounded, limits.get(control.field)
+                )
+            _share("range", self.laws, problem.notation.laws)
+            _share("bounds", bounds, {names[n]: limits[n] for n in limits if n in names})
+            guesses |= {
+                names[n]: own for n, own in problem.unknowns.items() if names[n] not in guesses
+            }
+            names_by_problem.append(list(names.values()))
+        for name in self.laws.keys() & guesses.keys():
+            raise ValueError(f"{name} is a law in one experiment and a constant in another")
+
+        self.names = names = list(guesses)
+        self.layout = Layout({}, (), fields, guesses)
+        self.places = [
+            np.array([names.index(name) for name in own], int) for own in names_by_problem
+        ]
+        self.low, self.high = np.transpose([bounds.get(name, (-np.inf, np.inf)) for name in names])
+        self.first = np.clip(list(guesses.values()), self.low, self.high)
+        self.is_constant = ~np.array([is_coefficient(name) for name in names])
+        self.groups = np.unique([name.partition("[")[0] for name in names], return_inverse=True)[1]
+        self.unknowns = slice(0, len(names))
+        self.owners = np.full(len(names), -1)
+        self.smoothness = np.zeros(len(names))
+        for number, name in enumerate(self.laws):
+            self.owners[self.of_law(name)] = number
+            self.smoothness[self.of_law(name)] = DECAY ** np.arange(LAW_SIZE)
+
+    @property
+    def has_controls(self) -> bool:
+        return bool(self._controls)
+
+    def of_law(self, name: str) -> list[int]:
+        return list(map(self.names.index, coefficients_of(name)))
+
+    def law_values(self, vector: np.ndarray, count: int) -> list[np.ndarray]:
+        """Of each law, at so many places over its range."""
+        return [
+            law_basis(ends, np.linspace(*ends, count)) @ vector[self.of_law(name)]
+            for name, ends in self.laws.items()
+        ]
+
+    @functools.cache  # noqa: B019
+    def shapes(self, level: int) -> np.ndarray:
+        """Columns: the changes that are open, with the controls at a level of resolution."""
+        blocks = []
+        while (start := sum(map(len, blocks))) < len(self.names):
+            control = self._controls.get(self.names[start])
+            blocks.append(control.shapes(level) if control else np.eye(1))
+        return scipy.linalg.block_diag(*blocks)
+
+    def room(self, vector: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """How far one step may lower and raise each. A constant nears zero before it turns."""
+        is_far = self.is_constant & (abs(vector) > _NEAR_ZERO * abs(self.first)) & (self.first != 0)
+        low, high = np.sort([vector / _MOST_FACTOR, vector * _MOST_FACTOR], axis=0)
+        low = np.maximum(self.low, np.where(is_far, low, -np.inf))
+        high = np.minimum(self.high, np.where(is_far, high, np.inf))
+        return low - vector, high - vector
+
+
+def _share(what: str, known: dict, stated: dict) -> None:
+    for name, own in stated.items():
+        if tuple(known.setdefault(name, own)) != tuple(own):
+            raise ValueError(
+                f"the experiments share {name}, and give it the {what} {known[name]} and {own}"
+            )
