@@ -110,7 +110,9 @@ def beside_scipy(run, misses, first):
     began = time.monotonic()
     fit = optimize.least_squares(misses, first, x_scale=np.abs(first), diff_step=1e-5)
     seconds = time.monotonic() - began
-    errors = np.sqrt(np.diag(np.linalg.inv(fit.jac.T @ fit.jac)))
+    steps = 1e-2 * np.diag(fit.x)
+    slopes = np.transpose([misses(fit.x + own) - misses(fit.x - own) for own in steps]) / 0.02 / fit.x
+    errors = np.sqrt(np.diag(np.linalg.inv(slopes.T @ slopes)))
     off = abs(list(run.unknowns.values()) - fit.x) / errors
     ratios = list(run.standard_errors.values()) / errors
     return f"{off.max():.3f} standard errors from SciPy's ({seconds:.1f} s), whose errors times {ratios.round(3)} are ours"

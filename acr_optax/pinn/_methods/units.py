@@ -15,7 +15,7 @@ from acr_optax.pinn._methods.spectral.newton import minimise
 from acr_optax.pinn._methods.spectral.scaling import RowWeights
 from acr_optax.pinn._methods.spectral.spaces import Space
 from acr_optax.pinn._methods.spectral.statement import Statement
-from acr_optax.pinn._methods.spectral.system import System
+from acr_optax.pinn._methods.spectral.system import Linearisation, System
 from acr_optax.pinn._methods.spectral.terms import Patch, Role
 from acr_optax.pinn._model.layout import Frame
 from acr_optax.pinn._model.problem import Problem
@@ -56,7 +56,12 @@ def find_units(problem: Problem) -> Units:
         statement = Statement(problem)
         system = _system(statement)
         start = first_guess(statement, system, system.space.zero().vector)
-        fit = minimise(system, start, _ITERATIONS, least_damping=_DAMPING)
+        # A field that began small would weigh more, and so be held small.
+        firm = dataclasses.replace(
+            system, least_scales=0.3 * Linearisation(system, start).scales.needed
+        )
+        fit = minimise(firm, start, _ITERATIONS, least_damping=_DAMPING)
+        fit = fit._replace(linear=Linearisation(system, fit.vector))
         outputs = system.probe.at(fit.vector).residuals
     if not np.isfinite(fit.residual):
         raise FloatingPointError(

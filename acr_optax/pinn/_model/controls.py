@@ -12,10 +12,10 @@ import numpy as np
 from acr_optax.pinn._geometry import Box, Domain
 from acr_optax.pinn._model.cells import degrees_of
 from acr_optax.pinn._model.notation import coefficients_of
-from acr_optax.pinn._model.spectral import modes_at
 from acr_optax.pinn._model.terms import Term
 
 LEVELS = 4  # of a control's resolution, each about twice the last
+_INSIDE = 0.998  # of its range, since the arc cosine is steep at its ends
 # By the number of its coordinates.
 _DEGREES = (48, 20, 8)
 _KNOTS = (129, 17, 5)  # along each
@@ -70,7 +70,7 @@ class Control:
 
     def _polynomials(self, coefficients: jax.Array, shares: Sequence[Any]) -> jax.Array:
         for share, degrees in zip(shares, self._degrees.T, strict=True):
-            coefficients *= modes_at(int(degrees.max()) + 1, False, 0, 2 * share - 1)[degrees]
+            coefficients *= jnp.cos(degrees * jnp.arccos(_INSIDE * (2 * share - 1)))
         return coefficients.sum()
 
     def _hats(self, coefficients: jax.Array, shares: Sequence[Any]) -> jax.Array:

@@ -16,12 +16,13 @@ UNUSED = 1e9  # in place of a node, where a piece has fewer than another
 class Grid(nn.Module):
     """Interpolates by a cubic in each step, and through `width` nodes along each axis in space.
 
-    `sizes` counts the steps along the axis `time`, and the nodes along the others. For the stencil
+    `sizes` counts the steps along the axis `time`, and the nodes along the others. A steady
+    solution is one step. For the stencil
     that begins at each node, `polynomials` has the weights by (power of the distance, node).
     """
 
     sizes: tuple[int, ...]
-    time: int
+    time: int | None
     width: int
     periodic: tuple[bool, ...] = ()
     outputs: int | None = None
@@ -30,7 +31,11 @@ class Grid(nn.Module):
     @nn.nowrap
     def along(self, axes: list[int], periodic: list[bool]) -> "Grid":
         sizes = tuple(self.sizes[axis] for axis in axes)
-        return self.clone(sizes=sizes, time=axes.index(self.time), periodic=tuple(periodic))
+        return self.clone(
+            sizes=sizes,
+            time=None if self.time is None else axes.index(self.time),
+            periodic=tuple(periodic),
+        )
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
@@ -39,11 +44,12 @@ class Grid(nn.Module):
 
         space = [axis for axis in range(len(x)) if axis != self.time]
         sizes = [self.sizes[axis] for axis in space]
-        steps = stored("steps", self.sizes[self.time], 2)
+        steps = stored("steps", 1 if self.time is None else self.sizes[self.time], 2)
+        time = jnp.zeros(()) if self.time is None else x[self.time]
         fixed = jax.lax.stop_gradient(x)
-        step = jnp.searchsorted(steps[:-1, 1], fixed[self.time])
+        step = jnp.searchsorted(steps[:-1, 1], jax.lax.stop_gradient(time))
         start, stop = steps[step]
-        share = (x[self.time] - start) / (stop - start)
+        share = (time - start) / (stop - start)
         share += jax.lax.stop_gradient(share.clip(0, 1) - share)
         firsts = []
         factors = [_powers(share, len(STAGES)) @ CUBICS]

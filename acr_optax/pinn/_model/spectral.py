@@ -26,7 +26,7 @@ class Spectral(nn.Module):
     def __call__(self, x: jax.Array) -> jax.Array:
         values = self.param("modes", nn.initializers.zeros, (*self.sizes, self.outputs), float)
         for place, size, periodic in zip(x, self.sizes, self.periodic, strict=True):
-            values = jnp.tensordot(modes_at(size, periodic, 0, place), values, 1)
+            values = jnp.tensordot(_modes(size, periodic, 0, place), values, 1)
         return values
 
 
@@ -38,7 +38,7 @@ def differentiation(degree: int, order: int) -> np.ndarray:
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
-def modes_at(size: int, periodic: bool, order: int, x: jax.Array) -> jax.Array:
+def _modes(size: int, periodic: bool, order: int, x: jax.Array) -> jax.Array:
     """A derivative of each mode at `x`. That of `arccos` would be infinite at the ends."""
     # Even when idle, the products keep XLA from taking a cosine for each entry of a Jacobian.
     if periodic:
@@ -50,9 +50,9 @@ def modes_at(size: int, periodic: bool, order: int, x: jax.Array) -> jax.Array:
     return sine_and_cosine(jnp.arccos(jnp.clip(x, -1, 1)) * np.arange(size))[1] @ factors
 
 
-@modes_at.defjvp
+@_modes.defjvp
 def _modes_jvp(
     size: int, periodic: bool, order: int, primals: tuple[jax.Array], tangents: tuple[jax.Array]
 ) -> tuple[jax.Array, jax.Array]:
     (x,), (dx,) = primals, tangents
-    return modes_at(size, periodic, order, x), modes_at(size, periodic, order + 1, x) * dx
+    return _modes(size, periodic, order, x), _modes(size, periodic, order + 1, x) * dx

@@ -66,7 +66,7 @@ class ByStepping:
 
     def __init__(self, stepping: Stepping, observed: Mapping[str, Batch]) -> None:
         self._stepping = stepping
-        self._statement = statement = stepping.transient.statement
+        self._statement = statement = stepping.problem.statement
         self._observed = {
             name: (PointwiseTerm(statement, name), own) for name, own in observed.items()
         }
@@ -92,7 +92,7 @@ class ByStepping:
         # Wild values can make the steps crawl, and the trial is then better given up.
         most_work = 8 * max(self._work, self._stepping.state.work) or _FIRST_WORK * 3 ** len(
             self._stepping.state.edges
-        ) * (1 + len(self._stepping.transient.stops) / 100)
+        ) * (1 + len(self._stepping.problem.stops) / 100)
         if not (trajectory := self._stepping.simulate(members, most_work)):
             return None
         self._work = max(self._work, self._stepping.discretise()[0].work, 0.1)

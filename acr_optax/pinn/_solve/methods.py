@@ -17,12 +17,13 @@ from acr_optax.pinn._methods.spectral.statement import Statement
 from acr_optax.pinn._methods.spectral.system import Linearisation
 from acr_optax.pinn._methods.spectral.terms import Role
 from acr_optax.pinn._methods.stepping.terms import UnsuitedError
-from acr_optax.pinn._methods.stepping.transient import Transient, is_transient
+from acr_optax.pinn._methods.stepping.box_problem import BoxProblem, suits_a_grid
+from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._solve import flaws
 from acr_optax.pinn._solve.adaptive import Adaptive
 from acr_optax.pinn._solve.cell_controller import CellController
 from acr_optax.pinn._solve.controller import Budget
-from acr_optax.pinn._solve.deep import Networks
+from acr_optax.pinn._solve.networks import Networks
 from acr_optax.pinn._solve.experiments import Experiments, observed
 from acr_optax.pinn._solve.fitting import Fitting
 from acr_optax.pinn._solve.forward import BySpectralMethods, ByStepping, Forward
@@ -108,10 +109,10 @@ class Methods:
             self._has_cells = can_tile(statement)
             has_exact_terms = not all(term.measured for term in statement.conditions.values())
             self._is_fit = statement.readings and has_exact_terms and statement.time_axis is None
-            self._may_step = is_transient(statement) and bool(statement.readings) == bool(
+            self._may_step = suits_a_grid(statement) and bool(statement.readings) == bool(
                 statement.layout.guesses
             )
-            self._may_step &= not statement.holds_unknowns
+            self._may_step &= not statement.holds_unknowns and _wants_a_grid(statement)
         problem = statement.problem
         self._must_shoot = bool(
             shooting or problem.costs or problem.bounds or problem.notation.laws
@@ -128,7 +129,15 @@ class Methods:
             return "shooting"
         if self._may_step:
             with precision.on_host():
-                switches = len(self._statement.collocation.breakpoints.along[layout.time_axis])
+                switches = len(
+                    dict(
+                        zip(
+                            layout.bounds,
+                            self._statement.collocation.breakpoints.along,
+                            strict=True,
+                        )
+                    ).get(TIME, ())
+                )
             is_rough = count > 1 and self._tolerance >= MANY_DIGITS and not layout.guesses
             if (is_rough or count > 3 or switches > _MANY_SWITCHES) and self._can_step:
                 return self._stepped
@@ -187,21 +196,21 @@ class Methods:
     @property
     def _can_step(self) -> bool:
         """And has not yet."""
-        return bool(self._may_step and not (self._steps or self._shooting) and self._transient)
+        return bool(self._may_step and not (self._steps or self._shooting) and self._on_box)
 
     @functools.cached_property
-    def _transient(self) -> Transient | None:
+    def _on_box(self) -> BoxProblem | None:
         with precision.on_host(), contextlib.suppress(UnsuitedError):
-            return Transient(self._statement)
+            return BoxProblem(self._statement)
 
     def _by_steps(self) -> Stepping:
         """On a line, spectral methods get their turn at many digits before the dearest passes."""
         if self._steps:
             self._steps.most_work = np.inf
             return self._steps
-        assert self._transient
-        self._steps = Stepping(self._transient, self._tolerance, self._budget)
-        if self._tolerance < MANY_DIGITS and len(self._transient.space) < 2:
+        assert self._on_box
+        self._steps = Stepping(self._on_box, self._tolerance, self._budget)
+        if self._tolerance < MANY_DIGITS and len(self._on_box.space) < 2:
             self._steps.most_work = min(self._budget.left / 4, _MOST_WORK_FOR_STEPS)
         return self._steps
 
@@ -243,6 +252,12 @@ class Methods:
         return Adaptive(statement, controller, fitting, tolerance, self._budget)
 
 
+def _wants_a_grid(statement: Statement) -> bool:
+    """In a steady problem, cells are better up to two dimensions."""
+    layout = statement.layout
+    return TIME in layout.bounds or (len(layout.bounds) == 3 and not layout.guesses)
+
+
 def shooting_of(
     statements: Sequence[Statement], tolerance: float, budget: Budget, robust: bool
 ) -> list[Method]:
@@ -264,7 +279,10 @@ def shooting_of(
 
 def _forward(statement: Statement, tolerance: float, budget: Budget) -> Forward:
     with contextlib.suppress(UnsuitedError):
-        return ByStepping(Stepping(Transient(statement), tolerance, budget), observed(statement))
+        if TIME in statement.layout.bounds:
+            return ByStepping(
+                Stepping(BoxProblem(statement), tolerance, budget), observed(statement)
+            )
     if len(statement.layout.bounds) > MOST_COORDINATES:
         raise ValueError(
             f"costs, laws, bounds and experiments take up to {MOST_COORDINATES} coordinates"

@@ -16,12 +16,13 @@ from acr_optax.pinn._methods.spectral.scaling import nonzero, norm
 from acr_optax.pinn._methods.stepping import refinement
 from acr_optax.pinn._methods.stepping.explicit import Explicit, explicit_steps
 from acr_optax.pinn._methods.stepping.mesh import Mesh
+from acr_optax.pinn._methods.stepping.newton import Newton
 from acr_optax.pinn._methods.stepping.radau import Radau
 from acr_optax.pinn._methods.stepping.start import Start
 from acr_optax.pinn._methods.stepping.system import System
 from acr_optax.pinn._methods.stepping.terms import UnsuitedError
 from acr_optax.pinn._methods.stepping.trajectory import Trajectory
-from acr_optax.pinn._methods.stepping.transient import Transient
+from acr_optax.pinn._methods.stepping.box_problem import BoxProblem
 from acr_optax.pinn._model.materials import place_in_words
 from acr_optax.pinn._results.solution import Solution
 from acr_optax.pinn._solve.controller import Budget
@@ -78,21 +79,21 @@ class Stepping:
         most_work: That a pass may be expected to take, before another method should have its turn.
     """
 
-    def __init__(self, transient: Transient, tolerance: float, budget: Budget) -> None:
-        self.transient = transient
+    def __init__(self, problem: BoxProblem, tolerance: float, budget: Budget) -> None:
+        self.problem = problem
         self.status = "", np.inf
         self.most_work = np.inf
-        self.probe = transient.statement.collocation.probe(_PROBES).points
+        self.probe = problem.statement.collocation.probe(_PROBES).points
         self._tolerance = tolerance
         self._budget = budget
         self._convergence = Convergence()
         self._answer: Answer | None = None
         self._discrete: tuple[System, Start] | None = None
-        orders = [transient.order(name) for name in transient.space]
-        is_high = max(orders, default=0) > 2
-        is_viscous = 1 not in orders and not any(term.diffusions for term in transient.equations)
+        orders = [problem.order(name) for name in problem.space]
+        is_high = problem.needs_high_order
+        is_viscous = 1 not in orders and not any(term.diffusions for term in problem.equations)
         self.state = Pass(
-            edges=refinement.first_edges(transient),
+            edges=refinement.first_edges(problem),
             tolerance=_FIRST_TOLERANCE if orders else min(10 * tolerance, _FIRST_TOLERANCE),
             resolved=1e300 if is_high else 0.5 if is_viscous else 0.2,
             is_smooth=is_high,
@@ -128,22 +129,27 @@ class Stepping:
         """On the present grid. Raises `UnsuitedError`."""
         if not self._discrete:
             mesh = self._mesh
-            self._discrete = System(self.transient, mesh), Start(self.transient, mesh)
+            self._discrete = System(self.problem, mesh), Start(self.problem, mesh)
         return self._discrete
 
     def simulate(self, unknowns: np.ndarray, most_work: float = np.inf) -> Trajectory | None:
         """On the present grid, for each row of `unknowns`. `None` if the steps stall."""
-        state, transient = self.state, self.transient
-        span = np.ptp(transient.stops)
+        state, problem = self.state, self.problem
+        span = np.ptp(problem.stops)
         most_work = min(most_work, min(max(self._budget.left, 0), 10 * state.work) + _LEAST_WORK)
         try:
             system, start = self.discretise()
             system.work = 0
+            newton = Newton(system, unknowns, state.tolerance, state.spreads)
+            if not problem.has_time:
+                return newton.steady(start(unknowns)[0])
             if state.is_explicit:
                 steps = Explicit(system, span / state.steps * (1 if state.is_smooth else 4))
             else:
-                longest = span / min(16 * 1.3**state.number, 200)
-                steps = Radau(system, unknowns, state.tolerance, state.spreads, longest)
+                # Without spreads, a field that starts from rest has no scale for its error.
+                unchecked = min(state.tolerance / 30, 1e-4) if state.edges else 0
+                unchecked = 1e-4 if state.spreads is None else unchecked
+                steps = Radau(newton, unchecked, span / min(16 * 1.3**state.number, 200))
             return steps.run(start(unknowns), most_work, _MOST_VALUES)
         except UnsuitedError:
             if DEBUG:
@@ -204,7 +210,9 @@ class Stepping:
         cells = " x ".join(str(len(own) - 1) for own in state.edges.values())
         words = f"{cells} cells, " * bool(cells) + f"{len(trajectory.steps)} steps"
         self.status = words, sizes[state.is_smooth] or state.tolerance
-        is_far = errors.max() > _FAR[len(state.edges) - 1] * self._tolerance
+        is_far = (
+            errors.max() > _FAR[(len(state.edges) - 1) * self.problem.has_time] * self._tolerance
+        )
         is_smooth = state.is_smooth or bool(is_far and sizes[1] < state.resolved * sizes[0])
         # Beyond a line, a grid that is finer than it need be costs dearly.
         error = errors.max() if state.smooth_passes else sizes[1]
@@ -227,7 +235,7 @@ class Stepping:
         state, system = self.state, self._discrete[0]
         is_new = is_smooth != state.is_smooth
         edges = refinement.finer_edges(
-            self.transient, system.mesh, indicators, is_smooth, 1 if is_new else wanted
+            self.problem, system.mesh, indicators, is_smooth, 1 if is_new else wanted
         )
         tolerance = size * (0.03 if is_smooth and not is_new else 0.2)
         least = state.tolerance / (10 if state.tolerance < self._tolerance else 100)
@@ -238,7 +246,7 @@ class Stepping:
         is_explicit = is_explicit and bool(explicit_steps(system, trajectory) < affordable)
         return dataclasses.replace(
             state,
-            edges=refinement.even_edges(self.transient, edges) if is_explicit else edges,
+            edges=refinement.even_edges(self.problem, edges) if is_explicit else edges,
             tolerance=float(np.clip(tolerance, least, 0.7 * state.tolerance)),
             is_smooth=is_smooth,
             is_explicit=is_explicit,
@@ -251,8 +259,8 @@ class Stepping:
 
     @property
     def _mesh(self) -> Mesh:
-        edges = {name: np.array(self.state.edges[name]) for name in self.transient.space}
-        return Mesh(self.transient.layout, edges, self.state.is_smooth)
+        edges = {name: np.array(self.state.edges[name]) for name in self.problem.space}
+        return Mesh(self.problem.layout, edges, self.state.is_smooth)
 
     @property
     def _is_at_limit(self) -> bool:
@@ -262,13 +270,13 @@ class Stepping:
         return state.failures > 1 or state.tolerance < _LEAST_TOLERANCE or self._mesh.size > most
 
     def _answer_of(self, trajectory: Trajectory, errors: np.ndarray, worst: np.ndarray) -> Answer:
-        transient, layout = self.transient, self.transient.layout
+        problem, layout = self.problem, self.problem.layout
         residuals = {}
-        for name, term in transient.terms.items():
+        for name, term in problem.terms.items():
             squares = np.sum(trajectory.residuals(term, term.batch)[0] ** 2, axis=0)
             residuals[name] = float(np.sqrt(np.mean(np.nan_to_num(squares))))
         place = place_in_words(layout.coordinates, worst)
-        details = {"term": transient.equations[0].name, "place": place}
+        details = {"term": problem.equations[0].name, "place": place}
         finding = Finding.UNRESOLVED
         if not trajectory.values.any():
             finding = Finding.ZERO
@@ -280,7 +288,7 @@ class Stepping:
         @functools.cache
         def build() -> Solution:
             with precision.on_host():
-                return trajectory.solution(transient.statement)
+                return trajectory.solution(problem.statement)
 
         by_field = dict(zip(layout.fields, errors.tolist(), strict=True))
         return Answer(build, by_field, finding, details, residuals, is_stepped=True)

@@ -43,10 +43,12 @@ class Scales(NamedTuple):
     Attributes:
         whole: Its spread, or for a constant or zero field a size.
         local: By (cell, field), with `whole` as one more row for a patch without cells.
+        needed: The size at which it would matter as much as the others do in some term, or 0.
     """
 
     whole: np.ndarray
     local: np.ndarray
+    needed: np.ndarray
 
 
 class Response:
@@ -107,7 +109,7 @@ def scales_of(responses: Iterable[Response], sizes: np.ndarray, cells: int) -> S
             needed = np.minimum(needed, ratios.min((0, 1)))
     needed = np.nan_to_num(needed, posinf=0)
     whole = np.where(sizes > 0, np.maximum(sizes, _NEGLIGIBLE * needed), nonzero(needed))
-    return Scales(whole, np.maximum(whole, np.nan_to_num(local, posinf=0)))
+    return Scales(whole, np.maximum(whole, np.nan_to_num(local, posinf=0)), needed)
 
 
 def row_factors(

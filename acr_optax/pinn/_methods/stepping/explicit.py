@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from acr_optax.pinn._core import deadline
-from acr_optax.pinn._methods.stepping.radau import factored
+from acr_optax.pinn._methods.stepping.newton import factored
 from acr_optax.pinn._methods.stepping.system import System
 from acr_optax.pinn._methods.stepping.terms import UnsuitedError
 from acr_optax.pinn._methods.stepping.trajectory import Trajectory
@@ -25,12 +25,12 @@ _NO_UNKNOWNS = np.zeros((1, 0))
 
 def explicit_steps(system: System, trajectory: Trajectory) -> float:
     """How many would be stable for a solution, if the system can take them at all."""
-    transient, mesh = system.transient, system.mesh
+    problem, mesh = system.problem, system.mesh
     is_plain = len(mesh.solids) == len(mesh.patches) and not mesh.layout.guesses
-    is_plain &= all(transient.order(TIME, field) == 1 for field in mesh.layout.fields)
-    is_plain &= not any(TIME in own for term in transient.conditions for own in term.along)
-    is_plain &= not any(TIME in own and own[1:] for t in transient.equations for own in t.along)
-    is_plain &= 0 < max(map(transient.order, transient.space), default=0) <= 2
+    is_plain &= all(problem.order(TIME, field) == 1 for field in mesh.layout.fields)
+    is_plain &= not any(TIME in own for term in problem.conditions for own in term.along)
+    is_plain &= not any(TIME in own and own[1:] for t in problem.equations for own in t.along)
+    is_plain &= 0 < max(map(problem.order, problem.space), default=0) <= 2
     if not is_plain:
         return math.inf
     rates = []
@@ -68,11 +68,11 @@ class Explicit:
         system = self._system
         y = state[0, :, 0]
         for waves in system.waves:
-            waves.follow(system.transient.stops[0], y, _NO_UNKNOWNS[0])
+            waves.follow(system.problem.stops[0], y, _NO_UNKNOWNS[0])
             waves.sharpen()
         steps, values = [], []
-        shortest = 5 * y.size * np.ptp(system.transient.stops) / most_values  # that can be stored
-        for time, stop, self._window in system.transient.stretches():
+        shortest = 5 * y.size * np.ptp(system.problem.stops) / most_values  # that can be stored
+        for time, stop, self._window in system.problem.stretches():
             y = self._with_walls(time, y)
             while (left := stop - time) > 0:
                 deadline.check()

@@ -9,12 +9,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import scipy
-from scipy import sparse
 
 from acr_optax.pinn._core import deadline
-from acr_optax.pinn._methods.spectral.scaling import nonzero
-from acr_optax.pinn._methods.stepping.system import System
+from acr_optax.pinn._methods.stepping.newton import CONVERGED, Newton
 from acr_optax.pinn._methods.stepping.terms import UnsuitedError
 from acr_optax.pinn._methods.stepping.trajectory import Trajectory, cubic_weights
 from acr_optax.pinn._model.derivatives import TIME
@@ -23,77 +20,50 @@ from acr_optax.pinn._model.grid import STAGES
 _POINTS = np.append(STAGES[1:], 0.4)  # the stages, and where the defect estimates the error
 _VALUES, _RATES = (cubic_weights(_POINTS, order)[:, 1:].T for order in (0, 1))
 _EIGENVALUES, _VECTORS = np.linalg.eig(_RATES[:, :3].T)
-_REAL, _COMPLEX = abs(_EIGENVALUES.imag).argmin(), _EIGENVALUES.imag.argmax()
+_REAL = abs(_EIGENVALUES.imag).argmin()
+_COMPLEX = _EIGENVALUES.imag.argmax()
 _INVERSE = np.linalg.inv(_VECTORS)
 
-_MOST_DENSE = 120  # entries, up to which LAPACK is quicker than SuperLU
 _LARGE = 4000  # entries, beyond which a factorisation is worth a few more steps and iterations
 _ITERATIONS = 8
-_NEWTON_SHARE = 0.03  # of the tolerance
 _MOST_LEAP = 40  # of a field's variation, in one step
-_ROUNDING = 100 * np.finfo(float).eps
-_SHORTEST = 1e-13  # of the time between two switches
-_SECONDS_A_FACTOR = 7e-8  # for each entry of it, as is the next
-_SECONDS_A_SOLVE = 1.5e-9
-
-Solve = Callable[[np.ndarray], np.ndarray]
+SHORTEST = 1e-13  # of the time between two switches
 
 
 class Radau:
     """One pass through time.
 
     Args:
-        unknowns: By (member, unknown).
-        tolerance: For a step's root mean square error, over how far each field has varied.
-        scales: Fields count as having varied by a tenth of these. Without them, a field that
-            starts from rest has no scale, so that the first steps after a switch go unchecked.
+        unchecked: The share of the time between two switches up to which a step may have any error.
+            After a jump in the data, the first ones have a large one however short they are.
         longest: A longer step might damp an instability before its error shows.
     """
 
-    def __init__(
-        self,
-        system: System,
-        unknowns: np.ndarray,
-        tolerance: float,
-        scales: np.ndarray | None,
-        longest: float,
-    ) -> None:
-        self._system = system
-        self._unknowns = unknowns
-        self._tolerance = tolerance
+    def __init__(self, newton: Newton, unchecked: float, longest: float) -> None:
+        self._newton = newton
+        self._system = system = newton.system
+        self._unchecked = unchecked
         self._longest = longest
-        self._shares = system.mesh.shares
-        self._owners = self._shares.argmax(0)
-        self._unchecked = (
-            1e-4
-            if scales is None
-            else min(tolerance / 30, 1e-4)
-            if system.mesh.edges
-            else 30 * _SHORTEST
-        )
-        self._scales = np.zeros(self._shares.shape[0]) if scales is None else 0.1 * np.array(scales)
-        self._noise = 0 * self._scales
-        fields = system.mesh.layout.fields
-        orders = np.array([system.transient.order(TIME, field) for field in fields])
-        self._has_inertia = (orders == 2)[self._owners] if orders.max() == 2 else None
-        self._growth = 1.5 if system.mesh.size < _LARGE else 2.5
-        self._jacobians: list[Any] = []
-        self._solves: list[Solve] = []
-        self._factored = self._solve_work = 0.0
-        self._is_fresh = False
+        orders = np.array([system.problem.order(TIME, name) for name in system.mesh.layout.fields])
+        self._has_inertia = (orders == 2)[newton.owners] if orders.max() == 2 else None
+        self._is_large = system.mesh.size > _LARGE
+        self._is_fresh = False  # whether the Jacobians are of this step
 
     def run(self, state: np.ndarray, most_work: float, most_values: float) -> Trajectory:
         """From `y` and `y'` by (order, entry, member)."""
         self._y, self._v = state
-        self._means = self._shares @ self._y[:, 0]
-        stops = self._system.transient.stops
+        newton, stops = self._newton, self._system.problem.stops
+        newton.begin_at(self._y)
         steps, values = [], []
         length = 1e-3 * (stops[1] - stops[0])
-        for start, stop, self._window in self._system.transient.stretches():
-            margin = self._window[0] - start
-            self._time, span = start, stop - start
-            is_settled = start == stops[0] and self._settle(span)
-            self._means = self._shares @ self._y[:, 0] if is_settled else self._means
+        for start, stop, window in self._system.problem.stretches():
+            self._time = start
+            self._window = window
+            shortest = max(SHORTEST * (stop - start), 4 * (window[0] - start))
+            unchecked = max(self._unchecked * (stop - start), 100 * shortest)
+            if start == stops[0]:
+                self._settle(stop - start)
+                newton.begin_at(self._y)
             guess = None
             while (left := stop - self._time) > 0:
                 deadline.check()
@@ -101,142 +71,95 @@ class Radau:
                     raise UnsuitedError
                 h = left / np.ceil(left / min(length, self._longest) / 1.05)
                 jets, error = self._try(h, guess(h) if guess else 0)
-                is_short = h < max(self._unchecked * span, 400 * margin)
-                if jets is None or (error > 1 and not is_short):
-                    if self._time == start and not is_settled:  # the data may have jumped
-                        is_settled = self._settle(span)
-                        continue
-                    if h < max(_SHORTEST * span, 4 * margin):
-                        raise UnsuitedError
-                    guess = None if jets is None else guess
-                    length = h * (
-                        0.4
-                        if jets is None
-                        else max(0.8 * error**-0.25, 0.05, 0.9 * self._unchecked * span / h)
-                    )
-                    continue
-                stages = np.concatenate([self._y[None], np.moveaxis(jets[0, ..., :3], -1, 0)])
-                end = stop if h == left else self._time + h
-                steps.append((self._time, end))
-                values.append(stages)
-                guess = _extrapolation(stages, h)
-                self._accept(end, jets[:2, ..., 2])
-                factor = np.clip(0.85 * (error + 1e-9) ** -0.25, 0.8 + 1.5 * is_short, 6)
-                is_kept = 0.9 < factor < self._growth and not is_short
-                length = (
-                    max(h, length * (error < 0.5))
-                    if is_kept
-                    else max(h * factor, length * (factor > 1))
-                )
-        mesh = self._system.mesh
-        sizes = self._noise / _ROUNDING
-        unmet = self._system.unmet_share(
-            np.array([own[-1, :, 0] for own in values]), self._unknowns[0]
-        )
-        return Trajectory(mesh, self._unknowns, np.array(steps), np.array(values), sizes, unmet)
+                if jets is not None and (error <= 1 or (h < unchecked and self._unchecked)):
+                    steps.append((self._time, stop if h == left else self._time + h))
+                    values.append(np.concatenate([self._y[None], jets[0].transpose(2, 0, 1)[:3]]))
+                    guess = _extrapolation(values[-1], h)
+                    self._accept(steps[-1][1], jets[:2, ..., 2])
+                    length = max(self._next_length(h, error, length), 2.3 * h * (h < unchecked))
+                elif self._time == start:  # the data may have jumped
+                    self._settle(stop - start)
+                elif h < shortest:
+                    raise UnsuitedError
+                elif jets is None:
+                    length, guess = 0.4 * h, None
+                else:
+                    length = max(h * max(0.8 * error**-0.25, 0.05), 0.9 * unchecked)
+        return newton.trajectory(steps, values)
 
     def _accept(self, time: float, state: np.ndarray) -> None:
         self._time = time
         self._y, self._v = state
-        self._scales = self._varied(self._y[:, 0])
+        self._newton.scales = self._newton.varied(self._y)
         self._is_fresh = False
+
+    def _next_length(self, h: float, error: float, meant: float) -> float:
+        """A small change is not worth new factors. A step that a stop cut short says little."""
+        factor = np.clip(0.85 * (error + 1e-9) ** -0.25, 0.8, 6)
+        is_kept = 0.9 < factor < (2.5 if self._is_large else 1.5)
+        return max(h if is_kept else h * factor, meant * (error < 0.5))
+
+    def _settle(self, span: float) -> None:
+        """Two tiny steps of Euler's, after which the algebraic entries fit the others."""
+        h = span * (1e-8 if self._system.has_multiplier else SHORTEST)
+        for _ in range(2):
+            self._time = max(self._time + h, np.nextafter(self._time, np.inf))
+            time = max(self._time, self._window[0])
+            self._y, self._v = self._newton.euler_step(time, self._y, self._v, h)
 
     def _try(self, h: float, guess: Any) -> tuple[np.ndarray | None, float]:
         """The jets at the points, and the error over the tolerance. `None` if Newton fails."""
-        system = self._system
-        for waves in system.waves:
+        newton = self._newton
+        for waves in self._system.waves:
             if waves.upwindings:
-                waves.follow(self._time, self._y[:, 0], self._unknowns[0])
+                waves.follow(self._time, self._y[:, 0], newton.unknowns[0])
         changes = np.zeros((*self._y.shape, 3)) + guess
         times = np.clip(self._time + h * _POINTS, *self._window)
         jets = self._jets(changes, h)
-        if not self._jacobians:
-            self._linearise(times[1], jets[..., 0, 1])
-        if abs(h - self._factored) > 0.1 * h:
-            self._factor(h, _EIGENVALUES[_REAL].real, _EIGENVALUES[_COMPLEX])
+        if not newton.jacobians:
+            newton.linearise(times[1], jets[..., 0, 1])
+            self._is_fresh = True
+        if abs(h - newton.factored) > 0.1 * h:
+            newton.factor(self._y, h, _EIGENVALUES[_REAL].real, _EIGENVALUES[_COMPLEX])
 
         last = None
         for iteration in range(_ITERATIONS):
-            rows = system.residuals(times, jets, self._unknowns)
-            real = rows[..., :3] @ _INVERSE[_REAL].real
-            real = self._solves[0](np.column_stack([real, rows[:, 0, 3]]))
-            other = self._solves[1](rows[..., :3] @ _INVERSE[_COMPLEX])
-            move = real[:, :-1, None] * _VECTORS[:, _REAL].real
-            move += 2 * (other[..., None] * _VECTORS[:, _COMPLEX]).real
-            system.work += self._solve_work * (2 + len(self._unknowns))
-            changes -= move
+            moves, errors = self._corrections(self._system.residuals(times, jets, newton.unknowns))
+            changes -= moves
             jets = self._jets(changes, h)
-            scales = self._varied(jets[0, :, 0, 2])
-            move = abs(move[:, 0]).max(1)
-            size = self._size(move, scales)
-            rate = 0.5 if last is None else size / (self._size(last, scales) + 1e-300)
+            scales = newton.varied(jets[0, ..., 2])
+            move = abs(moves[:, 0]).max(1)
+            size = newton.size(move, scales)
+            rate = 0.5 if last is None else size / (newton.size(last, scales) + 1e-300)
             if not np.isfinite(size) or (size > 1e-3 and rate > (0.9 if iteration > 1 else 2)):
                 break
+            left = size * max(rate / max(1 - rate, 0.01), 0.1)
             # The sensitivities must converge too, which one iteration does not show.
-            is_checked = iteration or len(self._unknowns) == 1
-            if is_checked and (
-                size < 1e-3 or size * max(rate / abs(1 - rate), 0.1) < _NEWTON_SHARE
-            ):
-                errors = abs(real[:, -1])
-                if self._has_inertia is not None:
-                    speeds = jets[1, :, 0] - self._v[:, :1]
-                    errors += (
-                        self._has_inertia
-                        * abs(speeds[:, 3] - speeds[:, :3] @ _VALUES[:, 3])
-                        * h
-                        / 4
-                    )
-                if iteration > (2 if self._growth < 2 else 4):
-                    self._jacobians = []
-                # Far from its range an equation may go flat, and seem to be met.
-                leap = np.max(
-                    scales / (_MOST_LEAP * self._scales),
-                    where=self._scales > self._noise,
-                    initial=0,
-                )
-                return jets, max(self._size(errors, scales), leap)
+            if (size < 1e-3 or left < CONVERGED) and (iteration or len(newton.unknowns) == 1):
+                if iteration > (4 if self._is_large else 2):
+                    newton.jacobians = []
+                return jets, self._error(errors, jets, h, scales)
             last = move
-        if self._is_fresh and (self._factored == h or np.ndim(guess) == 0):
-            self._jacobians = []
-            return None, np.inf
-        self._jacobians = []
-        return self._try(h, guess)
+        newton.jacobians = []
+        is_hopeless = self._is_fresh and (newton.factored == h or np.ndim(guess) == 0)
+        return (None, np.inf) if is_hopeless else self._try(h, guess)
 
-    def _settle(self, span: float) -> bool:
-        """Two tiny steps of Euler's, after which the algebraic entries fit the others."""
-        system = self._system
-        h = span * (1e-8 if system.has_multiplier else _SHORTEST)
-        for _ in range(2):
-            time = np.clip([self._time + h], *self._window)
+    def _corrections(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Of the stages, which decouple in the method's eigenvectors, and for the defect."""
+        real = np.column_stack([rows[..., :3] @ _INVERSE[_REAL].real, rows[:, 0, 3]])
+        real = self._newton.solve(0, real)
+        other = self._newton.solve(1, rows[..., :3] @ _INVERSE[_COMPLEX])
+        moves = real[:, :-1, None] * _VECTORS[:, _REAL].real
+        return moves + 2 * (other[..., None] * _VECTORS[:, _COMPLEX]).real, abs(real[:, -1])
 
-            def jets_of(changes: np.ndarray) -> np.ndarray:
-                return np.stack([self._y + changes, changes / h, (changes / h - self._v) / h])
-
-            def newton(changes: np.ndarray, time: np.ndarray = time) -> np.ndarray:
-                rows = system.residuals(time, jets_of(changes)[..., None], self._unknowns)
-                return self._solves[0](rows[..., 0])
-
-            changes = 0 * self._y
-            for _ in range(50):
-                self._linearise(time[0], jets_of(changes)[..., 0])
-                self._factor(h, 1.0)
-                move = newton(changes)
-                scales = self._varied((self._y + changes - move)[:, 0])
-                size = self._size(move[:, 0], scales)
-                for share in 0.5 ** np.arange(20):  # Deuflhard's test of natural monotonicity
-                    left = newton(changes - share * move)
-                    if (remaining := self._size(left[:, 0], scales)) <= max(size, _NEWTON_SHARE):
-                        break
-                changes -= share * move
-                if remaining < _NEWTON_SHARE:
-                    changes -= left
-                    break
-            else:
-                raise UnsuitedError
-            self._time += h
-            self._y, self._v = jets_of(changes)[:2]
-        self._jacobians = []
-        return True
+    def _error(self, errors: np.ndarray, jets: np.ndarray, h: float, scales: np.ndarray) -> float:
+        newton = self._newton
+        if self._has_inertia is not None:
+            speeds = jets[1, :, 0] - self._v[:, :1]
+            errors += self._has_inertia * abs(speeds[:, 3] - speeds[:, :3] @ _VALUES[:, 3]) * h / 4
+        # Far from its range an equation may go flat, and seem to be met.
+        leap = np.max(scales / newton.scales, where=newton.scales > newton.noise, initial=0)
+        return max(newton.size(errors, scales), leap / _MOST_LEAP)
 
     def _jets(self, changes: np.ndarray, h: float) -> np.ndarray:
         """From the changes at the stages, by (order, entry, member, point)."""
@@ -247,64 +170,6 @@ class Radau:
         if self._has_inertia is not None:
             jets[2] = (jets[1, ..., :3] - self._v[..., None]) @ (_RATES / h)
         return jets
-
-    def _varied(self, state: np.ndarray) -> np.ndarray:
-        """How far each field has been from its first mean, with one more state."""
-        squares = self._shares @ (state - self._means[self._owners]) ** 2
-        return np.fmax(self._scales, np.sqrt(squares))
-
-    def _size(self, errors: np.ndarray, scales: np.ndarray) -> float:
-        allowed = self._tolerance * scales + self._noise + 1e-300
-        return float(np.max(np.sqrt(self._shares @ errors**2) / allowed))
-
-    def _linearise(self, time: float, jets: np.ndarray) -> None:
-        self._jacobians = self._system.jacobians(time, jets, self._unknowns[0])
-        if len(self._y) <= _MOST_DENSE:
-            self._jacobians = [own.toarray() for own in self._jacobians]
-        self._factored = 0.0
-        self._is_fresh = True
-
-    def _factor(self, h: float, *eigenvalues: complex) -> None:
-        values, rates, accelerations = self._jacobians
-        sizes = self._scales + 1e-6 * np.sqrt(self._shares @ self._y[:, 0] ** 2)
-        self._solves = []  # they are large
-        for own in eigenvalues:
-            matrix = values + own / h * rates
-            if self._has_inertia is not None:
-                matrix += (own / h) ** 2 * accelerations
-            solve, count = factored(matrix, nonzero(sizes)[self._owners])
-            self._solves.append(solve)
-            self._system.work += _SECONDS_A_FACTOR * count * max(count / len(self._y) / 300, 1)
-            self._solve_work = _SECONDS_A_SOLVE * count
-        self._factored = h
-        # A field that is zero but for rounding must not be followed to its last digit.
-        signs = np.random.default_rng(0).choice([-1, 1], len(self._y))
-        noise = abs(self._solves[0]((signs * (abs(values) @ abs(self._y[:, 0])))[:, None])[:, 0])
-        noise = np.sqrt(self._shares @ (noise + abs(self._y[:, 0])) ** 2)
-        self._noise = _ROUNDING * np.nan_to_num(noise, posinf=0)
-
-
-def factored(matrix: Any, units: np.ndarray) -> tuple[Solve, int]:
-    """Its solver, which gives NaN if it is singular, and the number of entries in the factors."""
-    matrix = matrix * units
-    factors = 1 / nonzero(abs(matrix).sum(1))[:, None]
-    matrix = matrix * factors
-    if isinstance(matrix, np.ndarray):
-        factor, solve = scipy.linalg.get_lapack_funcs(("getrf", "getrs"), [matrix])
-        lu, pivots, _ = factor(matrix)
-        return lambda rows: units[:, None] * solve(lu, pivots, factors * rows)[0], 0
-    # Pivots off the diagonal would fill the factors, so a constraint gets a tiny one on it.
-    if (is_zero := matrix.diagonal() == 0).any():
-        lengths = np.where(is_zero, nonzero(abs(matrix.tocsr()[:-1]).sum(0)), 1)
-        lengths[-1] = 1
-        matrix = matrix / lengths + sparse.diags_array(1e-9 * is_zero)
-        units = units / lengths
-    try:
-        options = {"SymmetricMode": True, "DiagPivotThresh": 1e-12}
-        lu = sparse.linalg.splu(matrix.tocsc(), "MMD_AT_PLUS_A", options=options)
-    except RuntimeError:
-        return lambda rows: np.nan * rows, 0
-    return lambda rows: units[:, None] * lu.solve(factors * rows), lu.nnz
 
 
 def _extrapolation(stages: np.ndarray, length: float) -> Callable[[float], np.ndarray]:

@@ -9,7 +9,7 @@ import scipy
 
 from acr_optax.pinn._methods.stepping.mesh import Axis, Mesh
 from acr_optax.pinn._methods.stepping.trajectory import Trajectory
-from acr_optax.pinn._methods.stepping.transient import Transient
+from acr_optax.pinn._methods.stepping.box_problem import BoxProblem
 
 _FIRST_CELLS = (32, 14, 6)  # along an axis, by the dimension of space, as is the next
 _GROWTH = (2.0, 2.8, 3.4)  # of the number of cells, from one pass to the next
@@ -23,26 +23,26 @@ _MOST_VALUES = 4e6  # that the indicators look at
 Edges = dict[str, np.ndarray]
 
 
-def first_edges(transient: Transient) -> Edges:
+def first_edges(problem: BoxProblem) -> Edges:
     """Cells that narrow towards walls, and that see every feature of the data."""
     edges = {}
-    for name in transient.space:
-        fixed = _fixed(transient, name)
+    for name in problem.space:
+        fixed = _fixed(problem, name)
         span = np.ptp(fixed)
-        widest = span / _FIRST_CELLS[len(transient.space) - 1]
-        limits = [(np.linspace(*fixed[[0, -1]], 17), widest), *_features(transient, name, widest)]
+        widest = span / _FIRST_CELLS[len(problem.space) - 1]
+        limits = [(np.linspace(*fixed[[0, -1]], 17), widest), *_features(problem, name, widest)]
         if len(fixed) > 2:
             gaps = np.diff(fixed) / 3
             limits += [(fixed[:-1], gaps), (fixed[1:], gaps)]
-        if name not in transient.layout.periodic:
+        if name not in problem.layout.periodic and not problem.needs_high_order:
             limits.append((fixed[[0, -1]], widest / 2))
         places, widths = np.hstack([np.broadcast_arrays(*own) for own in limits])
-        edges[name] = _graded(transient, name, places, np.minimum(widths, widest))
+        edges[name] = _graded(problem, name, places, np.minimum(widths, widest))
     return edges
 
 
 def finer_edges(
-    transient: Transient,
+    problem: BoxProblem,
     mesh: Mesh,
     errors: Mapping[str, np.ndarray],
     is_smooth: bool,
@@ -53,25 +53,28 @@ def finer_edges(
     Args:
         wanted: The factor by which the error should fall. No more is done than that takes.
     """
-    power = 1 / (13 if is_smooth else 5)
+    # A steady solution is smooth but for its corners, where no order is high.
+    power = 1 / (13 if is_smooth and problem.has_time else 3 if is_smooth else 5)
     smoothed = {name: scipy.ndimage.gaussian_filter1d(own, 1.5) for name, own in errors.items()}
     weights = {name: (len(own) * own + 1e-300) ** power for name, own in smoothed.items()}
-    for name in filter(transient.needs_even_cells, weights):
+    for name in filter(problem.needs_even_cells, weights):
         weights[name] = np.full_like(
             weights[name], (len(weights[name]) * errors[name].mean()) ** power
         )
     largest = max((own.max() for own in weights.values()), default=1) + 1e-300
-    least = 1.2 if is_smooth else _LEAST_REFINEMENT[len(weights) - 1]
+    least = 1.15 + 0.05 * problem.has_time if is_smooth else _LEAST_REFINEMENT[len(weights) - 1]
     factors = {}
     for scale in np.geomspace(1, 1e3, 200) / largest:
         factors = {n: np.clip(scale * own, least, _MOST_REFINEMENT) for n, own in weights.items()}
         growth = math.prod(own.mean() for own in factors.values())
-        if growth >= min(_GROWTH[len(factors) - 1], wanted ** (len(factors) / 6)):
+        if growth >= min(
+            _GROWTH[len(factors) - 1], 2.3 if is_smooth else np.inf, wanted ** (len(factors) / 6)
+        ):
             break
     edges = {}
     for name, own in factors.items():
         axis = Axis(mesh.edges[name], is_periodic=False)
-        edges[name] = _graded(transient, name, axis.centres, axis.widths / own)
+        edges[name] = _graded(problem, name, axis.centres, axis.widths / own)
     return edges
 
 
@@ -82,13 +85,13 @@ def halved(edges: Edges) -> Edges:
     }
 
 
-def even_edges(transient: Transient, edges: Edges) -> Edges:
+def even_edges(problem: BoxProblem, edges: Edges) -> Edges:
     """Without the few narrowest cells, which would set an explicit step for all."""
     even = {}
     for name, own in edges.items():
         axis = Axis(own, is_periodic=False)
         widths = axis.widths.clip(np.quantile(axis.widths, 0.4))
-        even[name] = _graded(transient, name, axis.centres, widths)
+        even[name] = _graded(problem, name, axis.centres, widths)
     return even
 
 
@@ -106,7 +109,8 @@ def interpolation_errors(
     shares = np.array([np.ptp(steps[own]) for own in groups]) / np.ptp(steps)
     states = trajectory.values[[own[len(own) // 2] for own in groups], -1, :, 0]
     states = states / np.append(scales, 1)[mesh.shares.argmax(0)]
-    masses = np.outer(shares, mesh.shares.sum(0))
+    is_cell = np.isin(range(mesh.size), np.hstack([own.cells.ravel() for own in mesh.patches]))
+    masses = np.outer(shares, mesh.shares.sum(0) * is_cell)
     errors = {name: np.zeros(len(edges) - 1) for name, edges in mesh.edges.items()}
     for patch in mesh.patches:
         for number, (name, axis) in enumerate(patch.axes.items(), start=1):
@@ -121,13 +125,13 @@ def interpolation_errors(
     return errors
 
 
-def _fixed(transient: Transient, name: str) -> np.ndarray:
+def _fixed(problem: BoxProblem, name: str) -> np.ndarray:
     """The edges that every grid has: the ends of sets and pieces, and the jumps in the data."""
-    layout = transient.layout
-    sets = [own for own in transient.sets.values() if own.dimension > 1 or not own.size]
+    layout = problem.layout
+    sets = [own for own in problem.sets.values() if own.dimension > 1 or not own.size]
     sets = [own for own in sets if np.ptp(own.bounds[name])]
     ends = [own.bounds[name] for own in (*sets, *layout.materials.values())]
-    breakpoints = transient.statement.collocation.breakpoints
+    breakpoints = problem.statement.collocation.breakpoints
     found = breakpoints.along[layout.coordinates.index(name)]
     low, high = layout.bounds[name]
     inner = np.unique([*np.ravel(ends), *(found if len(found) <= _MOST_BREAKPOINTS else ())])
@@ -136,13 +140,13 @@ def _fixed(transient: Transient, name: str) -> np.ndarray:
     return np.r_[low, inner, high]
 
 
-def _features(transient: Transient, name: str, width: float) -> list[tuple[np.ndarray, float]]:
+def _features(problem: BoxProblem, name: str, width: float) -> list[tuple[np.ndarray, float]]:
     """For each term with a narrow peak or spot, its places and a width of cell that will see it."""
-    statement = transient.statement
+    statement = problem.statement
     symbol = statement.symbol
     axis = symbol.coordinates.index(name)
     found = []
-    for term in transient.sets:
+    for term in problem.sets:
         if not (batch := statement.collocation.breakpoints.points(term, symbol.box[None])):
             continue
         chosen = np.random.default_rng(0).choice(
@@ -165,10 +169,10 @@ def _features(transient: Transient, name: str, width: float) -> list[tuple[np.nd
     return found
 
 
-def _graded(transient: Transient, name: str, places: np.ndarray, widths: np.ndarray) -> np.ndarray:
+def _graded(problem: BoxProblem, name: str, places: np.ndarray, widths: np.ndarray) -> np.ndarray:
     """Edges of cells that are no wider than `widths` at their `places`."""
-    fixed = _fixed(transient, name)
-    if name in transient.layout.periodic:
+    fixed = _fixed(problem, name)
+    if name in problem.layout.periodic:
         places = np.ravel(places + np.ptp(fixed) * np.c_[[-1, 0, 1]])
         widths = np.tile(widths, 3)
     order = np.argsort(places)
@@ -185,10 +189,10 @@ def _graded(transient: Transient, name: str, places: np.ndarray, widths: np.ndar
         x = np.interp(np.arange(32 * len(x) - 31) / 32, np.arange(len(x)), x)
         densities = 1 / np.interp((x[1:] + x[:-1]) / 2, places, widths)
         counts = np.cumulative_sum(np.diff(x) * densities, include_initial=True)
-        count = max(math.ceil(counts[-1] - 1e-6), 6 if transient.layout.materials else 2)
+        count = max(math.ceil(counts[-1] - 1e-6), 6 if problem.layout.materials else 2)
         # An even number would let a pressure zigzag unseen.
         count += (
-            name in transient.layout.periodic
+            name in problem.layout.periodic
             and high == fixed[-1]
             and (sum(map(len, edges)) + count) % 2
         )

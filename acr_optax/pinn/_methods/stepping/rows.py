@@ -104,6 +104,13 @@ class Rows:
             jacobian += own
         return jacobian
 
+    def dependence(self, time: float) -> list[sparse.csr_array]:
+        """The sizes of its Jacobians by `y`, `y'` and `y''`, at states of no special kind."""
+        jets = np.random.default_rng(0).uniform(1, 2, self.inputs.shape[1])
+        whole = sum(abs(self.jacobian(time, size * jets, self.term.guesses)) for size in (0.3, 200))
+        size = len(jets) // 3
+        return [sparse.csr_array(whole)[:, n * size : (n + 1) * size] for n in range(3)]
+
     def _inputs(self, jets: np.ndarray, times: int) -> np.ndarray:
         inputs = self.inputs @ jets
         states, tangents = jets[: len(jets) // 3, :times], jets[: len(jets) // 3, times:]
@@ -117,7 +124,7 @@ class Rows:
 
     def _at(self, times: np.ndarray) -> Batch:
         points = np.repeat(self.batch.points, len(times), axis=0)
-        points.reshape(-1, len(times), points.shape[1])[..., self.term.time_axis] = times
+        points.reshape(-1, len(times), points.shape[1])[..., self.term.is_time] = times[:, None]
         extra = {name: np.repeat(own, len(times), 0) for name, own in self.batch.extra.items()}
         return Batch(points, None, extra)
 

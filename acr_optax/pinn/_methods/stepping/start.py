@@ -7,7 +7,7 @@ from acr_optax.pinn._methods.spectral.scaling import nonzero
 from acr_optax.pinn._methods.stepping.mesh import Mesh
 from acr_optax.pinn._methods.stepping.rows import Rows, batch_at, sample_of
 from acr_optax.pinn._methods.stepping.terms import PointwiseTerm, UnsuitedError
-from acr_optax.pinn._methods.stepping.transient import Transient
+from acr_optax.pinn._methods.stepping.box_problem import BoxProblem
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.materials import holds
 from acr_optax.pinn._model.problem import guess_at
@@ -18,28 +18,28 @@ _ITERATIONS = 60
 class Start:
     """Raises `UnsuitedError` unless the conditions fix every field that has a rate, and agree."""
 
-    def __init__(self, transient: Transient, mesh: Mesh) -> None:
-        self._time = transient.stops[0]
-        self._axis = mesh.layout.time_axis
-        self._rows = [self._rows_of(transient, mesh, term) for term in transient.starts]
+    def __init__(self, problem: BoxProblem, mesh: Mesh) -> None:
+        self._time = problem.stops[0]
+        self._is_time = np.equal(mesh.layout.coordinates, TIME)
+        self._rows = [self._rows_of(problem, mesh, term) for term in problem.starts]
         self._guess = np.zeros((3, mesh.size))
         self._is_needed = np.zeros((3, mesh.size), bool)
-        problem = transient.statement.problem
+        stated = problem.statement.problem
         for patch in mesh.patches:
             columns = patch.entries.reshape(-1, len(patch.fields)).T
             for field, entries in zip(patch.fields, columns, strict=True):
-                self._is_needed[: transient.order(TIME, field), entries[patch.walls == 0]] = True
-                if field in problem.guess:
+                self._is_needed[: problem.order(TIME, field), entries[patch.walls == 0]] = True
+                if field in stated.guess:
                     nodes = mesh.nodes(patch)
-                    nodes[:, self._axis] = self._time
-                    self._guess[0, entries] = guess_at(problem, field, nodes)
+                    nodes[:, self._is_time] = self._time
+                    self._guess[0, entries] = guess_at(stated, field, nodes)
 
     def __call__(self, unknowns: np.ndarray) -> np.ndarray:
         """`y` and `y'` by (order, entry, member), by Gauss-Newton from the guess or else from 1."""
-        for offset in (0, 1) if self._rows else ():
+        for offset in (0, 1):
             jets = np.zeros((self._guess.size, len(unknowns)))
             jets[:, 0] = np.ravel(self._guess + offset * self._is_needed)
-            if self._is_solved(jets, unknowns):
+            if self._is_solved(jets, unknowns) if self._rows else not self._is_needed.any():
                 return jets.reshape(3, -1, len(unknowns))[:2]
         raise UnsuitedError
 
@@ -62,12 +62,12 @@ class Start:
             jets -= sparse.linalg.splu(sparse.csc_array(normal + ridge)).solve(weighted @ misses)
         return False
 
-    def _rows_of(self, transient: Transient, mesh: Mesh, term: PointwiseTerm) -> Rows:
-        where = transient.sets[term.name]
+    def _rows_of(self, problem: BoxProblem, mesh: Mesh, term: PointwiseTerm) -> Rows:
+        where = problem.sets[term.name]
         points = term.batch.points
         if not where.size:
             points = np.unique(np.vstack(list(map(mesh.nodes, mesh.solids))), axis=0)
-            points[:, self._axis] = self._time
+            points[:, self._is_time] = self._time
             points = points[holds(where, mesh.layout.coordinates, points)]
         if term.batch.extra and not where.size:
             raise UnsuitedError

@@ -15,7 +15,7 @@ from acr_optax.pinn._methods.stepping import volumes, walls
 from acr_optax.pinn._methods.stepping.mesh import Mesh, Patch
 from acr_optax.pinn._methods.stepping.rows import Rows, selection
 from acr_optax.pinn._methods.stepping.terms import PointwiseTerm, UnsuitedError
-from acr_optax.pinn._methods.stepping.transient import Transient
+from acr_optax.pinn._methods.stepping.box_problem import BoxProblem
 from acr_optax.pinn._methods.stepping.waves import Waves
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.materials import holds
@@ -35,17 +35,17 @@ class System:
         work: Counted so far.
     """
 
-    def __init__(self, transient: Transient, mesh: Mesh) -> None:
-        self.transient = transient
+    def __init__(self, problem: BoxProblem, mesh: Mesh) -> None:
+        self.problem = problem
         self.mesh = mesh
         self.work = 0.0
         self.equations: list[Rows] = []
         self.conditions: list[Rows] = []
         self.waves = [self._add_equations(patch) for patch in mesh.solids]
         is_open = np.ones(mesh.size, bool)
-        samples = [walls.sample_on(transient, mesh, term) for term in transient.conditions]
-        matched = walls.matched_rows(transient, mesh, samples)
-        for term, sample, rows in zip(transient.conditions, samples, matched, strict=True):
+        samples = [walls.sample_on(problem, mesh, term) for term in problem.conditions]
+        matched = walls.matched_rows(problem, mesh, samples)
+        for term, sample, rows in zip(problem.conditions, samples, matched, strict=True):
             self.conditions.append(Rows.of(term, [sample], rows, mesh.size))
             is_open[rows] = False
         self.has_multiplier = not is_open[-1]
@@ -91,26 +91,24 @@ class System:
         if not self.has_multiplier:
             return 0
         jets = np.pad(states[-1:], [(0, 2), (0, 0)])
-        slopes = self.jacobians(self.transient.stops[-1], jets, unknowns)[0]
+        slopes = self.jacobians(self.problem.stops[-1], jets, unknowns)[0]
         sizes = (abs(slopes) @ abs(states).max(0))[self._is_pulled]
         cells = max(map(len, self.mesh.edges.values()))  # by which differences exceed derivatives
         return float(cells * abs(states[:, -1]).max() / (sizes.mean() + 1e-300))
 
     def _constraints(self) -> np.ndarray:
         """For each row, whether it is an equation without a rate."""
-        size, start = self.mesh.size, self.transient.stops[0]
-        jets = np.random.default_rng(0).uniform(1, 2, 3 * size)
-        guesses = np.array([guess or 1.0 for guess in self.mesh.layout.guesses.values()])
-        whole: Any = sum(abs(rows.jacobian(start, jets, guesses)) for rows in self.equations)
-        found = (whole.sum(1) > 0) & (whole[:, size:].sum(1) == 0)
+        parts = [rows.dependence(self.problem.stops.mean()) for rows in self.equations]
+        values, rates, accelerations = np.sum([[own.sum(1) for own in part] for part in parts], 0)
+        found = (values > 0) & (rates + accelerations == 0)
         if not found.any():
             raise UnsuitedError
         return found
 
     def _add_equations(self, patch: Patch) -> Waves:
-        mesh, transient = self.mesh, self.transient
+        mesh, problem = self.mesh, self.problem
         slots = self._slots(patch)
-        fields = [name for name in patch.fields if transient.order(TIME, name) == 1]
+        fields = [name for name in patch.fields if problem.order(TIME, name) == 1]
         waves = Waves(mesh, patch, slots, fields)
         for term, own in slots.items():
             places = np.where(own < 0, -1, patch.cells[:, 0] + own)
@@ -135,8 +133,8 @@ class System:
         centres = volumes.centres_of(self.mesh, patch).points
         filled = np.zeros(len(centres), int)
         slots = {}
-        for term in self.transient.equations:
-            is_held = holds(self.transient.sets[term.name], self.mesh.layout.coordinates, centres)
+        for term in self.problem.equations:
+            is_held = holds(self.problem.sets[term.name], self.mesh.layout.coordinates, centres)
             if is_held.any():
                 slots[term] = np.where(is_held, filled + np.arange(term.components)[:, None], -1)
                 filled += is_held * term.components

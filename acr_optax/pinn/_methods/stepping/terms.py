@@ -50,13 +50,13 @@ class PointwiseTerm:
         self.components = statement.objective.conditions[name].usage.components
         self.form = statement.form(name, batch)
         self._layout = layout = statement.layout
-        self.time_axis = layout.time_axis
+        self.is_time = np.equal(layout.coordinates, TIME)
         self._shapes = [(math.prod(site.shape), len(site.reads)) for site in self.form.sites]
         self.reads = [
             read for site in self.form.sites for read in site.reads for _ in np.ndindex(site.shape)
         ]
         self.along = [[layout.fields[r.field][axis] for axis in r.axes] for r in self.reads]
-        self._guesses = np.array([guess or 1.0 for guess in layout.guesses.values()])
+        self.guesses = np.array([guess or 1.0 for guess in layout.guesses.values()])
         self._programs: dict[Any, Any] = {}
         self._probes: dict[Any, Any] = {}
 
@@ -76,8 +76,7 @@ class PointwiseTerm:
         sites = self.form.sites
         if all(site.is_own for site in sites):
             return [(read, batch.points) for read in self.reads]
-        time = self.time_axis
-        later = batch._replace(points=batch.points + np.eye(batch.points.shape[1])[time])
+        later = batch._replace(points=batch.points + self.is_time)
         first, second = self._places(batch, 1), self._places(later, 2)
         found = []
         for site, (nodes, _), ours, theirs in zip(sites, self._shapes, first, second, strict=True):
@@ -88,7 +87,7 @@ class PointwiseTerm:
                     raise UnsuitedError
                 axes = list(map(self._layout.coordinates.index, site.coordinates))
                 points[..., axes] = ours.swapaxes(0, 1)
-            if not np.array_equal(points[0, :, time], batch.points[:, time]):
+            if not np.array_equal(points[0][:, self.is_time], batch.points[:, self.is_time]):
                 raise UnsuitedError
             found += [(read, np.vstack(points)) for read in site.reads]
         return found
@@ -142,14 +141,14 @@ class PointwiseTerm:
             shape = len(self.reads), len(self.batch.points)
             inputs = 10 ** random.uniform(-3, 6, shape) * random.choice([-1, 1, 1], shape)
             inputs *= np.reshape(is_kept, (-1, 1))
-            residuals = self(inputs[None], self._guesses[None], self.batch)
-            slopes = self.slopes(inputs, self._guesses, self.batch)
+            residuals = self(inputs[None], self.guesses[None], self.batch)
+            slopes = self.slopes(inputs, self.guesses, self.batch)
             self._probes[key] = np.nan_to_num(residuals), np.nan_to_num(slopes)
         return self._probes[key]
 
     def _places(self, batch: Batch, size: float) -> list[Any]:
         reads = [np.full((len(batch.points), *shape), float(size)) for shape in self._shapes]
-        return self.form(reads, size * self._guesses, batch).places
+        return self.form(reads, size * self.guesses, batch).places
 
     def _residuals(self, inputs: jax.Array, *others: Any) -> jax.Array:
         parts = jnp.split(inputs, np.cumsum([math.prod(own) for own in self._shapes]))

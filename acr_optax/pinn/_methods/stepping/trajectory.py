@@ -38,8 +38,8 @@ class Trajectory(NamedTuple):
     def read(self, read: Request, points: np.ndarray) -> np.ndarray:
         """By (member, point)."""
         layout = self.mesh.layout
-        order = read.axes.count(layout.fields[read.field].index(TIME))
-        times = points[:, layout.time_axis]
+        order = sum(layout.fields[read.field][axis] == TIME for axis in read.axes)
+        times = points @ np.equal(layout.coordinates, TIME)
         steps = np.searchsorted(self.steps[:-1, 1], times)
         starts, stops = self.steps[steps].T
         weights = cubic_weights(np.clip((times - starts) / (stops - starts), 0, 1), order)
@@ -69,14 +69,16 @@ class Trajectory(NamedTuple):
             for name, axis in patch.axes.items():
                 sizes[name] = max(sizes.get(name, 0), len(axis.padded))
         model = Grid(
-            tuple(sizes[name] for name in layout.bounds), layout.time_axis, self.mesh.width
+            tuple(sizes[name] for name in layout.bounds),
+            layout.time_axis if TIME in layout.bounds else None,
+            self.mesh.width,
         )
         network = statement.network(model)
 
         networks = {}
         for patch, (part, module) in zip(self.mesh.patches, network.modules.items(), strict=True):
             bounds = {**layout.bounds, **network.inner_bounds(part)}
-            params = {"steps": _scaled(self.steps, bounds[TIME])}
+            params = {"steps": _scaled(self.steps, bounds.get(TIME, (0, 1)))}
             entries = patch.entries
             for number, (name, axis) in enumerate(patch.axes.items()):
                 nodes = np.full(sizes[name], UNUSED)

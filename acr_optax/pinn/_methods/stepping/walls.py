@@ -1,5 +1,6 @@
 """The rows of the nodes on walls: which condition fixes which field there, and what none does."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,19 +8,19 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from acr_optax.pinn._methods.stepping.mesh import Mesh
-from acr_optax.pinn._methods.stepping.rows import Sample, batch_at, sample_of
+from acr_optax.pinn._methods.stepping.rows import Rows, Sample, batch_at, sample_of
 from acr_optax.pinn._methods.stepping.terms import PointwiseTerm, UnsuitedError
-from acr_optax.pinn._methods.stepping.transient import Transient
+from acr_optax.pinn._methods.stepping.box_problem import BoxProblem
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.materials import holds
 from acr_optax.pinn._model.terms import NORMAL
 
 
-def sample_on(transient: Transient, mesh: Mesh, term: PointwiseTerm) -> Sample:
+def sample_on(problem: BoxProblem, mesh: Mesh, term: PointwiseTerm) -> Sample:
     """A condition at the nodes of the walls that it covers, or at its own few points."""
-    where, layout, batch = transient.sets[term.name], mesh.layout, term.batch
+    where, layout, batch = problem.sets[term.name], mesh.layout, term.batch
     is_space = np.array(layout.coordinates) != TIME
-    if where.dimension == 1:
+    if problem.is_at_points(term):
         rows = np.unique(batch.points[:, is_space], axis=0, return_index=True)[1]
         extra = {name: own[rows] for name, own in batch.extra.items()}
         return sample_of(mesh, term, batch_at(batch.points[rows], **extra))
@@ -46,44 +47,40 @@ def sample_on(transient: Transient, mesh: Mesh, term: PointwiseTerm) -> Sample:
     return sample_of(mesh, term, batch_at(points, **extra))
 
 
-def matched_rows(transient: Transient, mesh: Mesh, samples: Sequence[Sample]) -> list[np.ndarray]:
+def matched_rows(problem: BoxProblem, mesh: Mesh, samples: Sequence[Sample]) -> list[np.ndarray]:
     """For each condition, by (component, point), the entry of the state that it fixes.
 
     That is a field on a wall, the one of the highest order if there is a choice, or a field of
     fewer coordinates. One row that has neither, such as a mean pressure, gets the spare entry.
     """
-    if not samples:
-        if (_costs(transient, mesh) == 1).any():
-            raise UnsuitedError
-        return []
-    costs = _costs(transient, mesh)
-    blocks = []
-    for term, sample in zip(transient.conditions, samples, strict=True):
-        is_open = costs == 1 if term.is_integral else costs > 0
-        for is_read in term.dependence:
-            sums = sparse.kron([is_read], sparse.eye_array(len(sample.batch.points)))
-            read = sums @ abs(sample.inputs) @ sparse.vstack([sparse.eye_array(mesh.size)] * 3)
-            blocks.append((read > 0) * (costs * is_open))
-    graph = sparse.csr_array(sparse.vstack(blocks))
-    graph.eliminate_zeros()
-    count = graph.shape[0]
-    spares = 1e6 * sparse.eye_array(count)
-    entries = csgraph.min_weight_full_bipartite_matching(sparse.hstack([graph, spares], "csr"))[1]
+    costs = _costs(problem, mesh)
+    graphs = [sparse.csr_array((0, mesh.size))]
+    for term, sample in zip(problem.conditions, samples, strict=True):
+        count = term.components * len(sample.batch.points)
+        sizes = Rows.of(term, [sample], np.arange(count), count).dependence(problem.stops.mean())
+        sizes = sparse.csr_array(sum(sizes) * (costs == 1 if term.is_integral else costs > 0))
+        sizes.eliminate_zeros()
+        # Among equals the largest slopes win, as pivots should.
+        sizes.data = 1e4 * costs[sizes.indices] - np.log(sizes.data)
+        graphs.append(sizes)
+    ends = np.cumsum([graph.shape[0] for graph in graphs])
+    graph = sparse.hstack([sparse.vstack(graphs), 1e8 * sparse.eye_array(ends[-1])], "csr")
+    entries = csgraph.min_weight_full_bipartite_matching(graph)[1]
+
     # A constraint does not read the field that enforces it.
     left = np.setdiff1d(np.flatnonzero(costs == 1), entries)
     is_spare = entries >= mesh.size
-    has_room = any(transient.sets[t.name].dimension == 1 for t in transient.conditions)
-    if not len(left) <= is_spare.sum() <= len(left) + has_room:
+    if (
+        not len(left)
+        <= is_spare.sum()
+        <= len(left) + any(map(problem.is_at_points, problem.conditions))
+    ):
         raise UnsuitedError
     entries[is_spare] = np.append(left, mesh.size - 1)[: is_spare.sum()]
-    sizes = [
-        t.components * len(own.batch.points)
-        for t, own in zip(transient.conditions, samples, strict=True)
-    ]
-    return np.split(entries, np.cumsum(sizes)[:-1])
+    return np.split(entries, ends)[1:-1]
 
 
-def _costs(transient: Transient, mesh: Mesh) -> np.ndarray:
+def _costs(problem: BoxProblem, mesh: Mesh) -> np.ndarray:
     """1 for an entry that needs a condition, more for one that may take one, and else 0."""
     costs = np.zeros(mesh.size)
     for patch in mesh.patches:
@@ -94,25 +91,36 @@ def _costs(transient: Transient, mesh: Mesh) -> np.ndarray:
         nodes = mesh.nodes(patch)
         for name, axis in patch.axes.items():
             is_on = np.isin(nodes[:, mesh.layout.coordinates.index(name)], axis.edges[[0, -1]])
-            orders = np.array([transient.order(name, field) for field in patch.fields])
+            orders = np.array([problem.order(name, field) for field in patch.fields])
             costs[entries[is_on & (patch.walls == 1)]] = (orders > 0) * (10 - 3 * orders)
     return costs
 
 
 def extrapolations(mesh: Mesh, is_open: np.ndarray) -> sparse.csr_array:
-    """Rows for the open entries on walls. Control volumes copy a neighbour, which is monotone."""
+    """Rows for the open entries on walls.
+
+    On a face, control volumes copy a neighbour, which is monotone. An edge is read only by
+    derivatives along the walls, and needs a slope.
+    """
     is_open = is_open.copy()
     total = sparse.csr_array((mesh.size, mesh.size))
     for patch in mesh.patches:
-        for number, axis in enumerate(patch.axes.values()):
-            for step in () if axis.is_periodic else (1, -1):
-                count = 5 if mesh.is_smooth else 1
-                entries = np.moveaxis(patch.entries, number, -1)[..., ::step][..., : count + 1]
-                entries = entries[is_open[entries[..., 0]]]
-                offsets = axis.nodes[::step][1 : count + 1] - axis.nodes[::step][0]
-                weights = np.linalg.inv(np.vander(offsets / offsets[0], increasing=True))[0]
-                places = np.repeat(entries[:, 0], count + 1), entries.ravel()
-                data = np.tile(np.r_[-1, weights], len(entries))
-                total += sparse.csr_array((data, places), total.shape)
-                is_open[entries[:, 0]] = False
+        walls = np.zeros(mesh.size, int)
+        walls[patch.entries.ravel()] = np.repeat(patch.walls, len(patch.fields))
+        counts = np.where(mesh.is_smooth, 5, walls.clip(1, 2))
+        cases = itertools.product(
+            enumerate(patch.axes.values()), (1, -1), np.unique(counts).tolist()
+        )
+        for (number, axis), step, count in cases:
+            if axis.is_periodic:
+                continue
+            entries = np.moveaxis(patch.entries, number, -1)[..., ::step][..., : count + 1]
+            entries = entries[(is_open & (counts == count))[entries[..., 0]]]
+            offsets = axis.nodes[::step][1 : count + 1] - axis.nodes[::step][0]
+            weights = np.linalg.inv(np.vander(offsets / offsets[0], increasing=True))[0]
+            places = np.repeat(entries[:, 0], count + 1), entries.ravel()
+            total += sparse.csr_array(
+                (np.tile(np.r_[-1, weights], len(entries)), places), total.shape
+            )
+            is_open[entries[:, 0]] = False
     return total

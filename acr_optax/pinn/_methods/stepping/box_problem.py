@@ -1,4 +1,4 @@
-"""Sorts the terms of an initial-value problem on a box, or finds that it is none."""
+"""Sorts the terms of an initial-value or steady problem on a box, or finds that it is none."""
 
 import functools
 import itertools
@@ -16,7 +16,7 @@ from acr_optax.pinn._model.derivatives import TIME
 MOST_COORDINATES = 4
 
 
-class Transient:
+class BoxProblem:
     """Raises `UnsuitedError`. Use it inside `precision.on_host()`.
 
     Attributes:
@@ -26,7 +26,7 @@ class Transient:
     """
 
     def __init__(self, statement: Statement) -> None:
-        if not is_transient(statement):
+        if not suits_a_grid(statement):
             raise UnsuitedError
         self.statement = statement
         self.layout = layout = statement.layout
@@ -39,10 +39,27 @@ class Transient:
         self.space = [name for name in layout.coordinates if name != TIME]
 
         walled = [n for n in self.space if n not in layout.periodic or layout.materials]
-        if not 0 < self.order(TIME) <= 2 or any(self.order(name) > 2 for name in walled):
+        self.has_time = TIME in layout.bounds
+        if not self.has_time <= self.order(TIME) <= 2 or any(
+            self.order(name) > 2 for name in walled
+        ):
             raise UnsuitedError
         if any(set(own) - {TIME} for term in self.starts for own in term.along):
             raise UnsuitedError
+        # Nothing fixes the level of a field that no term reads as it is, or by its rate.
+        lasting = [*self.equations, *self.conditions]
+        fixed = {
+            read.field
+            for t in lasting
+            for read, own in zip(t.reads, t.along, strict=True)
+            if set(own) <= {TIME}
+        }
+        if fixed != set(layout.fields):
+            raise UnsuitedError
+
+    def is_at_points(self, term: PointwiseTerm) -> bool:
+        """Whether its set has a few points in space, as that of an integral has one."""
+        return self.sets[term.name].dimension == self.has_time
 
     def order(self, coordinate: str, field: str | None = None) -> int:
         """Of the highest derivative along a coordinate, of one field or of any."""
@@ -50,6 +67,13 @@ class Transient:
         reads = (pair for term in terms for pair in zip(term.reads, term.along, strict=True))
         orders = (own.count(coordinate) for read, own in reads if field in (None, read.field))
         return max(orders, default=0)
+
+    @property
+    def needs_high_order(self) -> bool:
+        """Control volumes have no third derivative, and with mixed ones a slender solid locks."""
+        derivatives = [[n for n in own if n != TIME] for t in self.equations for own in t.along]
+        is_mixed = len(self.layout.fields) > 1 and any(len(set(own)) > 1 for own in derivatives)
+        return is_mixed or any(len(own) > 2 for own in derivatives)
 
     def needs_even_cells(self, name: str) -> bool:
         """Along a periodic axis they keep waves and constraints exactly as they should be."""
@@ -59,6 +83,8 @@ class Transient:
     @functools.cached_property
     def stops(self) -> np.ndarray:
         """The ends of time, and the switches between them."""
+        if not self.has_time:
+            return np.array([0.0, 1.0])
         start, end = self.layout.bounds[TIME]
         breakpoints = self.statement.collocation.breakpoints
         return np.r_[start, breakpoints.between(self.layout.time_axis, start, end), end]
@@ -70,14 +96,19 @@ class Transient:
             yield start, stop, (start + margin, stop - margin)
 
 
-def is_transient(statement: Statement) -> bool:
+def suits_a_grid(statement: Statement) -> bool:
     """What can be seen without tracing the terms."""
     problem, layout = statement.problem, statement.layout
     is_timed = all(TIME in own for own in layout.fields.values()) and TIME not in layout.periodic
-    if not is_timed or problem.transforms or len(layout.bounds) > MOST_COORDINATES:
+    is_steady = TIME not in layout.bounds
+    if (
+        not (is_timed or is_steady)
+        or problem.transforms
+        or len(layout.bounds) + is_steady > MOST_COORDINATES
+    ):
         return False
-    start, end = layout.bounds[TIME]
-    for where in statement.symbol.sets.values():
+    for where in () if is_steady else statement.symbol.sets.values():
+        start, end = layout.bounds[TIME]
         is_lasting = where.bounds[TIME] == (start, end) and is_extruded(where) and not where.size
         if not (is_lasting or where.bounds[TIME] == (start, start)):
             return False

@@ -1,0 +1,1 @@
+"""Transients and problems of many coordinates, stated as their users would."""
