@@ -72,7 +72,9 @@ def timed(*arguments, **options):
 def fitted_law(seed, **options):
     fluxes = 2.5e5, 5e5
     readings = noisy(conductivity, fluxes, seed)
-    problems = [experiment(*own, laws={"k": (290, 1010)}) for own in zip(fluxes, readings, strict=True)]
+    problems = [
+        experiment(*own, laws={"k": (290, 1010)}) for own in zip(fluxes, readings, strict=True)
+    ]
     (run, _), seconds = timed(problems, **options)
     T = np.linspace(START, np.max(readings), 50)
     return run, seconds, T, run.law("k", T) - conductivity(T)
@@ -80,9 +82,14 @@ def fitted_law(seed, **options):
 
 def law():
     run, seconds, T, misses = fitted_law(0)
-    print(f"k(T): off by at most {abs(misses / conductivity(T)).max():.1%} up to {T[-1]:.0f} K", end="")
+    print(
+        f"k(T): off by at most {abs(misses / conductivity(T)).max():.1%} up to {T[-1]:.0f} K",
+        end="",
+    )
     print(f", in {seconds:.0f} s. {run.message}")
-    print("  deviations at 400, 800 and 1000 K:", run.law_uncertainty("k", [400, 800, 1000]).round(3))
+    print(
+        "  deviations at 400, 800 and 1000 K:", run.law_uncertainty("k", [400, 800, 1000]).round(3)
+    )
 
 
 def coverage(draws=50):
@@ -91,7 +98,9 @@ def coverage(draws=50):
         run, _, T, misses = fitted_law(seed, tolerance=1e-3)
         held.append(np.mean(abs(misses) < 1.96 * run.law_uncertainty("k", T)))
         worst.append(abs(misses / conductivity(T)).max())
-        print(f"{len(held)} draws: the 95% band holds {np.mean(held):.1%}; at worst {max(worst):.1%} off")
+        print(
+            f"{len(held)} draws: the 95% band holds {np.mean(held):.1%}; at worst {max(worst):.1%} off"
+        )
 
 
 def as_constants(fluxes, seed=0, **options):
@@ -101,7 +110,9 @@ def as_constants(fluxes, seed=0, **options):
     def k(T, named):
         return parabola(T, *map(named.get, unknowns))
 
-    problems = [experiment(*own, k, unknowns=unknowns) for own in zip(fluxes, readings, strict=True)]
+    problems = [
+        experiment(*own, k, unknowns=unknowns) for own in zip(fluxes, readings, strict=True)
+    ]
     runs, seconds = timed(problems, **options)
     return runs[0], seconds, readings, list(unknowns.values())
 
@@ -111,7 +122,9 @@ def beside_scipy(run, misses, first):
     fit = optimize.least_squares(misses, first, x_scale=np.abs(first), diff_step=1e-5)
     seconds = time.monotonic() - began
     steps = 1e-2 * np.diag(fit.x)
-    slopes = np.transpose([misses(fit.x + own) - misses(fit.x - own) for own in steps]) / 0.02 / fit.x
+    slopes = (
+        np.transpose([misses(fit.x + own) - misses(fit.x - own) for own in steps]) / 0.02 / fit.x
+    )
     errors = np.sqrt(np.diag(np.linalg.inv(slopes.T @ slopes)))
     off = abs(list(run.unknowns.values()) - fit.x) / errors
     ratios = list(run.standard_errors.values()) / errors
@@ -128,7 +141,9 @@ def constants():
             found = [heated(lambda T: parabola(T, *values), flux) for flux in fluxes]
             return np.ravel(np.subtract(found, readings)) / NOISE
 
-        print(f"three constants at {tolerance:g}: {seconds:.1f} s, {beside_scipy(run, misses, first)}. {run.message}")
+        print(
+            f"three constants at {tolerance:g}: {seconds:.1f} s, {beside_scipy(run, misses, first)}. {run.message}"
+        )
 
 
 def experiments():
@@ -173,7 +188,9 @@ def log():
     for rows in (500, 10_000):
         problem, misses = logged(rows)
         run, seconds = timed(problem)
-        print(f"{rows} rows: {seconds:.1f} s, {beside_scipy(run, misses, list(problem.unknowns.values()))}. {run.message}")
+        print(
+            f"{rows} rows: {seconds:.1f} s, {beside_scipy(run, misses, list(problem.unknowns.values()))}. {run.message}"
+        )
 
 
 def ramp(t, xp=jnp):
@@ -190,7 +207,9 @@ def heater(bounds=None):
         "tracking": pinn.Cost(lambda T, t: T() - ramp(t), slab.at(x=LENGTH)),
         "effort": pinn.Cost(lambda q: q(), slab.at(x=0), weight=1e-10),
     }
-    return pinn.Problem(slab, terms, fields={"T": ("t", "x"), "q": "t"}, bounds=bounds and {"q": bounds})
+    return pinn.Problem(
+        slab, terms, fields={"T": ("t", "x"), "q": "t"}, bounds=bounds and {"q": bounds}
+    )
 
 
 def best_heating(bounds, steps=600):
@@ -209,7 +228,9 @@ def best_heating(bounds, steps=600):
 def control():
     for bounds in (None, (0, 8e4)):
         run, seconds = timed(heater(bounds), tolerance=1e-2)
-        print(f"bounds {bounds}: the cost is off by {run.cost / best_heating(bounds) - 1:.1e}, in {seconds:.0f} s. {run.message}")
+        print(
+            f"bounds {bounds}: the cost is off by {run.cost / best_heating(bounds) - 1:.1e}, in {seconds:.0f} s. {run.message}"
+        )
 
 
 if __name__ == "__main__":

@@ -17,7 +17,9 @@ from jax.extend.core import Literal
 from acr_optax._jaxprs import bind
 from acr_optax.pinn._core import programs
 from acr_optax.pinn._model.derivatives import TIME, Field, Request
-from acr_optax.pinn._model.reads import PARTIAL, READ, interpret
+from acr_optax.pinn._model.reads import PARTIAL, READ, idle_reads, interpret, is_copy
+
+Function = Callable[[Mapping[str, Any]], Any]
 
 
 class Scope(NamedTuple):
@@ -84,10 +86,9 @@ def div(flux: Any) -> jax.Array:
     """
     axes = _axes("div")
     if isinstance(flux, Quantity):
-        columns = [_partial(flux, name) for name in axes]
-        shape = columns[0].shape
+        shape = (len(axes),) * flux._is_vector
     else:
-        flux = jnp.asarray(flux)
+        flux = _value(flux)
         flux = flux[None] if not flux.ndim and len(axes) == 1 else flux
         shape = flux.shape
     if shape[-1:] != (len(axes),):
@@ -105,18 +106,30 @@ def laplacian(quantity: Any) -> jax.Array:
     return sum(_partial(quantity, name, 2) for name in _axes("laplacian"))
 
 
-def call_in(
-    scope: Scope, function: Callable[[Mapping[str, Any]], Any], values: Mapping[str, Any]
-) -> Any:
+def call_in(scope: Scope, function: Function, values: Mapping[str, Any]) -> Any:
     """Calls a function of plain fields, coordinates and other `values`, which may use calculus."""
     token = _scope.set(scope)
     try:
-        return function(values)
-    except _NeedsTraceError:
-        _scope.set(scope._replace(is_traced=True))
-        return _differentiated(scope.coordinates, function, values)
+        return (
+            _differentiated(scope.coordinates, function, values)
+            if scope.is_traced
+            else function(values)
+        )
     finally:
         _scope.reset(token)
+
+
+def needs_tracing(scope: Scope, function: Function, values: Mapping[str, Any]) -> bool:
+    """Whether the function differentiates an expression. No field is read to find that out."""
+    fields = {name: own for name, own in values.items() if isinstance(own, Field)}
+    idle = {name: own.answered_by(values, lambda *_: jnp.zeros(())) for name, own in fields.items()}
+    try:
+        jax.eval_shape(
+            lambda: jax.tree.structure(call_in(scope, function, {**values, **idle})).num_leaves
+        )
+    except _NeedsTraceError:
+        return True
+    return False
 
 
 def _axes(caller: str) -> list[str]:
@@ -133,18 +146,22 @@ def _partial(quantity: Any, name: str, order: int = 1) -> jax.Array:
     if isinstance(quantity, Quantity):
         is_constant |= name not in quantity._point
         return jnp.zeros_like(quantity()) if is_constant else quantity.d(*[name] * order)()
-    if callable(quantity):
-        raise TypeError(
-            "grad, div and laplacian take a field or a value, not a function: "
-            "pinn.div(k * pinn.grad(T))"
-        )
+    value = _value(quantity)
     if not scope.is_traced:
         raise _NeedsTraceError
-    value = 1.0 * jnp.asarray(quantity)
     for _ in range(order):
         axis = scope.coordinates.index(name)
         value = jnp.zeros_like(value) if is_constant else PARTIAL.bind(value, axis=axis)
     return value
+
+
+def _value(expression: Any) -> jax.Array:
+    if callable(expression):
+        raise TypeError(
+            "grad, div and laplacian take a field or a value, not a function: "
+            "pinn.div(k * pinn.grad(T))"
+        )
+    return 1.0 * jnp.asarray(expression)
 
 
 def _differentiated(
@@ -164,6 +181,8 @@ def _differentiated(
         return function({**values, **place, **symbols})
 
     def read(equation: Any, *place: jax.Array) -> list[jax.Array]:
+        if id(equation) in idle:
+            return [jnp.zeros_like(place[0], float)]
         request = equation.params["request"]
         field = fields[request.field].of(request)
         return [jnp.vectorize(field)(*place) if jnp.ndim(place[0]) else field(*place)]
@@ -173,8 +192,10 @@ def _differentiated(
     nested, shapes = jax.make_jaxpr(traced, return_shape=True)(*examples)
     program = jax.make_jaxpr(lambda *own: interpret(nested, own, bind))(*examples)
     # The check for a flux that jumps must see the derivative as it was written.
+    idle = set()
     if not programs.can_jump(program):
         program = jax.make_jaxpr(functools.partial(_run, program, bind, None))(*examples)
+        idle = idle_reads(program.jaxpr)
     return jax.tree.structure(shapes).unflatten(_run(program, read, None, *point))
 
 
@@ -197,8 +218,10 @@ def _run(program: Any, read: Callable[..., Any], wanted: Any, *point: Any) -> li
     for equation in jaxpr.eqns:
         if not needed.intersection(map(id, equation.outvars)):
             continue
-        if equation.primitive is PARTIAL:
-            x = jnp.asarray(point[axis := equation.params["axis"]], float)
+        if is_copy(equation):  # a coordinate must stay the very object, to count as the term's own
+            results = values(equation.invars)
+        elif equation.primitive is PARTIAL:
+            x = point[axis := equation.params["axis"]]
             moved = functools.partial(along, axis, equation.invars)
             results = jax.jvp(moved, (x,), (jnp.ones_like(x),))[1]
         else:

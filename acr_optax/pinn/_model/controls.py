@@ -49,7 +49,7 @@ class Control:
         share = 2.0 ** min(level + 1 - LEVELS, 0)
         if not self.is_bounded:
             degrees = self._degrees.sum(1)
-            return np.eye(len(degrees))[:, degrees <= max(degrees.max() * share**0.7, 2)]
+            return np.eye(len(degrees))[:, degrees <= max(degrees.max() * share**0.6, 2)]
         count = _KNOTS[len(self.ranges) - 1]
         coarse = max(int((count - 1) * share), 1) + 1
         hats = 1 - abs(np.linspace(0, coarse - 1, count)[:, None] - np.arange(coarse))

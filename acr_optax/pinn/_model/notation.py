@@ -6,9 +6,11 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from acr_optax.pinn._model.calculus import Quantity, Scope, call_in
+from acr_optax.pinn._model.calculus import Quantity, Scope, call_in, needs_tracing
 from acr_optax.pinn._model.derivatives import TIME, Field, call_by_name
 from acr_optax.pinn._model.laws import LAW_SIZE, law_at
 
@@ -78,21 +80,26 @@ class Notation:
             groups.setdefault(owners.get(name, name), []).append(value)
         return groups
 
-    def plain(self, function: Callable[..., Any]) -> "Rewritten":
+    def plain(self, function: Callable[..., Any], is_term: bool = False) -> "Rewritten":
         """Another problem may take a term over, which is then rewritten anew."""
-        return Rewritten(function.stated if isinstance(function, Rewritten) else function, self)
+        stated = function.stated if isinstance(function, Rewritten) else function
+        return Rewritten(stated, self, must_be_real=is_term and not self.complex_fields)
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(eq=False)
 class Rewritten:
     """A user's function, as one of plain fields and unknowns."""
 
     stated: Callable[..., Any]
     notation: Notation
+    must_be_real: bool
+    _scope: Scope | None = dataclasses.field(default=None, init=False)
 
     def __call__(self, **values: Any) -> Any:
-        scope = Scope(tuple(self.notation.coordinates), tuple(self.notation.parameters))
-        return call_in(scope, self._call, values)
+        if not self._scope:
+            scope = Scope(tuple(self.notation.coordinates), tuple(self.notation.parameters))
+            self._scope = scope._replace(is_traced=needs_tracing(scope, self._call, values))
+        return call_in(self._scope, self._call, values)
 
     def _call(self, values: Mapping[str, Any]) -> Any:
         notation = self.notation
@@ -106,7 +113,12 @@ class Rewritten:
         for name, ends in notation.laws.items():
             coefficients = [values[own] for own in coefficients_of(name)]
             seen[name] = functools.partial(law_at, ends, coefficients, strict(name) in values)
-        return call_by_name(self.stated, seen)
+        result = call_by_name(self.stated, seen)
+        if self.must_be_real and any(map(jnp.iscomplexobj, jax.tree.leaves(result))):
+            raise ValueError(
+                "a residual must be real, or name the complex fields in complex_fields="
+            )
+        return result
 
 
 def coefficients_of(name: str, count: int = LAW_SIZE) -> list[str]:

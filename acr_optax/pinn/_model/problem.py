@@ -208,7 +208,7 @@ def _checked_term(name: str, term: Any, problem: Problem) -> Mapping[str, Term |
             )
         for coordinate, extent in where.bounds.items():
             check_range(coordinate, extent, domain.bounds[coordinate])
-        plain = problem.notation.plain
+        plain = functools.partial(problem.notation.plain, is_term=True)
         if isinstance(term, Cost):
             return {name: Term(plain(term.residual), where, weight=0)}
         if isinstance(term, Integral):

@@ -4,11 +4,14 @@
 the derivative of any expression along a coordinate.
 """
 
+import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.extend.core import Literal, Primitive
 from jax.interpreters import ad, batching
 
@@ -58,6 +61,13 @@ def _inlined(equation: Any, operands: list[Any], answer: Callable[..., Any]) -> 
     return [*carry, *map(jnp.stack, zip(*outputs[order], strict=True))]
 
 
+def is_copy(equation: Any) -> bool:
+    if equation.primitive.name not in ("reshape", "copy", "convert_element_type"):
+        return False
+    before, after = equation.invars[0].aval, equation.outvars[0].aval
+    return (before.shape, before.dtype) == (after.shape, after.dtype)
+
+
 def _inner(equation: Any) -> list[Any]:
     return [part for part in jax.tree.leaves(equation.params) if hasattr(part, "eqns")]
 
@@ -95,3 +105,46 @@ batching.primitive_batchers[READ] = _read_batched
 PARTIAL = Primitive("partial")
 PARTIAL.def_abstract_eval(lambda x, axis: x)
 batching.defvectorized(PARTIAL)
+
+
+_ELEMENTWISE = {"add", "add_any", "sub", "mul", "div", "neg", "integer_pow", "convert_element_type"}
+_LAYOUTS: dict[str, Callable[..., Any]] = {
+    "slice": lambda x, start_indices, limit_indices, strides: x[
+        tuple(map(slice, start_indices, limit_indices, strides or [1] * x.ndim))
+    ],
+    "stack": lambda *parts, axis: np.stack(parts, axis),
+    "concatenate": lambda *parts, dimension: np.concatenate(parts, dimension),
+    "transpose": lambda x, permutation: x.transpose(permutation),
+    "squeeze": lambda x, dimensions: x.squeeze(dimensions),
+    "broadcast_in_dim": lambda x, shape, broadcast_dimensions, **_: np.expand_dims(
+        x, [axis for axis in range(len(shape)) if axis not in broadcast_dimensions]
+    ),
+}
+
+
+def idle_reads(jaxpr: Any) -> set[int]:
+    """The ids of the `READ`s that reach no result, as a mixed derivative does not in a divergence.
+
+    Each entry of each array is followed as a set of reads, in the bits of an integer.
+    """
+    reads = [equation for equation in jaxpr.eqns if equation.primitive is READ]
+    bits = {id(equation): 1 << number for number, equation in enumerate(reads)}
+    known: dict[int, np.ndarray] = {}
+
+    def of(atom: Any) -> np.ndarray:
+        return np.broadcast_to(known.get(id(atom), np.array(0, object)), atom.aval.shape)
+
+    def union(atoms: Any) -> int:
+        return functools.reduce(operator.or_, (own for atom in atoms for own in of(atom).flat), 0)
+
+    for equation in jaxpr.eqns:
+        name, operands = equation.primitive.name, map(of, equation.invars)
+        if name in _LAYOUTS:
+            found = _LAYOUTS[name](*operands, **equation.params)
+        elif name in _ELEMENTWISE:
+            found = functools.reduce(operator.or_, operands)
+        else:
+            found = union(equation.invars) | bits.get(id(equation), 0)
+        known |= dict.fromkeys(map(id, equation.outvars), np.asarray(found, object))
+    used = union(jaxpr.outvars)
+    return {own for own, bit in bits.items() if not used & bit}

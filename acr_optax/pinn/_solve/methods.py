@@ -16,18 +16,18 @@ from acr_optax.pinn._methods.spectral.spaces import Expansion
 from acr_optax.pinn._methods.spectral.statement import Statement
 from acr_optax.pinn._methods.spectral.system import Linearisation
 from acr_optax.pinn._methods.spectral.terms import Role
-from acr_optax.pinn._methods.stepping.terms import UnsuitedError
 from acr_optax.pinn._methods.stepping.box_problem import BoxProblem, suits_a_grid
+from acr_optax.pinn._methods.stepping.terms import UnsuitedError
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._solve import flaws
 from acr_optax.pinn._solve.adaptive import Adaptive
 from acr_optax.pinn._solve.cell_controller import CellController
 from acr_optax.pinn._solve.controller import Budget
-from acr_optax.pinn._solve.networks import Networks
 from acr_optax.pinn._solve.experiments import Experiments, observed
 from acr_optax.pinn._solve.fitting import Fitting
 from acr_optax.pinn._solve.forward import BySpectralMethods, ByStepping, Forward
 from acr_optax.pinn._solve.mode_controller import MOST_COORDINATES, ModeController
+from acr_optax.pinn._solve.networks import Networks
 from acr_optax.pinn._solve.parameters import Parameters
 from acr_optax.pinn._solve.shooting import Experiment, Shooting
 from acr_optax.pinn._solve.stepping import MANY_DIGITS, Stepping
@@ -37,6 +37,8 @@ _USEFUL_START = 0.1  # an error beyond which an answer may lead Newton's method 
 _USEFUL_FIT = 1e-2  # an error with which error bars are worth more than further digits
 _LEAST_WORK_FOR_NETWORKS = 60  # in less they would only compile
 _MOST_WORK_FOR_STEPS = 30  # in one pass, while a spectral method is still to come
+_FEW_DIGITS = 3e-3  # a tolerance
+_FEW_SWITCHES = 8  # for a fit, which modes take in one block
 _MANY_SWITCHES = 50  # each ends a block of modes, which costs as much as 50 steps
 _ROUGH_IN_TIME = (
     Finding.UNRESOLVED,
@@ -105,20 +107,17 @@ class Methods:
         self._budget = Budget(seconds)
         self._modes: Adaptive | None = None
         self._steps: Stepping | None = None
+        self._has_trained = False
+        self._has_tiled = False
+        problem, layout = statement.problem, statement.layout
+        self._stepped = "shooting" if layout.guesses else "steps"
+        is_stated = problem.costs or problem.bounds or problem.notation.laws
+        self._must_shoot = bool(shooting or is_stated) and not statement.holds_unknowns
         with precision.on_host():
             self._has_cells = can_tile(statement)
             has_exact_terms = not all(term.measured for term in statement.conditions.values())
             self._is_fit = statement.readings and has_exact_terms and statement.time_axis is None
-            self._may_step = suits_a_grid(statement) and bool(statement.readings) == bool(
-                statement.layout.guesses
-            )
-            self._may_step &= not statement.holds_unknowns and _wants_a_grid(statement)
-        problem = statement.problem
-        self._must_shoot = bool(
-            shooting or problem.costs or problem.bounds or problem.notation.laws
-        )
-        self._must_shoot &= not statement.holds_unknowns
-        self._stepped = "shooting" if statement.layout.guesses else "steps"
+            self._may_step = _wants_a_grid(statement) and suits_a_grid(statement)
 
     @property
     def first(self) -> str:
@@ -127,24 +126,14 @@ class Methods:
         count = len(layout.bounds)
         if self._must_shoot:
             return "shooting"
-        if self._may_step:
-            with precision.on_host():
-                switches = len(
-                    dict(
-                        zip(
-                            layout.bounds,
-                            self._statement.collocation.breakpoints.along,
-                            strict=True,
-                        )
-                    ).get(TIME, ())
-                )
-            is_rough = count > 1 and self._tolerance >= MANY_DIGITS and not layout.guesses
-            if (is_rough or count > 3 or switches > _MANY_SWITCHES) and self._can_step:
-                return self._stepped
+        is_rough = count > 1 and self._tolerance >= MANY_DIGITS and not layout.guesses
+        if (is_rough or count > 3 or self._keeps_switching) and self._can_step:
+            return self._stepped
         return "modes" if count <= MOST_COORDINATES else "networks"
 
     def make(self, name: str) -> Method:
         if name == "networks":
+            self._has_trained = True
             return Networks(self._statement, self._tolerance, self._seed)
         with precision.on_host():
             if name == "steps":
@@ -158,27 +147,28 @@ class Methods:
     def relief(self, method: Method, is_late: bool) -> str | None:
         """The method that should take over from one that is still far from the end of time."""
         is_slow = is_late or (isinstance(method, Adaptive) and method.is_lagging)
-        return self._stepped if is_slow and self._can_step else None
+        if is_slow and self._can_step:
+            return self._stepped
+        return "networks" if is_slow and not is_late and self._suits_networks else None
 
     def after(self, name: str, best: Answer | None) -> str | None:
         """The method that may do better than one that has ended, with the `best` answer so far."""
-        symbol = self._statement.symbol
-        last = self._modes and self._modes.answer()
-        if name == "shooting":
-            return (
-                None
-                if best or self._must_shoot or (self._modes and self._modes.is_over)
-                else "modes"
-            )
-        is_stepped = bool(self._steps and best and not best.finding.voids and best.error < 1)
-        if name == "steps" and self._steps and is_stepped and self._steps.most_work == np.inf:
+        is_stepped = bool(best and best.is_stepped and best.error < 1)
+        has_steps_left = bool(self._steps and self._steps.most_work < np.inf)
+        if self._must_shoot or (is_stepped and not has_steps_left):
             return None
-        if name == "steps" and not (self._modes and self._modes.is_over):
+        was_relieved = bool(self._modes and not self._modes.is_over)
+        if not self._has_tiled and (was_relieved or (name == self._stepped and not self._modes)):
             return "modes"
-        if name not in ("modes", "steps") or not last:
-            return "steps" if name != "steps" and is_stepped else None
+        last = None if self._has_tiled or not self._modes else self._modes.answer()
+        return (last and self._after_modes(last)) or ("steps" if is_stepped else None)
+
+    def _after_modes(self, last: Answer) -> str | None:
+        symbol = self._statement.symbol
         if last.finding in _ROUGH_IN_TIME and self._can_step:
             return self._stepped
+        if last.finding is Finding.UNRESOLVED and self._suits_networks:
+            return "networks"
         if last.report and last.report.open_fields and last.error < _USEFUL_FIT:
             return None
         # A front in a flow may well be consistent with values on all walls, so it gets its cells.
@@ -187,16 +177,36 @@ class Methods:
         # A layer that is far too thin for the modes looks like a contradiction.
         if self._has_cells and last.finding in (Finding.UNRESOLVED, Finding.NO_SOLUTION):
             return "cells"
-        if is_stepped:
-            return "steps"
         if last.finding is not Finding.UNRESOLVED or (last.report and last.error < _USEFUL_FIT):
             return None
-        return "networks" if self._budget.left > _LEAST_WORK_FOR_NETWORKS else None
+        return "networks" if self._can_train else None
+
+    @property
+    def _keeps_switching(self) -> bool:
+        statement = self._statement
+        if not (self._may_step and TIME in statement.layout.bounds):
+            return False
+        with precision.on_host():
+            switches = statement.collocation.breakpoints.along[statement.layout.time_axis]
+        return len(switches) > (_FEW_SWITCHES if statement.readings else _MANY_SWITCHES)
 
     @property
     def _can_step(self) -> bool:
         """And has not yet."""
         return bool(self._may_step and not (self._steps or self._shooting) and self._on_box)
+
+    @property
+    def _can_train(self) -> bool:
+        """And has not yet."""
+        return not self._has_trained and self._budget.left > _LEAST_WORK_FOR_NETWORKS
+
+    @property
+    def _suits_networks(self) -> bool:
+        """In time and on a shape that is no box, they reach two digits sooner than cells do."""
+        statement = self._statement
+        is_large = len(statement.layout.bounds) > 2 and statement.time_axis is not None
+        is_loose = self._tolerance >= _FEW_DIGITS and not statement.readings
+        return is_large and is_loose and not self._may_step and self._can_train
 
     @functools.cached_property
     def _on_box(self) -> BoxProblem | None:
@@ -223,6 +233,7 @@ class Methods:
 
     def _on_cells(self) -> Adaptive:
         """They start from the answer on global modes, or from its first guess."""
+        self._has_tiled = True
         statement, tolerance, problem = self._statement, self._tolerance, self._statement.problem
         modes = ModeController(statement, tolerance, False)
         space = modes.first()
@@ -255,6 +266,8 @@ class Methods:
 def _wants_a_grid(statement: Statement) -> bool:
     """In a steady problem, cells are better up to two dimensions."""
     layout = statement.layout
+    if statement.holds_unknowns or bool(statement.readings) != bool(layout.guesses):
+        return False
     return TIME in layout.bounds or (len(layout.bounds) == 3 and not layout.guesses)
 
 

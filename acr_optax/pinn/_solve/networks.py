@@ -18,7 +18,7 @@ import numpy as np
 import optax
 
 import acr_optax
-from acr_optax.pinn._core import deadline, precision, programs
+from acr_optax.pinn._core import precision, programs
 from acr_optax.pinn._folder import checkpoints
 from acr_optax.pinn._loss import blocks
 from acr_optax.pinn._loss.collocation import CollocationPoints

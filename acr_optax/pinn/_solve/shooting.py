@@ -86,6 +86,7 @@ class Shooting:
             return experiments.failed.fall_back()
         readings, weighing = experiments.readings, self._weighing
         accuracy = float(np.clip(self._error / 300, self._tolerance / 10, 3e-3))
+        accuracy = accuracy if weighing else self._tolerance / 100
         # A prior that went on changing would pass for an error of the grid.
         noise = min(weighing.noise / readings.spreads) if weighing and readings else 0
         adapts = (
@@ -247,7 +248,7 @@ class Shooting:
             print(named, remaining)
 
         report, steps = self._report(point)
-        self._is_stalled = bool(report and before / 3 < self._error < report.blur / 5)
+        self._is_stalled = bool(report and before / 3 < self._error < min(report.blur / 5, 1e-2))
         self.answers = []
         for number, answer in enumerate(answers):
             own = dict(

@@ -14,6 +14,7 @@ import numpy as np
 from acr_optax.pinn._core import precision
 from acr_optax.pinn._methods.spectral.scaling import nonzero, norm
 from acr_optax.pinn._methods.stepping import refinement
+from acr_optax.pinn._methods.stepping.box_problem import BoxProblem
 from acr_optax.pinn._methods.stepping.explicit import Explicit, explicit_steps
 from acr_optax.pinn._methods.stepping.mesh import Mesh
 from acr_optax.pinn._methods.stepping.newton import Newton
@@ -22,7 +23,6 @@ from acr_optax.pinn._methods.stepping.start import Start
 from acr_optax.pinn._methods.stepping.system import System
 from acr_optax.pinn._methods.stepping.terms import UnsuitedError
 from acr_optax.pinn._methods.stepping.trajectory import Trajectory
-from acr_optax.pinn._methods.stepping.box_problem import BoxProblem
 from acr_optax.pinn._model.materials import place_in_words
 from acr_optax.pinn._results.solution import Solution
 from acr_optax.pinn._solve.controller import Budget

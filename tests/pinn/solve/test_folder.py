@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from acr_optax import pinn
-from acr_optax.pinn._solve import deep
+from acr_optax.pinn._solve import networks
 from acr_optax.pinn._solve.recheck import still_holds
 from tests.benchmarks.textbook import CASES
 from tests.pinn.helpers import (
@@ -117,9 +117,9 @@ def test_a_folder_takes_a_whole_number_beyond_32_bits(tmp_path):
 
 
 def test_deep_networks_take_many_coordinates_and_resume(tmp_path, monkeypatch):
-    monkeypatch.setattr(deep, "_WIDTHS", (6,))
-    monkeypatch.setattr(deep, "_DEPTH", 1)
-    monkeypatch.setattr(deep, "_STEPS", 500)
+    monkeypatch.setattr(networks, "_WIDTHS", (6,))
+    monkeypatch.setattr(networks, "_DEPTH", 1)
+    monkeypatch.setattr(networks, "_STEPS", 500)
     box = pinn.Box(**dict.fromkeys("abcde", (0, 1e-3)))
 
     def law(p, a, b, c, d, e):

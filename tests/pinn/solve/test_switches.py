@@ -12,8 +12,8 @@ from acr_optax.pinn._core import deadline, precision, programs
 from acr_optax.pinn._loss.collocation import CollocationPoints
 from acr_optax.pinn._methods.spectral.statement import Statement
 from acr_optax.pinn._model.switches import Switches
-from acr_optax.pinn._solve import deep
-from acr_optax.pinn._solve.deep import Networks
+from acr_optax.pinn._solve import networks
+from acr_optax.pinn._solve.networks import Networks
 from tests.pinn.helpers import solve_by
 
 TIME, LINE = pinn.Box(t=(0, 1)), pinn.Box(x=(0, 1))
@@ -25,7 +25,7 @@ def solve(problem, **settings):
     return pinn.solve(problem, progress=False, **settings)
 
 
-def networks(problem, tolerance):
+def trainer(problem, tolerance):
     with precision.on_host():
         statement = Statement(problem)
     return Networks(statement, tolerance, 0)
@@ -237,22 +237,24 @@ def test_the_networks_estimate_counts_a_source_that_their_points_miss():
         "slope": pinn.Term(lambda u, x: u.d("x")(x) - 1 - pulse(x, 0.3, 1e-9), LINE),
         "end": pinn.Term(lambda u, x: u(x), LINE.at(x=0)),
     }
-    answer = networks(pinn.Problem(LINE, terms), 1e-2).advance()
+    method = trainer(pinn.Problem(LINE, terms), 1e-2)
+    while not (answer := method.advance()):
+        pass
     assert answer.residuals["slope"] < 0.1
     assert answer.error == 1
 
 
 @pytest.mark.slow
 def test_the_networks_end_a_block_at_a_switch_and_resume_there(monkeypatch):
-    monkeypatch.setattr(deep, "_WIDTHS", (6,))
-    monkeypatch.setattr(deep, "_DEPTH", 1)
-    monkeypatch.setattr(deep, "_STEPS", 500)
+    monkeypatch.setattr(networks, "_WIDTHS", (6,))
+    monkeypatch.setattr(networks, "_DEPTH", 1)
+    monkeypatch.setattr(networks, "_STEPS", 500)
     problem = tank(lambda t: 1.0 * (t > 0.4) + 1)
     first, second = (networks(problem, 1e-3) for _ in range(2))
-    while first.advance().finding.voids:
-        pass
+    for _ in range(6):
+        first.advance()
     second.restore(*first.saved())
-    while (answer := second.advance()).error > 1e-3:
+    while not (answer := second.advance()) or answer.error > 1e-3:
         assert not second.is_over
     expected = step_response(PLACES) + step_response(PLACES - 0.4)
     found = answer.solution.fields(PLACES[:, None]).mean(0)[:, 0]

@@ -20,7 +20,7 @@ from acr_optax.pinn._loss.conditions import TARGET, Batch
 from acr_optax.pinn._model import derivatives
 from acr_optax.pinn._model.derivatives import Fields, Request
 from acr_optax.pinn._model.problem import Problem
-from acr_optax.pinn._model.reads import READ, differentiated, interpret
+from acr_optax.pinn._model.reads import READ, differentiated, interpret, is_copy
 
 BELOW, ABOVE = "\nbelow", "\nabove"  # in place of a piece: the two cells at a face
 SHIFT = "shift of transforms"  # an extra that takes a transform to its own side of a switch
@@ -134,7 +134,7 @@ class TracedForm:
         copies: dict[int, int] = {}
         for equation in jaxpr.eqns:
             operands = [copies.get(id(atom), id(atom)) for atom in equation.invars]
-            if _is_copy(equation):
+            if is_copy(equation):
                 copies[id(equation.outvars[0])] = operands[0]
             if equation.primitive is READ or moving.intersection(operands):
                 moving.update(map(id, equation.outvars))
@@ -235,10 +235,3 @@ def _partial_derivative(function: Callable[..., Any], axis: int) -> Callable[...
         return jax.jvp(along, (place[axis],), (jnp.ones_like(place[axis]),))[1]
 
     return derivative
-
-
-def _is_copy(equation: Any) -> bool:
-    if equation.primitive.name not in ("reshape", "copy", "convert_element_type"):
-        return False
-    before, after = equation.invars[0].aval, equation.outvars[0].aval
-    return (before.shape, before.dtype) == (after.shape, after.dtype)

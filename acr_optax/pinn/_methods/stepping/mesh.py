@@ -151,7 +151,7 @@ class Mesh:
     @property
     def width(self) -> int:
         """Of the polynomials by which a solution is read."""
-        return 6 if self.is_smooth else 4
+        return 4 if self.edges and not self.is_smooth else 6
 
     @functools.cached_property
     def shares(self) -> sparse.csr_array:

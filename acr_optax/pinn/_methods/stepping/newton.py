@@ -59,11 +59,11 @@ class Newton:
 
     def varied(self, y: np.ndarray) -> np.ndarray:
         """The `scales` with one more state."""
-        return np.fmax(self.scales, self._sizes(y[:, 0] - self.means[self.owners]))
+        return np.fmax(self.scales, self.sizes(y[:, 0] - self.means[self.owners]))
 
     def size(self, errors: np.ndarray, scales: np.ndarray) -> float:
         """Of the worst field, over what the tolerance allows."""
-        return float(np.max(self._sizes(errors) / (self._tolerance * scales + self.noise + 1e-300)))
+        return float(np.max(self.sizes(errors) / (self._tolerance * scales + self.noise + 1e-300)))
 
     def linearise(self, time: float, jets: np.ndarray) -> None:
         self.jacobians = self.system.jacobians(time, jets, self.unknowns[0])
@@ -74,7 +74,7 @@ class Newton:
     def factor(self, y: np.ndarray, h: float, *eigenvalues: complex) -> None:
         """For each eigenvalue, the system with `d/dt` as that over `h`."""
         values, rates, accelerations = self.jacobians
-        units = nonzero(self.scales + 1e-6 * self._sizes(y[:, 0]))[self.owners]
+        units = nonzero(self.scales + 1e-6 * self.sizes(y[:, 0]))[self.owners]
         self._solves = []  # they are large
         for own in eigenvalues:
             solve, count = factored(values + own / h * (rates + own / h * accelerations), units)
@@ -90,7 +90,7 @@ class Newton:
         # A field that is zero but for rounding must not be followed to its last digit.
         signs = np.random.default_rng(0).choice([-1, 1], (len(y), 1))
         noise = abs(self.solve(0, signs * (abs(values) @ abs(y[:, :1])))) + abs(y[:, :1])
-        self.noise = _ROUNDING * np.nan_to_num(self._sizes(noise[:, 0]), posinf=0)
+        self.noise = _ROUNDING * np.nan_to_num(self.sizes(noise[:, 0]), posinf=0)
 
     def solve(self, factor: int, rows: np.ndarray) -> np.ndarray:
         self.system.work += self._work_to_solve * (1 + rows.shape[1])
@@ -113,11 +113,13 @@ class Newton:
             self.factor(y + changes, h, 1.0)
             self.jacobians = []
             move = correction(changes)
-            scales = self.varied(y + changes - move)
-            allowed = max(self.size(move[:, 0], scales), CONVERGED)
             for share in 0.5 ** np.arange(20):
                 left = correction(changes - share * move)
-                if (size := self.size(left[:, 0], scales)) <= allowed:
+                scales = self.varied(y + changes - move)
+                # A field that is still at rest has no scale but that of its first move.
+                scales = np.where(scales > 0, scales, 1e3 * self.varied(y + changes - left))
+                size = self.size(left[:, 0], scales)
+                if size <= max(self.size(move[:, 0], scales), CONVERGED):
                     break
             else:
                 break
@@ -139,9 +141,9 @@ class Newton:
         self.begin_at(guess)
         y = self.euler_step(0, guess, 0 * guess, np.inf)[0]
         found = self.trajectory([(0.0, 1.0)], [[y] * len(STAGES)])
-        return found._replace(sizes=self._sizes(y[:, 0]))
+        return found._replace(sizes=self.sizes(y[:, 0]))
 
-    def _sizes(self, entries: np.ndarray) -> np.ndarray:
+    def sizes(self, entries: np.ndarray) -> np.ndarray:
         return np.sqrt(self._shares @ entries**2)
 
 

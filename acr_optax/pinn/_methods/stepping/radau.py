@@ -26,6 +26,7 @@ _INVERSE = np.linalg.inv(_VECTORS)
 
 _LARGE = 4000  # entries, beyond which a factorisation is worth a few more steps and iterations
 _ITERATIONS = 8
+_LOOSER = 1000  # the tolerance for a sensitivity
 _MOST_LEAP = 40  # of a field's variation, in one step
 SHORTEST = 1e-13  # of the time between two switches
 
@@ -47,6 +48,7 @@ class Radau:
         orders = np.array([system.problem.order(TIME, name) for name in system.mesh.layout.fields])
         self._has_inertia = (orders == 2)[newton.owners] if orders.max() == 2 else None
         self._is_large = system.mesh.size > _LARGE
+        self._slopes: Any = 0  # the largest that any sensitivity of each field has been
         self._is_fresh = False  # whether the Jacobians are of this step
 
     def run(self, state: np.ndarray, most_work: float, most_values: float) -> Trajectory:
@@ -146,20 +148,25 @@ class Radau:
 
     def _corrections(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Of the stages, which decouple in the method's eigenvectors, and for the defect."""
-        real = np.column_stack([rows[..., :3] @ _INVERSE[_REAL].real, rows[:, 0, 3]])
-        real = self._newton.solve(0, real)
+        real = np.hstack([rows[..., :3] @ _INVERSE[_REAL].real, rows[..., 3]])
+        real, errors = np.split(self._newton.solve(0, real), 2, axis=1)
         other = self._newton.solve(1, rows[..., :3] @ _INVERSE[_COMPLEX])
-        moves = real[:, :-1, None] * _VECTORS[:, _REAL].real
-        return moves + 2 * (other[..., None] * _VECTORS[:, _COMPLEX]).real, abs(real[:, -1])
+        moves = real[..., None] * _VECTORS[:, _REAL].real
+        return moves + 2 * (other[..., None] * _VECTORS[:, _COMPLEX]).real, errors
 
     def _error(self, errors: np.ndarray, jets: np.ndarray, h: float, scales: np.ndarray) -> float:
         newton = self._newton
         if self._has_inertia is not None:
             speeds = jets[1, :, 0] - self._v[:, :1]
-            errors += self._has_inertia * abs(speeds[:, 3] - speeds[:, :3] @ _VALUES[:, 3]) * h / 4
+            lags = self._has_inertia * abs(speeds[:, 3] - speeds[:, :3] @ _VALUES[:, 3]) * h / 4
+            errors[:, 0] = abs(errors[:, 0]) + lags
         # Far from its range an equation may go flat, and seem to be met.
         leap = np.max(scales / newton.scales, where=newton.scales > newton.noise, initial=0)
-        return max(newton.size(errors, scales), leap / _MOST_LEAP)
+        error = max(newton.size(errors[:, 0], scales), leap / _MOST_LEAP)
+        if errors.shape[1] == 1:
+            return error
+        self._slopes = np.fmax(self._slopes, newton.sizes(abs(jets[0, :, 1:, 2]).max(1)))
+        return max(error, newton.size(abs(errors).max(1), _LOOSER * np.fmax(self._slopes, scales)))
 
     def _jets(self, changes: np.ndarray, h: float) -> np.ndarray:
         """From the changes at the stages, by (order, entry, member, point)."""

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 import numpy as np
 import scipy
 
+from acr_optax.pinn._methods.stepping.box_problem import BoxProblem
 from acr_optax.pinn._methods.stepping.mesh import Axis, Mesh
 from acr_optax.pinn._methods.stepping.trajectory import Trajectory
-from acr_optax.pinn._methods.stepping.box_problem import BoxProblem
 
 _FIRST_CELLS = (32, 14, 6)  # along an axis, by the dimension of space, as is the next
 _GROWTH = (2.0, 2.8, 3.4)  # of the number of cells, from one pass to the next

@@ -12,10 +12,10 @@ import scipy
 from scipy import sparse
 
 from acr_optax.pinn._methods.stepping import volumes, walls
+from acr_optax.pinn._methods.stepping.box_problem import BoxProblem
 from acr_optax.pinn._methods.stepping.mesh import Mesh, Patch
 from acr_optax.pinn._methods.stepping.rows import Rows, selection
 from acr_optax.pinn._methods.stepping.terms import PointwiseTerm, UnsuitedError
-from acr_optax.pinn._methods.stepping.box_problem import BoxProblem
 from acr_optax.pinn._methods.stepping.waves import Waves
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.materials import holds

@@ -57,8 +57,10 @@ class Trajectory(NamedTuple):
 
     def residuals(self, term: PointwiseTerm, batch: Batch) -> np.ndarray:
         """By (member, component, point)."""
-        inputs = np.hstack([self.read(*own) for own in term.places(batch)])
-        return term(inputs.reshape(len(inputs), -1, len(batch.points)), self.unknowns, batch)
+        inputs = np.hstack([self.unknowns[:, :0], *(self.read(*own) for own in term.places(batch))])
+        return term(
+            inputs.reshape(len(inputs), len(term.reads), len(batch.points)), self.unknowns, batch
+        )
 
     def solution(self, statement: Statement) -> Solution:
         layout = self.mesh.layout

@@ -7,10 +7,10 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
+from acr_optax.pinn._methods.stepping.box_problem import BoxProblem
 from acr_optax.pinn._methods.stepping.mesh import Mesh
 from acr_optax.pinn._methods.stepping.rows import Rows, Sample, batch_at, sample_of
 from acr_optax.pinn._methods.stepping.terms import PointwiseTerm, UnsuitedError
-from acr_optax.pinn._methods.stepping.box_problem import BoxProblem
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.materials import holds
 from acr_optax.pinn._model.terms import NORMAL
