@@ -154,15 +154,6 @@ class Experiments:
             rows = self._weighted(point, weighing)
             step = self._step(point, rows, _LEAST_DAMPING, is_free)
             size = self.size_of(point, step)
-            if __import__("os").environ.get("V"):
-                print(
-                    "      it",
-                    iteration,
-                    "%.1e" % size,
-                    norm(rows[:, 0]),
-                    point.vector[:3],
-                    weighing and weighing.smoothing,
-                )
             if size < precision or last * 0.8 < size < _SHORT or deadline.is_due():
                 break
             last = size

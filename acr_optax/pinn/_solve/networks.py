@@ -43,7 +43,6 @@ from acr_optax.pinn._solve.verdict import Answer, Finding
 from acr_optax.pinn._train.options import Options
 from acr_optax.pinn._train.plan import Plan
 
-DEBUG = __import__("os").environ.get("V")
 _WIDTHS = (24, 48)
 _DEPTH = 3
 _HARMONICS = 4
@@ -53,7 +52,6 @@ _LONGER = 3  # each round than the last
 _ROUNDS = 5
 _HEAVIER = 1.5  # the residual of a condition, in each round
 _MOVED = 0.7  # the error of a round, over its distance from the last
-HOOK = lambda s: ""
 _CHUNK = 100  # steps, between which the clock can stop them
 _FINISH_BELOW = 1e-4  # a tolerance, for which Gauss-Newton follows the second round
 _FINISH_CHUNK = 5
@@ -219,20 +217,6 @@ class Networks:
             if self._last.size
             else {n: max(4 * own, worst / 2) for n, own in apart.items()}
         )
-        if DEBUG:
-            print(
-                "   ",
-                (
-                    self.status,
-                    "apart",
-                    apart,
-                    "moved",
-                    moved,
-                    "residual %.1e" % worst,
-                    HOOK(solution),
-                ),
-                flush=True,
-            )
         common = 0.3 * missed if (missed := self._missed(solution)) > 3 * worst else 1e-2 * worst
         errors = {
             name: min(

@@ -22,7 +22,6 @@ from acr_optax.pinn._solve.experiments import Experiments, Point, spreads_of
 from acr_optax.pinn._solve.fit_report import FitReport, blame_of, in_a_list, report_of
 from acr_optax.pinn._solve.verdict import Answer, Finding
 
-DEBUG = __import__("os").environ.get("V")
 _FAR = 0.35  # a misfit, over the readings' spread, for which other first guesses are tried
 _ROUNDS = 4  # of setting readings aside and fitting again
 _COST = "the cost"
@@ -244,8 +243,6 @@ class Shooting:
         named = dict(zip(names, errors.tolist(), strict=False))
         cost_error = named.pop(_COST, None)
         before, self._error = self._error, max(named.values())
-        if DEBUG:
-            print(named, remaining)
 
         report, steps = self._report(point)
         self._is_stalled = bool(report and before / 3 < self._error < min(report.blur / 5, 1e-2))

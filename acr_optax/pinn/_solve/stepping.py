@@ -29,7 +29,6 @@ from acr_optax.pinn._solve.controller import Budget
 from acr_optax.pinn._solve.estimate import Convergence
 from acr_optax.pinn._solve.verdict import Answer, Finding
 
-DEBUG = __import__("os").environ.get("V")
 MANY_DIGITS = 1e-4  # a tolerance, below which a low order is slow
 _PROBES = 2**14
 _FIRST_TOLERANCE = 3e-3  # of a step, as is the next
@@ -152,8 +151,6 @@ class Stepping:
                 steps = Radau(newton, unchecked, span / min(16 * 1.3**state.number, 200))
             return steps.run(start(unknowns), most_work, _MOST_VALUES)
         except UnsuitedError:
-            if DEBUG:
-                __import__("traceback").print_exc(limit=-1)
             return None
         finally:
             self._budget.left -= self._discrete[0].work if self._discrete else 0
@@ -183,23 +180,6 @@ class Stepping:
         sizes = [norm([own.sum() ** 0.5 for own in each.values()]) for each in indicators]
         gain = sizes[state.is_smooth] / state.indicator if state.indicator > 1e-12 else 0
         convergence = self._convergence.after(fields, spreads)
-        if DEBUG:
-            print(
-                "   ",
-                (
-                    [len(e) - 1 for e in state.edges.values()],
-                    len(trajectory.steps),
-                    "smooth" * state.is_smooth,
-                    "explicit" * state.is_explicit,
-                ),
-                "tol %.1e" % state.tolerance,
-                "d",
-                convergence.distances[-1:],
-                "sizes %.1e %.1e" % tuple(sizes),
-                "gain %.2f" % gain,
-                "work %.1f" % self._discrete[0].work,
-                flush=True,
-            )
         is_unstable = convergence.has_leapt and (state.is_smooth or state.is_explicit)
         has_wiggles = state.is_smooth and gain > 0.5 and sizes[1] > 0.5 * sizes[0]
         if (is_unstable or has_wiggles) and state.resolved < 1:

@@ -26,7 +26,7 @@ _INVERSE = np.linalg.inv(_VECTORS)
 
 _LARGE = 4000  # entries, beyond which a factorisation is worth a few more steps and iterations
 _ITERATIONS = 8
-_LOOSER = 1000  # the tolerance for a sensitivity
+_LOOSER = 100  # the tolerance for a sensitivity
 _MOST_LEAP = 40  # of a field's variation, in one step
 SHORTEST = 1e-13  # of the time between two switches
 

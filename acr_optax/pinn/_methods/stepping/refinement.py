@@ -188,7 +188,7 @@ def _graded(problem: BoxProblem, name: str, places: np.ndarray, widths: np.ndarr
         x = np.r_[low, places[(low < places) & (places < high)], high]
         x = np.interp(np.arange(32 * len(x) - 31) / 32, np.arange(len(x)), x)
         densities = 1 / np.interp((x[1:] + x[:-1]) / 2, places, widths)
-        counts = np.cumulative_sum(np.diff(x) * densities, include_initial=True)
+        counts = np.append(0.0, np.cumsum(np.diff(x) * densities))
         count = max(math.ceil(counts[-1] - 1e-6), 6 if problem.layout.materials else 2)
         # An even number would let a pressure zigzag unseen.
         count += (
