@@ -13,8 +13,8 @@ from acr_optax.pinn._model.terms import Term
 DIFFUSION = 1e-4
 
 
-def equation(u: Any, t: Any, x: Any) -> Any:
-    return u.d("t")(t, x) - DIFFUSION * u.d("x", "x")(t, x) - 5 * (u(t, x) - u(t, x) ** 3)
+def equation(u: Any) -> Any:
+    return u.d("t")() - DIFFUSION * u.d("x", "x")() - 5 * (u() - u() ** 3)
 
 
 def start(x: Any) -> Any:

@@ -44,16 +44,16 @@ def _beam(
     peaks = [float(np.abs(deflection.deriv(n).linspace()[1]).max()) for n in range(5)]
     line = Box(x=(0, LENGTH))
 
-    def scaled(y: Any, x: Any, order: int) -> Any:
-        return y.d(*"x" * order)(x) / peaks[order]
+    def scaled(y: Any, order: int) -> Any:
+        return y.d(*"x" * order)() / peaks[order]
 
-    def out_of_bounds(y: Any, x: Any) -> Any:
-        return scaled(y, x, 0) - jnp.clip(scaled(y, x, 0), -1.2, 0.2)
+    def out_of_bounds(y: Any) -> Any:
+        return scaled(y, 0) - jnp.clip(scaled(y, 0), -1.2, 0.2)
 
     terms = {
-        "equation": Term(lambda y, x: scaled(y, x, 4) + 1, line),
-        "left end": Term(lambda y, x: [scaled(y, x, n) for n in left], line.at(x=0)),
-        "right end": Term(lambda y, x: [scaled(y, x, n) for n in right], line.at(x=LENGTH)),
+        "equation": Term(lambda y: scaled(y, 4) + 1, line),
+        "left end": Term(lambda y: [scaled(y, n) for n in left], line.at(x=0)),
+        "right end": Term(lambda y: [scaled(y, n) for n in right], line.at(x=LENGTH)),
     }
     if bounds:
         terms["bounds"] = Term(out_of_bounds, line, weight=0.1)

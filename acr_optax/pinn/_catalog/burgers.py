@@ -12,8 +12,8 @@ from acr_optax.pinn._model.terms import Term
 VISCOSITY = 0.01 / jnp.pi
 
 
-def equation(u: Any, t: Any, x: Any, viscosity: Any = VISCOSITY) -> Any:
-    return u.d("t")(t, x) + u(t, x) * u.d("x")(t, x) - viscosity * u.d("x", "x")(t, x)
+def equation(u: Any, viscosity: Any = VISCOSITY) -> Any:
+    return u.d("t")() + u() * u.d("x")() - viscosity * u.d("x", "x")()
 
 
 def with_conditions(raw: Any, t: Any, x: Any) -> Any:

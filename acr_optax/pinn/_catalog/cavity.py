@@ -15,14 +15,14 @@ from acr_optax.pinn._model.terms import Term
 
 def navier_stokes(reynolds: float, u: Any, v: Any, p: Any, x: Any, y: Any) -> Any:
     def momentum(w: Any, direction: str) -> Any:
-        transport = u(x, y) * w.d("x")(x, y) + v(x, y) * w.d("y")(x, y)
-        friction = (w.d("x", "x")(x, y) + w.d("y", "y")(x, y)) / reynolds
-        return transport + p.d(direction)(x, y) - friction
+        transport = u() * w.d("x")() + v() * w.d("y")()
+        friction = (w.d("x", "x")() + w.d("y", "y")()) / reynolds
+        return transport + p.d(direction)() - friction
 
     # Inertia grows without bound at the lid's ends, and would outweigh the rest of the flow.
     left, right = x**2 + (1 - y) ** 2, (1 - x) ** 2 + (1 - y) ** 2
     fade = left / (left + 0.01) * right / (right + 0.01)
-    return fade * momentum(u, "x"), fade * momentum(v, "y"), u.d("x")(x, y) + v.d("y")(x, y)
+    return fade * momentum(u, "x"), fade * momentum(v, "y"), u.d("x")() + v.d("y")()
 
 
 def corner_flow(reynolds: float, along: Any, depth: Any) -> dict[str, Any]:
@@ -48,8 +48,8 @@ def problem(reynolds: float = 100) -> Problem:
     walls = square.at(x=0) | square.at(x=1) | square.at(y=0)
     terms = {
         "equations": Term(functools.partial(navier_stokes, reynolds), square),
-        "lid": Term(lambda u, v, x, y: (u(x, y) - 1, v(x, y)), square.at(y=1), weight=10),
-        "walls": Term(lambda u, v, x, y: (u(x, y), v(x, y)), walls, weight=30),
+        "lid": Term(lambda u, v: (u() - 1, v()), square.at(y=1), weight=10),
+        "walls": Term(lambda u, v: (u(), v()), walls, weight=30),
     }
     transforms = {field: functools.partial(with_corners, reynolds, field) for field in fields}
     reference = functools.partial(references.cavity, reynolds=reynolds)

@@ -10,21 +10,19 @@ from acr_optax.pinn._model.problem import Problem
 from acr_optax.pinn._model.terms import Term
 
 
-def equations(u: Any, v: Any, t: Any, x: Any, y: Any) -> Any:
-    at = t, x, y
-
+def equations(u: Any, v: Any) -> Any:
     def linear(w: Any) -> Any:
-        return w.d("t")(*at) - 0.004 * (w.d("x", "x")(*at) + w.d("y", "y")(*at)) - 10 * w(*at)
+        return w.d("t")() - 0.004 * (w.d("x", "x")() + w.d("y", "y")()) - 10 * w()
 
-    square = u(*at) ** 2 + v(*at) ** 2
-    real = linear(u) + 10 * square * (u(*at) - 1.5 * v(*at))
-    imaginary = linear(v) + 10 * square * (v(*at) + 1.5 * u(*at))
+    square = u() ** 2 + v() ** 2
+    real = linear(u) + 10 * square * (u() - 1.5 * v())
+    imaginary = linear(v) + 10 * square * (v() + 1.5 * u())
     return real, imaginary
 
 
-def start(u: Any, v: Any, t: Any, x: Any, y: Any) -> Any:
+def start(u: Any, v: Any, x: Any, y: Any) -> Any:
     size = 10 * jnp.exp(-25 * (x**2 + y**2))
-    return u(t, x, y) - size * y, v(t, x, y) - size * x
+    return u() - size * y, v() - size * x
 
 
 def problem() -> Problem:

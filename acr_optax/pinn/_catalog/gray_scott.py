@@ -10,20 +10,18 @@ from acr_optax.pinn._model.problem import Problem
 from acr_optax.pinn._model.terms import Term
 
 
-def equations(u: Any, v: Any, t: Any, x: Any, y: Any) -> Any:
-    at = t, x, y
-
+def equations(u: Any, v: Any) -> Any:
     def diffusion(w: Any, diffusivity: float) -> Any:
-        return w.d("t")(*at) - diffusivity * (w.d("x", "x")(*at) + w.d("y", "y")(*at))
+        return w.d("t")() - diffusivity * (w.d("x", "x")() + w.d("y", "y")())
 
-    rate = 1000 * u(*at) * v(*at) ** 2
-    return diffusion(u, 0.2) - 40 * (1 - u(*at)) + rate, diffusion(v, 0.1) + 100 * v(*at) - rate
+    rate = 1000 * u() * v() ** 2
+    return diffusion(u, 0.2) - 40 * (1 - u()) + rate, diffusion(v, 0.1) + 100 * v() - rate
 
 
-def start(u: Any, v: Any, t: Any, x: Any, y: Any) -> Any:
+def start(u: Any, v: Any, x: Any, y: Any) -> Any:
     dip = jnp.exp(-10 * ((x + 0.05) ** 2 + (y + 0.02) ** 2))
     bump = jnp.exp(-10 * ((x - 0.05) ** 2 + (y - 0.02) ** 2))
-    return u(t, x, y) - (1 - dip), v(t, x, y) - bump
+    return u() - (1 - dip), v() - bump
 
 
 def problem() -> Problem:

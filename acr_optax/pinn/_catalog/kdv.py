@@ -10,8 +10,8 @@ from acr_optax.pinn._model.problem import Problem
 from acr_optax.pinn._model.terms import Term
 
 
-def equation(u: Any, t: Any, x: Any) -> Any:
-    return u.d("t")(t, x) + u(t, x) * u.d("x")(t, x) + 0.022**2 * u.d("x", "x", "x")(t, x)
+def equation(u: Any) -> Any:
+    return u.d("t")() + u() * u.d("x")() + 0.022**2 * u.d("x", "x", "x")()
 
 
 def with_start(raw: Any, t: Any, x: Any) -> Any:

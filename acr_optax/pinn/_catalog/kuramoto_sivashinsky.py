@@ -10,15 +10,15 @@ from acr_optax.pinn._model.problem import Problem
 from acr_optax.pinn._model.terms import Term
 
 
-def equation(u: Any, t: Any, x: Any) -> Any:
-    transport = u(t, x) * u.d("x")(t, x) / 16
-    growth = u.d("x", "x")(t, x) / 16**2
-    damping = u.d("x", "x", "x", "x")(t, x) / 16**4
-    return u.d("t")(t, x) + 100 * (transport + growth + damping)
+def equation(u: Any) -> Any:
+    transport = u() * u.d("x")() / 16
+    growth = u.d("x", "x")() / 16**2
+    damping = u.d("x", "x", "x", "x")() / 16**4
+    return u.d("t")() + 100 * (transport + growth + damping)
 
 
-def start(u: Any, t: Any, x: Any) -> Any:
-    return u(t, x) - jnp.cos(x) * (1 + jnp.sin(x))
+def start(u: Any, x: Any) -> Any:
+    return u() - jnp.cos(x) * (1 + jnp.sin(x))
 
 
 def problem() -> Problem:

@@ -14,7 +14,7 @@ def equation(u: Any, x: Any, y: Any) -> Any:
     coarse = jnp.sin(jnp.pi * x) * jnp.sin(jnp.pi * y)
     fine = jnp.sin(3 * jnp.pi * x) * jnp.sin(2 * jnp.pi * y)
     source = jnp.pi**2 * (2 * coarse + 13 / 4 * fine)
-    return u.d("x", "x")(x, y) + u.d("y", "y")(x, y) + source
+    return u.d("x", "x")() + u.d("y", "y")() + source
 
 
 def zero_on_boundary(raw: Any, x: Any, y: Any) -> Any:

@@ -18,13 +18,13 @@ def problem(load: float = 40e3, bounds: bool = False) -> Problem:
     unit, line = load / STIFFNESS / 2, Box(x=(0, 1))
 
     def out_of_bounds(u: Any, x: Any) -> Any:
-        return u(x) / unit - jnp.clip(u(x) / unit, 1 - jnp.cos(x), jnp.sin(x))
+        return u() / unit - jnp.clip(u() / unit, 1 - jnp.cos(x), jnp.sin(x))
 
     # Each residual is scaled by the peak of its derivative.
     terms = {
-        "equation": Term(lambda u, x: u.d("x", "x")(x) / (2 * unit) + x, line),
-        "fixed end": Term(lambda u, x: u(x) / (2 / 3 * unit), line.at(x=0)),
-        "free end": Term(lambda u, x: u.d("x")(x) / unit, line.at(x=1)),
+        "equation": Term(lambda u, x: u.d("x", "x")() / (2 * unit) + x, line),
+        "fixed end": Term(lambda u: u() / (2 / 3 * unit), line.at(x=0)),
+        "free end": Term(lambda u: u.d("x")() / unit, line.at(x=1)),
     }
     if bounds:
         terms["bounds"] = Term(out_of_bounds, line, weight=0.1)

@@ -12,19 +12,17 @@ from acr_optax.pinn._model.terms import Term
 VISCOSITY = 0.01
 
 
-def navier_stokes(u: Any, v: Any, p: Any, t: Any, x: Any, y: Any) -> Any:
-    at = t, x, y
-
+def navier_stokes(u: Any, v: Any, p: Any) -> Any:
     def momentum(w: Any, direction: str) -> Any:
-        transport = w.d("t")(*at) + u(*at) * w.d("x")(*at) + v(*at) * w.d("y")(*at)
-        friction = VISCOSITY * (w.d("x", "x")(*at) + w.d("y", "y")(*at))
-        return transport + p.d(direction)(*at) - friction
+        transport = w.d("t")() + u() * w.d("x")() + v() * w.d("y")()
+        friction = VISCOSITY * (w.d("x", "x")() + w.d("y", "y")())
+        return transport + p.d(direction)() - friction
 
-    return momentum(u, "x"), momentum(v, "y"), u.d("x")(*at) + v.d("y")(*at)
+    return momentum(u, "x"), momentum(v, "y"), u.d("x")() + v.d("y")()
 
 
-def start(u: Any, v: Any, t: Any, x: Any, y: Any) -> Any:
-    return u(t, x, y) - jnp.cos(x) * jnp.sin(y), v(t, x, y) + jnp.sin(x) * jnp.cos(y)
+def start(u: Any, v: Any, x: Any, y: Any) -> Any:
+    return u() - jnp.cos(x) * jnp.sin(y), v() + jnp.sin(x) * jnp.cos(y)
 
 
 def solution(t: np.ndarray, x: np.ndarray, y: np.ndarray) -> dict[str, np.ndarray]:
@@ -42,6 +40,6 @@ def problem() -> Problem:
         "equations": Term(navier_stokes, box),
         "start": Term(start, box.at(t=0), weight=10),
         # The equations leave a function of time free in the pressure; one point fixes it.
-        "gauge": Term(lambda p, t, x, y: p(t, x, y), box.at(x=np.pi / 2, y=0), batch_size=16),
+        "gauge": Term(lambda p: p(), box.at(x=np.pi / 2, y=0), batch_size=16),
     }
     return Problem(box, terms, fields=("u", "v", "p"), reference=solution)

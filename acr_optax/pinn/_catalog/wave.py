@@ -10,13 +10,13 @@ from acr_optax.pinn._model.problem import Problem
 from acr_optax.pinn._model.terms import Term
 
 
-def equation(u: Any, t: Any, x: Any) -> Any:
-    return u.d("t", "t")(t, x) - 4 * u.d("x", "x")(t, x)
+def equation(u: Any) -> Any:
+    return u.d("t", "t")() - 4 * u.d("x", "x")()
 
 
-def start(u: Any, t: Any, x: Any) -> Any:
+def start(u: Any, x: Any) -> Any:
     shape = jnp.sin(jnp.pi * x) + jnp.sin(4 * jnp.pi * x) / 2
-    return u(t, x) - shape, u.d("t")(t, x) / 10
+    return u() - shape, u.d("t")() / 10
 
 
 def solution(t: np.ndarray, x: np.ndarray) -> np.ndarray:
@@ -30,6 +30,6 @@ def problem() -> Problem:
         # Each derivative is about ten times the one before; the weights put all on one scale.
         "equation": Term(equation, box, weight=1e-2),
         "start": Term(start, box.at(t=0), weight=100),
-        "ends": Term(lambda u, t, x: u(t, x), box.boundary, weight=100),
+        "ends": Term(lambda u: u(), box.boundary, weight=100),
     }
     return Problem(box, terms, reference=solution)

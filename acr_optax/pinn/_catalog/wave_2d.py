@@ -11,12 +11,12 @@ from acr_optax.pinn._model.problem import Problem
 from acr_optax.pinn._model.terms import Term
 
 
-def equation(u: Any, t: Any, x: Any, y: Any) -> Any:
-    return u.d("t", "t")(t, x, y) - u.d("x", "x")(t, x, y) - u.d("y", "y")(t, x, y)
+def equation(u: Any) -> Any:
+    return u.d("t", "t")() - u.d("x", "x")() - u.d("y", "y")()
 
 
-def start(u: Any, t: Any, x: Any, y: Any) -> Any:
-    return u(t, x, y) - jnp.sin(jnp.pi * x) * jnp.sin(2 * jnp.pi * y), u.d("t")(t, x, y) / 5
+def start(u: Any, x: Any, y: Any) -> Any:
+    return u() - jnp.sin(jnp.pi * x) * jnp.sin(2 * jnp.pi * y), u.d("t")() / 5
 
 
 def solution(t: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
