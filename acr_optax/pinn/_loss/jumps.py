@@ -28,6 +28,7 @@ _SEGMENTS = 128
 _PARTS = 32
 _ZOOMS = 6
 _LEAST_STEP = 1e-3  # of a coefficient; a smaller jump changes a flux by less than this
+_ROUNDING = 1e-14  # of a quantity's largest value
 _RAMP = 2e-5  # of a span; a change within this may fall between all points of a solver
 
 Quantities = Callable[[np.ndarray], np.ndarray]
@@ -144,7 +145,8 @@ def _jumps(
     symbol: Symbol, name: str, axis: int, quantities: Quantities, stops: np.ndarray
 ) -> np.ndarray:
     """Points of a term's set at which some quantities have a step, or a very steep ramp."""
-    if not quantities(symbol.inside).any():
+    typical = quantities(symbol.inside)
+    if not typical.any():
         return np.zeros((0, len(symbol.coordinates)))
     bounds = symbol.sets[name].bounds[symbol.coordinates[axis]]
     found, steps = _zoom(quantities, *_segments(symbol, name, axis, stops, bounds))
@@ -153,6 +155,8 @@ def _jumps(
     far_left, left, right, far_right = map(quantities, around)
     is_level = abs(far_left - left) + abs(far_right - right) < 0.2 * abs(right - left)
     is_steep = abs(right - left) > _LEAST_STEP * np.maximum(abs(left), abs(right))
+    # Ahead of a front, rounding decides whether a field is zero.
+    is_steep &= abs(right - left) > _ROUNDING * np.nan_to_num(abs(typical)).max(0)
     is_ramp = (is_level & is_steep).any(1)
     is_ramp &= symbol.holding(name, around[1]) & symbol.holding(name, around[2])
     is_step = (steps > _LEAST_STEP) & symbol.terms[name].usage.branches

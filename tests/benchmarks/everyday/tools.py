@@ -8,6 +8,7 @@ from scipy import integrate, stats
 from acr_optax import pinn
 
 CELLS = 1200  # of a method of lines
+TOLERANCE = 1e-8  # of its steps
 MODES = 200  # of a series, along each axis
 NODES = 24  # of Talbot's contour
 
@@ -63,8 +64,8 @@ def march(rate, start, times, band=1):
         tfirst=True,
         ml=band,
         mu=band,
-        rtol=1e-8,
-        atol=1e-9,
+        rtol=TOLERANCE,
+        atol=TOLERANCE / 10,
         mxstep=100_000,
         full_output=True,
     )

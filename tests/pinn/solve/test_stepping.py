@@ -13,7 +13,7 @@ from acr_optax.pinn._model.grid import Grid
 from acr_optax.pinn._solve.controller import Budget
 from acr_optax.pinn._solve.estimate import Convergence
 from acr_optax.pinn._solve.stepping import Stepping
-from tests.benchmarks.everyday import tuning
+from tests.benchmarks.everyday import held_out, tuning
 from tests.pinn.helpers import stop_at
 
 ROD = pinn.Box(t=(0, 1), x=(0, 1))
@@ -246,3 +246,9 @@ def test_a_missing_condition_is_not_made_up():
     terms = {**problem.terms, "walls": pinn.Term(lambda u: u() - 1, ROD.at(x=0))}
     with pytest.warns(pinn.AccuracyWarning, match="many solutions"):
         pinn.solve(pinn.Problem(ROD, terms), tolerance=1e-2, progress=False)
+
+
+@pytest.mark.slow
+def test_rounding_ahead_of_a_front_is_no_jump():
+    problem, at, truth, tolerance = held_out.filled_canal()
+    assert_honest(solve(problem, tolerance), at, truth, tolerance)
