@@ -22,13 +22,15 @@ nav:
       - parts.md
       - using-results.md
       - Gallery:
-          - gallery/composite-wall.md
           - gallery/inclusion.md
           - gallery/fin.md
           - gallery/membrane.md
+          - gallery/scattering.md
+          - gallery/front.md
           - gallery/creep.md
-          - gallery/table.md
           - gallery/family.md
+          - gallery/law.md
+          - gallery/control.md
   - Reference:
       - domains.md
       - data.md
