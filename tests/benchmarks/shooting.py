@@ -99,7 +99,8 @@ def coverage(draws=50):
         held.append(np.mean(abs(misses) < 1.96 * run.law_uncertainty("k", T)))
         worst.append(abs(misses / conductivity(T)).max())
         print(
-            f"{len(held)} draws: the 95% band holds {np.mean(held):.1%}; at worst {max(worst):.1%} off"
+            f"{len(held)} draws: the 95% band holds {np.mean(held):.1%}; "
+            f"at worst {max(worst):.1%} off"
         )
 
 
@@ -128,7 +129,10 @@ def beside_scipy(run, misses, first):
     errors = np.sqrt(np.diag(np.linalg.inv(slopes.T @ slopes)))
     off = abs(list(run.unknowns.values()) - fit.x) / errors
     ratios = list(run.standard_errors.values()) / errors
-    return f"{off.max():.3f} standard errors from SciPy's ({seconds:.1f} s), whose errors times {ratios.round(3)} are ours"
+    return (
+        f"{off.max():.3f} standard errors from SciPy's ({seconds:.1f} s), "
+        f"whose errors times {ratios.round(3)} are ours"
+    )
 
 
 def constants():
@@ -142,7 +146,8 @@ def constants():
             return np.ravel(np.subtract(found, readings)) / NOISE
 
         print(
-            f"three constants at {tolerance:g}: {seconds:.1f} s, {beside_scipy(run, misses, first)}. {run.message}"
+            f"three constants at {tolerance:g}: {seconds:.1f} s, "
+            f"{beside_scipy(run, misses, first)}. {run.message}"
         )
 
 
@@ -189,7 +194,8 @@ def log():
         problem, misses = logged(rows)
         run, seconds = timed(problem)
         print(
-            f"{rows} rows: {seconds:.1f} s, {beside_scipy(run, misses, list(problem.unknowns.values()))}. {run.message}"
+            f"{rows} rows: {seconds:.1f} s, "
+            f"{beside_scipy(run, misses, list(problem.unknowns.values()))}. {run.message}"
         )
 
 
@@ -229,7 +235,8 @@ def control():
     for bounds in (None, (0, 8e4)):
         run, seconds = timed(heater(bounds), tolerance=1e-2)
         print(
-            f"bounds {bounds}: the cost is off by {run.cost / best_heating(bounds) - 1:.1e}, in {seconds:.0f} s. {run.message}"
+            f"bounds {bounds}: the cost is off by {run.cost / best_heating(bounds) - 1:.1e}, "
+            f"in {seconds:.0f} s. {run.message}"
         )
 
 

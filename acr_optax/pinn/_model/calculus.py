@@ -8,7 +8,7 @@ import contextvars
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -44,7 +44,7 @@ _scope = contextvars.ContextVar[Scope]("scope")
 
 @dataclasses.dataclass(frozen=True)
 class Quantity:
-    """A field as a residual sees it. Call it with its coordinates, or for the term's own point without.
+    """A field as a residual sees it. Call it with coordinates, or without for the term's point.
 
     It is made of plain real fields: one for each component, and two for a complex one.
     """
@@ -97,13 +97,15 @@ def div(flux: Any) -> jax.Array:
             f"shape {shape}; a field is a vector only if it is named in vector_fields="
         )
     if isinstance(flux, Quantity):
-        return sum(_partial(flux, name)[number] for number, name in enumerate(axes))
-    return sum(_partial(flux[..., number], name) for number, name in enumerate(axes))
+        parts = (_partial(flux, name)[number] for number, name in enumerate(axes))
+    else:
+        parts = (_partial(flux[..., number], name) for number, name in enumerate(axes))
+    return cast(jax.Array, sum(parts))
 
 
 def laplacian(quantity: Any) -> jax.Array:
     """The sum of the second derivatives in space, of a field or an expression."""
-    return sum(_partial(quantity, name, 2) for name in _axes("laplacian"))
+    return cast(jax.Array, sum(_partial(quantity, name, 2) for name in _axes("laplacian")))
 
 
 def call_in(scope: Scope, function: Function, values: Mapping[str, Any]) -> Any:

@@ -179,7 +179,7 @@ def _in_plain_fields(
 ) -> tuple[Any, dict[str, Any], dict[Any, Any]]:
     """A vector or a complex reading is one of each of its parts, all with the same noise."""
     arrays = source if isinstance(source, Mapping) else {}
-    measured = [name for name in measures if np.iscomplexobj(arrays.get(name))]
+    measured = [name for name in measures if np.iscomplexobj(arrays.get(name, 0))]
     notation = dataclasses.replace(notation, complex_fields=[*notation.complex_fields, *measured])
     plain = {name: own for name, own in measures.items() if name not in measured}
     for name in measured:

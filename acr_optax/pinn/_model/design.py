@@ -57,8 +57,8 @@ def add_controls(problem: Stated) -> list[Control]:
     fields = _open_fields(problem) if problem.costs else []
     if problem.costs and not (fields or problem.unknowns):
         raise ValueError(
-            f"nothing can change the cost {next(iter(problem.costs))!r}: the problem has no unknown, "
-            "and no control, which is a field without an equation or a derivative"
+            f"nothing can change the cost {next(iter(problem.costs))!r}: the problem has no "
+            "unknown, and no control, which is a field without an equation or a derivative"
         )
     for name, (low, high) in problem.bounds.items():
         if name not in (*constants(problem.unknowns), *fields):
@@ -102,7 +102,8 @@ def _open_fields(problem: Stated) -> list[str]:
             missing[False] -= components
 
     # The bounded come first, and then the last that were named.
-    names = sorted([*problem.fields][::-1], key=lambda name: name not in problem.bounds)
+    backwards = [*problem.fields][::-1]
+    names = sorted(backwards, key=lambda name: name not in problem.bounds)
     names = [name for name in names if name not in differentiated]
     found = []
     for is_solid, count in missing.items():

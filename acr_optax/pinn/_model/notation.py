@@ -1,4 +1,4 @@
-"""Rewrites what users state, with vectors, complex fields and laws, in plain real fields and unknowns."""
+"""Rewrites the vectors, complex fields and laws of users in plain real fields and unknowns."""
 
 import dataclasses
 import functools

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import keyword
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -43,7 +43,8 @@ class Problem:
         complex_fields: Those that are complex.
         laws: Unknown functions of one argument, each with its range. `solve` fits them, from their
             `guess` if they have one.
-        bounds: For an unknown or a control field, its least and largest value, or `None` for either.
+        bounds: For an unknown or a control field, its least and largest value, or `None` for
+            either.
 
     Attributes:
         fields: The plain real ones, such as `u_x` or `p_real`.
@@ -126,7 +127,8 @@ def _notation(
             checks.one_of(f"field in {what}", name, fields)
     if vectors and (parameters or not spatial(domain)):
         raise ValueError(
-            "vector_fields needs a domain in space without parameters; name each component as a field"
+            "vector_fields needs a domain in space without parameters; name each component as a "
+            "field"
         )
     ranges = {}
     for name, ends in (laws or {}).items():
@@ -150,7 +152,9 @@ def _first_guess(name: str, value: Any) -> float:
 def _first_law(name: str, ends: Sequence[float], guess: Any) -> dict[str, float]:
     coefficients = np.zeros(LAW_SIZE)
     if callable(guess):
-        coefficients = np.polynomial.Chebyshev.interpolate(guess, LAW_SIZE - 1, ends).coef
+        coefficients = np.polynomial.Chebyshev.interpolate(
+            cast(Any, guess), LAW_SIZE - 1, ends
+        ).coef
     else:
         coefficients[0] = _first_guess(name, guess)
     if not np.isfinite(coefficients).all():
@@ -242,5 +246,6 @@ def _check_names(names: list[str]) -> None:
             raise ValueError(f"{name!r} cannot be an argument of a residual; choose another name")
         if [*names, NORMAL].count(name) > 1:
             raise ValueError(
-                f"{name!r} is taken: coordinates, fields, unknowns, laws and {NORMAL!r} must all differ"
+                f"{name!r} is taken: coordinates, fields, unknowns, laws and {NORMAL!r} must "
+                "all differ"
             )

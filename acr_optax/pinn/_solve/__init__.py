@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from typing import TypedDict, Unpack, overload
+from typing import TypedDict, Unpack, cast, overload
 
 from acr_optax.pinn._model.problem import Problem
 from acr_optax.pinn._results.run import Run
@@ -56,4 +56,4 @@ def solve(  # pyright: ignore[reportInconsistentOverload]
     settings = Settings(tolerance=tolerance, max_seconds=max_seconds, robust=robust, seed=seed)
     if isinstance(problem, list | tuple) and problem:
         return [own.run(callback, progress) for own in experiments(problem, settings, out)]
-    return Solving(problem, settings, out).run(callback, progress)
+    return Solving(cast(Problem, problem), settings, out).run(callback, progress)

@@ -5,6 +5,7 @@ import dataclasses
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -76,7 +77,12 @@ class Solving:
         self._flaw = flaws.of_problem(statement.symbol)
         self._scorer = None if problem.reference is None else scoring.Scorer(problem)
         self._new_methods = lambda: Methods(
-            statement, *dataclasses.astuple(settings), shared and shared.method
+            statement,
+            settings.tolerance,
+            settings.max_seconds,
+            settings.robust,
+            settings.seed,
+            shared and shared.method,
         )
         self._methods = self._new_methods()
         self._best: Answer | None = None
@@ -265,7 +271,7 @@ def experiments(
         views = shooting_of(statements, settings.tolerance, budget, settings.robust)
     found = []
     for number, (statement, view) in enumerate(zip(statements, views, strict=True)):
-        folder = None if out is None else os.path.join(out, f"experiment-{number + 1}")
+        folder = None if out is None else Path(out, f"experiment-{number + 1}")
         shared = Shared(began, statement, view, [*problems[:number], *problems[number + 1 :]])
         found.append(Solving(statement.problem, settings, folder, shared=shared))
     return found

@@ -1,8 +1,8 @@
 """Several experiments as one least-squares problem in their parameters, and its minimum."""
 
 import functools
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
@@ -87,7 +87,7 @@ class Experiments:
         simulations, rows = [], []
         for number, places in enumerate(self.parameters.places):
             self.failed = self.models[number]
-            is_own = directions[places].any(0)
+            is_own = np.asarray(directions[places].any(0))
             if not (found := self.failed.simulate(vector[places], directions[places][:, is_own])):
                 return None
             widened = np.eye(len(is_own) + 1)[np.r_[True, is_own]]
@@ -202,12 +202,12 @@ class Experiments:
     def _step(
         self, point: Point, rows: np.ndarray, damping: float, is_free: np.ndarray | bool
     ) -> np.ndarray:
-        is_free = is_free & rows[:, 1:].any(0)
+        is_free = np.asarray(is_free & rows[:, 1:].any(0))
         slopes = rows[:, 1:][:, is_free]
         lengths = np.linalg.norm(slopes, axis=0)
         size = norm(rows[:, 0]) or 1
         both = np.column_stack([slopes / lengths, rows[:, 0] / size])
-        both = np.linalg.qr(
+        triangle: Any = np.linalg.qr(
             np.vstack([both, damping**0.5 * np.eye(*np.add(both.shape[1], (-1, 0)))]), "r"
         )
         low, high = (
@@ -217,7 +217,7 @@ class Experiments:
         if not is_free.any():
             return 0 * point.vector
         amounts = scipy.optimize.lsq_linear(
-            both[:, :-1], -both[:, -1], (low, high), "bvls", tol=1e-13
+            triangle[:, :-1], -triangle[:, -1], (low, high), "bvls", tol=1e-13
         ).x
         return point.directions[:, is_free] @ (amounts * size / lengths)
 
@@ -234,7 +234,7 @@ def spreads_of(fields: np.ndarray) -> np.ndarray:
     return nonzero(np.maximum(fields.std(0), 1e-6 * abs(fields.mean(0))))
 
 
-def _costs_of(statement: Statement) -> Mapping[str, Batch]:
+def _costs_of(statement: Statement) -> dict[str, Batch]:
     """A rule for each, whose weights sum to the cost's."""
     problem = statement.problem
     found = {}

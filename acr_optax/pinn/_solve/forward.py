@@ -46,7 +46,8 @@ class Simulation(NamedTuple):
 
 
 class Forward(Protocol):
-    status: tuple[str, float]
+    @property
+    def status(self) -> tuple[str, float]: ...
 
     @property
     def is_over(self) -> bool: ...

@@ -50,13 +50,12 @@ _ROUGH_IN_TIME = (
 
 
 class Method(Protocol):
-    """One way to solve.
+    """One way to solve."""
 
-    Attributes:
-        status: What it last did, and the weighted residual that it reached.
-    """
-
-    status: tuple[str, float]
+    @property
+    def status(self) -> tuple[str, float]:
+        """What it last did, and the weighted residual that it reached."""
+        ...
 
     @property
     def is_over(self) -> bool:
@@ -306,10 +305,19 @@ def _forward(statement: Statement, tolerance: float, budget: Budget) -> Forward:
         name, best = "modes", None
         while name in ("modes", "cells"):
             method = methods.make(name)
-            while not method.is_over or (method.answer().error > goal and method.tighten(None)):
+            assert isinstance(method, Adaptive)
+            while not method.is_over or (_final(method).error > goal and method.tighten(None)):
                 method.advance()
-            best = method if not best or method.answer().replaces(best.answer()) else best
-            name = best.answer().error > goal and methods.after(name, best.answer())
+            best = method if not best or _final(method).replaces(_final(best)) else best
+            name = _final(best).error > goal and methods.after(name, _final(best))
+        assert best
         return best
 
     return BySpectralMethods(statement, tolerance, observed(statement), adapted)
+
+
+def _final(method: Adaptive) -> Answer:
+    """The answer of one that is over."""
+    answer = method.answer()
+    assert answer
+    return answer

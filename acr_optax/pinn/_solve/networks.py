@@ -202,9 +202,9 @@ class Networks:
             fields, others = zip(
                 *(np.split(own, [len(own) - len(unknowns)]) for own in (first, second)), strict=True
             )
-            fields = (own.reshape(len(self._probe), -1) for own in fields)
-            comparison = estimate.Comparison.of(*fields, block.frame.scales)
-            return estimate.distances(layout, [comparison], *others, self._tolerance)
+            ours, theirs = (own.reshape(len(self._probe), -1) for own in fields)
+            comparison = estimate.Comparison.of(ours, theirs, block.frame.scales)
+            return estimate.distances(layout, [comparison], others[0], others[1], self._tolerance)
 
         params = self._params().params
         squares = self._fresh(params, block)

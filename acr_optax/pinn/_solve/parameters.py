@@ -1,7 +1,7 @@
-"""What shooting varies: the unknowns of all experiments, and the coefficients of laws and controls."""
+"""What shooting varies: all experiments' unknowns, and the coefficients of laws and controls."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import scipy
@@ -80,7 +80,7 @@ class Parameters:
     def law_values(self, vector: np.ndarray, count: int) -> list[np.ndarray]:
         """Of each law, at so many places over its range."""
         return [
-            law_basis(ends, np.linspace(*ends, count)) @ vector[self.of_law(name)]
+            law_basis(ends, np.linspace(ends[0], ends[1], count)) @ vector[self.of_law(name)]
             for name, ends in self.laws.items()
         ]
 
@@ -102,7 +102,7 @@ class Parameters:
         return low - vector, high - vector
 
 
-def _share(what: str, known: dict, stated: dict) -> None:
+def _share(what: str, known: dict, stated: Mapping) -> None:
     for name, own in stated.items():
         if tuple(known.setdefault(name, own)) != tuple(own):
             raise ValueError(

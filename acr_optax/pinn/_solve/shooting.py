@@ -57,7 +57,9 @@ class Shooting:
         self._truncation = np.zeros(1)  # the errors that the controls' finest level leaves
         self._convergence = Convergence()
         readings = experiments.readings
-        self._weighing = readings and Weighing.first(readings, ~(readings.is_wild & robust))
+        self._weighing = (
+            Weighing.first(readings, ~(readings.is_wild & robust)) if readings else None
+        )
 
     @property
     def is_over(self) -> bool:
@@ -82,7 +84,8 @@ class Shooting:
             else self._first_point()
         )
         if not point:
-            return experiments.failed.fall_back()
+            experiments.failed.fall_back()
+            return
         readings, weighing = experiments.readings, self._weighing
         accuracy = float(np.clip(self._error / 300, self._tolerance / 10, 3e-3))
         accuracy = accuracy if weighing else self._tolerance / 100
@@ -91,6 +94,7 @@ class Shooting:
         adapts = (
             not (weighing and weighing.smoothing) or self._passes < 2 or 10 * self._error > noise
         )
+        step = np.zeros_like(point.vector)
         for _ in range(_ROUNDS):
             point, weighing, step = experiments.minimised(
                 point, weighing, self._passes, accuracy, adapts
@@ -201,8 +205,8 @@ class Shooting:
                 rows = simulation.rows[name]
                 if rows[..., 0].any() and not rows[..., 1:].any():
                     raise ValueError(
-                        f"nothing can change the cost {name!r}: no unknown or control moves it from "
-                        "their first guesses; check what it reads, or give other guesses"
+                        f"nothing can change the cost {name!r}: no unknown or control moves it "
+                        "from their first guesses; check what it reads, or give other guesses"
                     )
         return point
 

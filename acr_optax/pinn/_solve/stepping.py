@@ -1,7 +1,8 @@
 """Steps through all of time on a coarse grid, and again on finer ones until they agree.
 
 It begins with implicit steps on control volumes, which hold at any front. It turns to differences
-of the sixth order once the grid resolves the solution, and to explicit steps where those are cheaper.
+of the sixth order once the grid resolves the solution, and to explicit steps where those are
+cheaper.
 """
 
 import dataclasses
@@ -176,7 +177,9 @@ class Stepping:
         spreads = fields.std(0)
         # A field that only rounding moves is measured against the size at which it would matter.
         spreads = nonzero(np.where(spreads > 1e-12 * trajectory.sizes, spreads, trajectory.sizes))
-        indicators = [refinement.interpolation_errors(trajectory, spreads, own) for own in (0, 1)]
+        indicators = [
+            refinement.interpolation_errors(trajectory, spreads, own) for own in (False, True)
+        ]
         sizes = [norm([own.sum() ** 0.5 for own in each.values()]) for each in indicators]
         gain = sizes[state.is_smooth] / state.indicator if state.indicator > 1e-12 else 0
         convergence = self._convergence.after(fields, spreads)

@@ -39,11 +39,20 @@ class Weighing(NamedTuple):
 class Constraints(Protocol):
     """The exact terms about one vector, as an `Elimination` describes them."""
 
-    space: Any
-    vector: np.ndarray
-    units: np.ndarray
-    origin: np.ndarray
-    directions: np.ndarray
+    @property
+    def space(self) -> Any: ...
+
+    @property
+    def vector(self) -> np.ndarray: ...
+
+    @property
+    def units(self) -> np.ndarray: ...
+
+    @property
+    def origin(self) -> np.ndarray: ...
+
+    @property
+    def directions(self) -> np.ndarray: ...
 
     @property
     def unmet(self) -> float: ...

@@ -1,6 +1,7 @@
 """Shu and Osher's explicit method of the third order, for equations that are not stiff.
 
-Where a front crosses cell after cell, an implicit step can be no longer, and costs ten times as much.
+Where a front crosses cell after cell, an implicit step can be no longer, and costs ten times as
+much.
 """
 
 import itertools

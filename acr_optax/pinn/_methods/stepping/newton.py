@@ -49,7 +49,7 @@ class Newton:
         self._tolerance = tolerance
         self._shares = system.mesh.shares
         self.owners = self._shares.argmax(0)
-        self.means = self.noise = np.zeros(self._shares.shape[0])
+        self.means = self.noise = np.zeros(self._shares.shape[0])  # pyright: ignore[reportOptionalSubscript]
         self.scales = self.means if spreads is None else 0.1 * np.array(spreads)
         self._solves: list[Solve] = []
         self._work_to_solve = 0.0
@@ -97,7 +97,7 @@ class Newton:
         return self._solves[factor](rows)
 
     def euler_step(self, time: float, y: np.ndarray, v: np.ndarray, h: float) -> np.ndarray:
-        """`y` and `y'` after a backward step, damped by Deuflhard's test of natural monotonicity."""
+        """`y` and `y'` after a backward step, damped by Deuflhard's natural monotonicity test."""
 
         def jets(changes: np.ndarray) -> np.ndarray:
             return np.stack([y + changes, changes / h, (changes / h - v) / h])

@@ -20,8 +20,8 @@ from acr_optax.pinn._model.grid import STAGES
 _POINTS = np.append(STAGES[1:], 0.4)  # the stages, and where the defect estimates the error
 _VALUES, _RATES = (cubic_weights(_POINTS, order)[:, 1:].T for order in (0, 1))
 _EIGENVALUES, _VECTORS = np.linalg.eig(_RATES[:, :3].T)
-_REAL = abs(_EIGENVALUES.imag).argmin()
-_COMPLEX = _EIGENVALUES.imag.argmax()
+_REAL = int(abs(np.imag(_EIGENVALUES)).argmin())
+_COMPLEX = int(np.imag(_EIGENVALUES).argmax())
 _INVERSE = np.linalg.inv(_VECTORS)
 
 _LARGE = 4000  # entries, beyond which a factorisation is worth a few more steps and iterations
@@ -151,8 +151,8 @@ class Radau:
         real = np.hstack([rows[..., :3] @ _INVERSE[_REAL].real, rows[..., 3]])
         real, errors = np.split(self._newton.solve(0, real), 2, axis=1)
         other = self._newton.solve(1, rows[..., :3] @ _INVERSE[_COMPLEX])
-        moves = real[..., None] * _VECTORS[:, _REAL].real
-        return moves + 2 * (other[..., None] * _VECTORS[:, _COMPLEX]).real, errors
+        moves = real[..., None] * np.real(_VECTORS[:, _REAL])
+        return moves + 2 * np.real(other[..., None] * _VECTORS[:, _COMPLEX]), errors
 
     def _error(self, errors: np.ndarray, jets: np.ndarray, h: float, scales: np.ndarray) -> float:
         newton = self._newton

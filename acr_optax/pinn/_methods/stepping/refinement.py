@@ -30,7 +30,7 @@ def first_edges(problem: BoxProblem) -> Edges:
         fixed = _fixed(problem, name)
         span = np.ptp(fixed)
         widest = span / _FIRST_CELLS[len(problem.space) - 1]
-        limits = [(np.linspace(*fixed[[0, -1]], 17), widest), *_features(problem, name, widest)]
+        limits = [(np.linspace(fixed[0], fixed[-1], 17), widest), *_features(problem, name, widest)]
         if len(fixed) > 2:
             gaps = np.diff(fixed) / 3
             limits += [(fixed[:-1], gaps), (fixed[1:], gaps)]

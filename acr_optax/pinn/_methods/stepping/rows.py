@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 from scipy import sparse
@@ -53,7 +53,7 @@ class Rows:
     batch: Batch
     inputs: sparse.csr_array
     weights: sparse.csr_array
-    limiters: list[tuple[Limiter, sparse.csr_array]] = dataclasses.field(default_factory=list)
+    limiters: list[tuple[Limiter, sparse.csc_array]] = dataclasses.field(default_factory=list)
 
     @classmethod
     def of(
@@ -61,7 +61,7 @@ class Rows:
     ) -> "Rows":
         """`rows` has the system's row for each (component, row of the samples), or -1."""
         batch = joined([own.batch for own in samples])
-        inputs = sparse.vstack([own.inputs for own in samples], format="csr")
+        inputs = cast(sparse.csr_array, sparse.vstack([own.inputs for own in samples], "csr"))
         numbers = [np.repeat(range(len(term.reads)), len(own.batch.points)) for own in samples]
         inputs = inputs[np.argsort(np.concatenate(numbers), kind="stable")]
         counted = np.transpose(
@@ -93,8 +93,8 @@ class Rows:
 
     def jacobian(self, time: float, jets: np.ndarray, unknowns: np.ndarray) -> sparse.csr_array:
         slopes = self.slopes(time, jets, unknowns).swapaxes(1, 2)
-        columns = np.arange(self.inputs.shape[0]).reshape(slopes.shape[::-1][:2]).T
-        starts = slopes.shape[2] * np.arange(self.weights.shape[1] + 1)
+        columns = np.arange(self.inputs.shape[0]).reshape(slopes.shape[::-1][:2]).T  # pyright: ignore[reportOptionalSubscript]
+        starts = slopes.shape[2] * np.arange(self.weights.shape[1] + 1)  # pyright: ignore[reportOptionalSubscript]
         parts = slopes.ravel(), np.resize(columns, slopes.size), starts
         weighted = self.weights @ sparse.csr_array(parts, (len(starts) - 1, columns.size))
         jacobian = weighted @ self.inputs
@@ -106,7 +106,7 @@ class Rows:
 
     def dependence(self, time: float) -> list[sparse.csr_array]:
         """The sizes of its Jacobians by `y`, `y'` and `y''`, at states of no special kind."""
-        jets = np.random.default_rng(0).uniform(1, 2, self.inputs.shape[1])
+        jets = np.random.default_rng(0).uniform(1, 2, self.inputs.shape[1])  # pyright: ignore[reportOptionalSubscript]
         whole = sum(abs(self.jacobian(time, size * jets, self.term.guesses)) for size in (0.3, 200))
         size = len(jets) // 3
         return [sparse.csr_array(whole)[:, n * size : (n + 1) * size] for n in range(3)]
@@ -143,7 +143,7 @@ def sample_of(
         columns = own.indices + mesh.size * term.along[number].count(TIME)
         parts.append(sparse.csr_array((own.data, columns, own.indptr), shape))
         number += len(points) // count
-    return Sample(batch, sparse.vstack(parts, format="csr"), sparse.eye_array(count, format="csr"))
+    return Sample(batch, sparse.vstack(parts, format="csr"), sparse.eye_array(count, format="csr"))  # pyright: ignore[reportArgumentType]
 
 
 def batch_at(points: np.ndarray, **extra: np.ndarray) -> Batch:

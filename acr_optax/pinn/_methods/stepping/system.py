@@ -67,7 +67,7 @@ class System:
         total = self._linear @ flat[: self.mesh.size]
         for rows in self.equations + self.conditions if parts is None else parts:
             total += rows.residuals(times, flat, unknowns)
-            self.work += _SECONDS_A_CALL + _SECONDS_AN_INPUT * rows.inputs.shape[0] * flat.shape[1]
+            self.work += _SECONDS_A_CALL + _SECONDS_AN_INPUT * rows.inputs.shape[0] * flat.shape[1]  # pyright: ignore[reportOptionalSubscript]
         return total.reshape(jets.shape[1:])
 
     def jacobians(
@@ -82,7 +82,7 @@ class System:
         whole = sparse.csr_array((size, 3 * size))
         for rows in self.equations + self.conditions if parts is None else parts:
             whole += rows.jacobian(time, jets.ravel(), unknowns)
-            self.work += 8 * (_SECONDS_A_CALL + _SECONDS_AN_INPUT * rows.inputs.shape[0])
+            self.work += 8 * (_SECONDS_A_CALL + _SECONDS_AN_INPUT * rows.inputs.shape[0])  # pyright: ignore[reportOptionalSubscript]
         whole = whole.tocsc()
         return [whole[:, :size] + self._linear, whole[:, size : 2 * size], whole[:, 2 * size :]]
 

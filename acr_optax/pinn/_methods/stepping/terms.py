@@ -1,7 +1,7 @@
 """A term as time stepping needs it: a function of its reads, at many points and for many members.
 
-The first member is the solution. For a fit, each other one is its derivative along some direction of
-the unknowns, which the linearised terms carry along.
+The first member is the solution. For a fit, each other one is its derivative along some direction
+of the unknowns, which the linearised terms carry along.
 """
 
 import functools
@@ -89,7 +89,7 @@ class PointwiseTerm:
                 points[..., axes] = ours.swapaxes(0, 1)
             if not np.array_equal(points[0][:, self.is_time], batch.points[:, self.is_time]):
                 raise UnsuitedError
-            found += [(read, np.vstack(points)) for read in site.reads]
+            found += [(read, np.vstack(list(points))) for read in site.reads]
         return found
 
     def is_linear_along(self, name: str) -> bool:
@@ -112,7 +112,7 @@ class PointwiseTerm:
     @property
     def dependence(self) -> np.ndarray:
         """By (component, input): whether the one depends on the other."""
-        return self._generic(True)[1].any(2)
+        return np.asarray(self._generic(True)[1].any(2))
 
     @property
     def is_value(self) -> np.ndarray:
@@ -127,7 +127,7 @@ class PointwiseTerm:
     def diffusions(self) -> list["Diffusion"]:
         """For each coordinate along which the diffusivity depends on the fields."""
         ours, theirs = (self._generic(self.is_value, seed)[1] for seed in (0, 1))
-        is_nonlinear = ~np.isclose(ours, theirs, 1e-12, 0).all((0, 2))
+        is_nonlinear = ~np.asarray(np.isclose(ours, theirs, 1e-12, 0).all((0, 2)))
         seconds = {tuple(own) for own in itertools.compress(self.along, is_nonlinear)}
         names = [name for name in self._layout.coordinates if (name, name) in seconds]
         is_local = all(site.is_own for site in self.form.sites)
@@ -150,12 +150,12 @@ class PointwiseTerm:
         reads = [np.full((len(batch.points), *shape), float(size)) for shape in self._shapes]
         return self.form(reads, size * self.guesses, batch).places
 
-    def _residuals(self, inputs: jax.Array, *others: Any) -> jax.Array:
+    def _residuals(self, inputs: jax.Array, unknowns: Any, point: Any, extra: Any) -> jax.Array:
         parts = jnp.split(inputs, np.cumsum([math.prod(own) for own in self._shapes]))
         reads = [
             part.reshape(shape[::-1]).T for part, shape in zip(parts, self._shapes, strict=False)
         ]
-        return self.form.at_point(reads, *others)[0]
+        return self.form.at_point(reads, unknowns, point, extra)[0]
 
     def _slopes(self, *arguments: Any) -> jax.Array:
         jacobian = jax.jacfwd if len(self.reads) < 8 * self.components + 24 else jax.jacrev

@@ -7,7 +7,7 @@ does too, though the user wrote it expanded. Rates and sources stay lumped at th
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy import sparse
@@ -27,7 +27,7 @@ def centres_of(mesh: Mesh, patch: Patch, **others: np.ndarray) -> Batch:
 def divergence(patch: Patch, name: str) -> sparse.csr_array:
     """From fluxes on the faces across an axis to the cells."""
     axis = patch.axes[name]
-    faces = sparse.eye_array(len(axis.faces), format="csr")
+    faces = cast(sparse.csr_array, sparse.eye_array(len(axis.faces), format="csr"))
     cells = np.arange(len(axis.centres))
     outflows = (faces[(cells + 1) % len(axis.faces)] - faces[cells]) / axis.widths[:, None]
     counts = [len(own.centres) for own in patch.axes.values()]
@@ -35,7 +35,7 @@ def divergence(patch: Patch, name: str) -> sparse.csr_array:
     before, after = (
         sparse.eye_array(math.prod(own)) for own in (counts[:number], counts[number + 1 :])
     )
-    return sparse.kron(sparse.kron(before, outflows), after, format="csr")
+    return cast(sparse.csr_array, sparse.kron(sparse.kron(before, outflows), after, format="csr"))
 
 
 def cell_means(mesh: Mesh, patch: Patch, term: PointwiseTerm) -> Iterator[Sample]:

@@ -63,7 +63,7 @@ def matched_rows(problem: BoxProblem, mesh: Mesh, samples: Sequence[Sample]) -> 
         # Among equals the largest slopes win, as pivots should.
         sizes.data = 1e4 * costs[sizes.indices] - np.log(sizes.data)
         graphs.append(sizes)
-    ends = np.cumsum([graph.shape[0] for graph in graphs])
+    ends = np.cumsum([graph.shape[0] for graph in graphs])  # pyright: ignore[reportOptionalSubscript]
     graph = sparse.hstack([sparse.vstack(graphs), 1e8 * sparse.eye_array(ends[-1])], "csr")
     entries = csgraph.min_weight_full_bipartite_matching(graph)[1]
 
@@ -108,9 +108,8 @@ def extrapolations(mesh: Mesh, is_open: np.ndarray) -> sparse.csr_array:
         walls = np.zeros(mesh.size, int)
         walls[patch.entries.ravel()] = np.repeat(patch.walls, len(patch.fields))
         counts = np.where(mesh.is_smooth, 5, walls.clip(1, 2))
-        cases = itertools.product(
-            enumerate(patch.axes.values()), (1, -1), np.unique(counts).tolist()
-        )
+        distinct: list[int] = np.unique(counts).tolist()
+        cases = itertools.product(enumerate(patch.axes.values()), (1, -1), distinct)
         for (number, axis), step, count in cases:
             if axis.is_periodic:
                 continue

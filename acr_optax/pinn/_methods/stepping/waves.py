@@ -20,8 +20,8 @@ class Upwinding:
 
     On each face the fields get a rate, which is the fastest wave's speed times their jump, and a
     slope, which is the shift of their mean. The equations turn both into a flux of whatever they
-    conserve. Nothing may leak through a wall, so that gets a rate only in a hyperbolic system, where
-    it reflects the wave that arrives.
+    conserve. Nothing may leak through a wall, so that gets a rate only in a hyperbolic system,
+    where it reflects the wave that arrives.
 
     Attributes:
         waves: If set, the eigenvectors of linear equations. Each wave is then limited by Roe's
@@ -47,7 +47,7 @@ class Upwinding:
         self._slopes = sparse.vstack(slopes, format="csr")
 
         shape = [len(axis.faces if own is axis else own.centres) for own in patch.axes.values()]
-        numbers = np.arange(self._slopes.shape[0]).reshape(-1, *shape)
+        numbers = np.arange(self._slopes.shape[0]).reshape(-1, *shape)  # pyright: ignore[reportOptionalSubscript]
         self._before, self._after = (np.roll(numbers, s, self._axis + 1).ravel() for s in (1, -1))
         places = np.indices(numbers.shape).reshape(numbers.ndim, -1)[1:]
         self._gaps = axis.gaps[places[self._axis], None] / self._span
@@ -147,7 +147,7 @@ class Waves:
         self._matrices: dict[tuple[str, ...], np.ndarray] = {}
         self.is_constant = all(term.is_constant for term in slots)
         self.has_constant_mass = all(term.is_linear_along(TIME) for term in slots)
-        self.inverse_masses = np.zeros(0)
+        self.inverse_masses: np.ndarray = np.zeros(0)
 
     def freeze(self, time: float, state: np.ndarray, unknowns: np.ndarray) -> None:
         if self._matrices and self.is_constant and not len(unknowns):
