@@ -28,7 +28,7 @@ _SEGMENTS = 128
 _PARTS = 32
 _ZOOMS = 6
 _LEAST_STEP = 1e-3  # of a coefficient; a smaller jump changes a flux by less than this
-_ROUNDING = 1e-14  # of a quantity's largest value
+_ROUNDING = 1e-10  # of a quantity's largest value
 _RAMP = 2e-5  # of a span; a change within this may fall between all points of a solver
 
 Quantities = Callable[[np.ndarray], np.ndarray]
