@@ -120,7 +120,7 @@ class Methods:
 
     @property
     def first(self) -> str:
-        """Global modes are the quickest way to many digits, unless the data keep switching."""
+        """Modes are the quickest way to many digits; steps, to few or through many switches."""
         layout = self._statement.layout
         count = len(layout.bounds)
         if self._must_shoot:

@@ -307,7 +307,7 @@ class Shooting:
             return Finding.STEP, details | {"name": in_a_list(list(self._parameters.laws))}
         if report and report.undecided:
             return Finding.MANY_SOLUTIONS, details | {"name": in_a_list(report.undecided)}
-        if self._error <= self._truncation.max():
+        if self._truncation.any() and self._error <= self._truncation.max():
             return Finding.COARSE_CONTROL, details
         is_noisy = report and self._error < report.blur / 5
         return (
