@@ -78,6 +78,7 @@ def test_a_solution_that_leaves_the_range_of_its_law_says_so():
         assert not solve(problem, tolerance=1e-2).success
 
 
+@pytest.mark.slow
 def test_a_law_is_found_in_a_steady_problem():
     """With `k = 1 + u`, Kirchhoff's `u + u^2 / 2` is a straight line."""
     x = np.linspace(0, 1, 40)
@@ -109,6 +110,7 @@ def regulator(**options):
     return pinn.Problem(TIME, terms, fields=("u", "q"), **options)
 
 
+@pytest.mark.slow
 def test_a_control_is_that_of_riccatis_equation():
     run = solve(regulator())
     assert run.cost == pytest.approx(np.tanh(2) / 2, rel=1e-6)
@@ -126,6 +128,7 @@ def test_a_bounded_control_keeps_to_its_bound():
     assert run.predict(t=T)["q"].min() == pytest.approx(-0.5)
 
 
+@pytest.mark.slow
 def test_a_steady_source_is_chosen():
     terms = {
         "heat": pinn.Term(lambda u, f: pinn.laplacian(u) + f(), ROD),
