@@ -137,15 +137,15 @@ def test_the_closed_forms_meet_their_equations_supports_and_bounds(name, x64):
     solution = np.polynomial.Polynomial.fit(places, problem.reference(places), 4).convert()
 
     class Exact:
-        def __init__(self, polynomial):
-            self.polynomial = polynomial
+        def __init__(self, polynomial, at):
+            self.polynomial, self.at = polynomial, at
 
         def d(self, *axes):
-            return Exact(self.polynomial.deriv(len(axes)))
+            return Exact(self.polynomial.deriv(len(axes)), self.at)
 
-        def __call__(self, x):
-            return self.polynomial(x)
+        def __call__(self):
+            return self.polynomial(self.at)
 
     for term in problem.terms.values():
         at = np.linspace(*term.where.bounds["x"], 9)
-        np.testing.assert_allclose(term.residual(Exact(solution), at), 0, atol=1e-9)
+        np.testing.assert_allclose(term.residual.stated(Exact(solution, at)), 0, atol=1e-9)
