@@ -9,6 +9,7 @@ import pytest
 
 from acr_optax import pinn
 from acr_optax.pinn._loss.weighting.magnilearning.settings import ESTIMATORS, judge_of
+from acr_optax.pinn._model.derivatives import call_by_name
 from tests.helpers import slow_among
 from tests.pinn.helpers import LINE, STRIP, TINY, annealed, fit, heat, shows_data, train
 
@@ -148,4 +149,5 @@ def test_the_closed_forms_meet_their_equations_supports_and_bounds(name, x64):
 
     for term in problem.terms.values():
         at = np.linspace(*term.where.bounds["x"], 9)
-        np.testing.assert_allclose(term.residual.stated(Exact(solution, at)), 0, atol=1e-9)
+        values = {problem.fields[0]: Exact(solution, at), "x": at}
+        np.testing.assert_allclose(call_by_name(term.residual.stated, values), 0, atol=1e-9)
