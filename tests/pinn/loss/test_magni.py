@@ -149,5 +149,5 @@ def test_the_closed_forms_meet_their_equations_supports_and_bounds(name, x64):
 
     for term in problem.terms.values():
         at = np.linspace(*term.where.bounds["x"], 9)
-        values = {problem.fields[0]: Exact(solution, at), "x": at}
+        values = dict.fromkeys(problem.fields, Exact(solution, at)) | {"x": at}
         np.testing.assert_allclose(call_by_name(term.residual.stated, values), 0, atol=1e-9)
