@@ -154,13 +154,17 @@ class Methods:
         """The method that may do better than one that has ended, with the `best` answer so far."""
         is_stepped = bool(best and best.is_stepped and best.error < 1)
         has_steps_left = bool(self._steps and self._steps.most_work < np.inf)
-        if self._must_shoot or (is_stepped and not has_steps_left):
+        # In a steady box, cells may add digits that a grid cannot.
+        may_tile = self._statement.time_axis is None and self._modes and name == "steps"
+        if self._must_shoot or (is_stepped and not (has_steps_left or may_tile)):
             return None
         was_relieved = bool(self._modes and not self._modes.is_over)
         if not self._has_tiled and (was_relieved or (name == self._stepped and not self._modes)):
             return "modes"
         last = None if self._has_tiled or not self._modes else self._modes.answer()
-        return (last and self._after_modes(last)) or ("steps" if is_stepped else None)
+        return (last and self._after_modes(last)) or (
+            "steps" if is_stepped and has_steps_left else None
+        )
 
     def _after_modes(self, last: Answer) -> str | None:
         symbol = self._statement.symbol
