@@ -9,8 +9,8 @@ import numpy as np
 
 from acr_optax.pinn._core import deadline
 from acr_optax.pinn._loss.blocks import Window
+from acr_optax.pinn._loss.forms import ABOVE, BELOW, Site
 from acr_optax.pinn._methods.spectral.bases import Basis, Modes, ellipsoid, total_degree
-from acr_optax.pinn._methods.spectral.forms import ABOVE, BELOW, Site
 from acr_optax.pinn._methods.spectral.tiling import Cell, Tiles, grouped
 from acr_optax.pinn._model.derivatives import TIME, Request
 from acr_optax.pinn._model.layout import Layout

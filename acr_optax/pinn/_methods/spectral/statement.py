@@ -7,14 +7,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from acr_optax.pinn._loss import blocks, review
+from acr_optax.pinn._loss import blocks, forms, review
 from acr_optax.pinn._loss.blocks import HANDOVER
 from acr_optax.pinn._loss.collocation import CollocationPoints
 from acr_optax.pinn._loss.conditions import TARGET, Batch, measured_rows
+from acr_optax.pinn._loss.forms import SHIFT, Selection, TracedForm
 from acr_optax.pinn._loss.readings import Readings
 from acr_optax.pinn._loss.symbol import Symbol
-from acr_optax.pinn._methods.spectral import forms
-from acr_optax.pinn._methods.spectral.forms import SHIFT, Selection, TracedForm
 from acr_optax.pinn._methods.spectral.spaces import Expansion, Space
 from acr_optax.pinn._methods.spectral.terms import DiscreteTerm, Patch, Role
 from acr_optax.pinn._model.data import Data

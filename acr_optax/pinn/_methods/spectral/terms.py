@@ -10,7 +10,7 @@ import numpy as np
 
 from acr_optax.pinn._loss.collocation import joined
 from acr_optax.pinn._loss.conditions import Batch
-from acr_optax.pinn._methods.spectral.forms import Evaluation, Form
+from acr_optax.pinn._loss.forms import Evaluation, Form
 from acr_optax.pinn._methods.spectral.spaces import Expansion, Sampler, Space
 
 

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acr_optax._taylor import bind
+from acr_optax._jaxprs import bind
 from acr_optax.pinn._core import programs
 from acr_optax.pinn._loss.conditions import TARGET, Batch
 from acr_optax.pinn._model import derivatives
