@@ -19,6 +19,7 @@ from acr_optax.pinn._model.grid import STAGES
 
 _POINTS = np.append(STAGES[1:], 0.4)  # the stages, and where the defect estimates the error
 _VALUES, _RATES = (cubic_weights(_POINTS, order)[:, 1:].T for order in (0, 1))
+_QUADRATIC = np.vander(_POINTS[3:], 3)[0] @ np.linalg.inv(np.vander(_POINTS[:3]))
 _EIGENVALUES, _VECTORS = np.linalg.eig(_RATES[:, :3].T)
 _REAL = int(abs(np.imag(_EIGENVALUES)).argmin())
 _COMPLEX = int(np.imag(_EIGENVALUES).argmax())
@@ -148,7 +149,8 @@ class Radau:
 
     def _corrections(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Of the stages, which decouple in the method's eigenvectors, and for the defect."""
-        real = np.hstack([rows[..., :3] @ _INVERSE[_REAL].real, rows[..., 3]])
+        defect = rows[..., 3] - rows[..., :3] @ _QUADRATIC  # what the corrections will leave
+        real = np.hstack([rows[..., :3] @ _INVERSE[_REAL].real, defect])
         real, errors = np.split(self._newton.solve(0, real), 2, axis=1)
         other = self._newton.solve(1, rows[..., :3] @ _INVERSE[_COMPLEX])
         moves = real[..., None] * np.real(_VECTORS[:, _REAL])
