@@ -22,7 +22,7 @@ from acr_optax.pinn._methods.spectral.system import Linearisation, System
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.materials import place_in_words
 from acr_optax.pinn._results.solution import Solution
-from acr_optax.pinn._solve import continuation, estimate, growth
+from acr_optax.pinn._solve import completion, continuation, estimate, growth
 from acr_optax.pinn._solve.controller import MOST_BLOCKS, Aim, Budget, Candidate, Controller
 from acr_optax.pinn._solve.estimate import BlockRecord, Comparison
 from acr_optax.pinn._solve.fit_report import POOR_FIT, FitReport, in_a_list
@@ -94,9 +94,10 @@ class Adaptive:
             with precision.on_host():
                 errors = blocks.errors(self._statement.symbol, self._tolerance)
             build = functools.cache(functools.partial(solution_of, self._statement, blocks.fine))
-            return Answer(
-                build, errors, *blocks.finding(), blocks.residuals_by_term(), self._report
-            )
+            finding, details = blocks.finding()
+            residuals = blocks.residuals_by_term()
+            complete = None if self._is_whole else self._completed
+            return Answer(build, errors, finding, details, residuals, self._report, False, complete)
         if not start:
             return None
         if window := start.space.window:  # the start alone is known
@@ -104,9 +105,9 @@ class Adaptive:
             start = start._replace(space=dataclasses.replace(start.space, window=(window[0],) * 2))
         layout = self._statement.layout
         errors = dict.fromkeys([*layout.fields, *layout.guesses], 1.0)
-        return Answer(
-            lambda: solution_of(self._statement, [start]), errors, Finding.UNFINISHED, {}, {}
-        )
+        build = functools.partial(solution_of, self._statement, [start])
+        complete = self._completed if window else None
+        return Answer(build, errors, Finding.UNFINISHED, {}, {}, complete=complete)
 
     def tighten(self, best: Answer | None) -> bool:
         state, goals, answer = self.state, self._controller.goals, self.answer()
@@ -166,6 +167,11 @@ class Adaptive:
             state.goal, min(state.blocks.worst_miss, rough), rough * self._is_hurried * in_time
         )
         return Aim(goal, self._is_hurried or goal > 30 * state.goal, len(state.blocks.records))
+
+    def _completed(self) -> Solution:
+        with precision.on_host():
+            blocks = completion.completed(self.state.blocks.fine, self._controller, self._system)
+        return solution_of(self._statement, blocks)
 
     def _try(self) -> None:
         """Either adds a block, or sets up another try."""

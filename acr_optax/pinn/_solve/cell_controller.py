@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from acr_optax.pinn._loss.blocks import Window
 from acr_optax.pinn._methods.linear.frontal import MOST_BYTES
 from acr_optax.pinn._methods.spectral import refinement
 from acr_optax.pinn._methods.spectral.indicators import dominance, hidden_layers, tails
@@ -73,11 +74,8 @@ class CellController(Controller):
         self._last_residual = 0.0
 
     def first(self, last_pass: Sequence[Expansion] = ()) -> Space:
-        """A few cells, about square where the units allow it."""
         spans, bounds = self._quadrature.spans, self._quadrature.bounds
-        widths = np.maximum(spans[self._is_space].min(initial=np.inf), spans / 4) / 2
-        widths = np.where(self._is_space, 1.4 * widths, np.inf)
-        cells = self._tiling(bounds, lambda cell: cell.widths > widths)
+        cells = self._few_cells(bounds)
         degrees = np.minimum(self._guess.space.degrees, 20)
         space = Space(self._statement.layout, (), None, cells, self._degree).with_degrees(degrees)
         if self._time is None:
@@ -92,7 +90,6 @@ class CellController(Controller):
         if widths is None:
             widths = np.where(self._is_space, [cell.widths for cell in guide.cells], length)
         window = controller.window_from(quadrature.breakpoints, float(start), float(length))
-        box = np.where(self._is_space, quadrature.bounds, np.reshape(window, (2, 1)))
 
         def too_wide(cell: Cell) -> np.ndarray:
             core = cell.frame + np.outer([1e-6, -1e-6], cell.widths)
@@ -101,8 +98,11 @@ class CellController(Controller):
             return cell.widths > 1.1 * widths[under].min(0, initial=np.inf)
 
         self.memory, self._last_residual = [], 0.0
-        cells = self._tiling(box, too_wide)
+        cells = self._tiling(self._box(window), too_wide)
         return dataclasses.replace(guide, window=window, cells=cells, degree=self._degree)
+
+    def rough(self, guide: Space, window: Window) -> Space:
+        return dataclasses.replace(guide, window=window, cells=self._few_cells(self._box(window)))
 
     def system(self, space: Space, earlier: Sequence[Expansion]) -> System:
         return self._of_degree(space.degree).system(space, earlier)
@@ -263,6 +263,16 @@ class CellController(Controller):
             return space
         early = list(itertools.compress(space.cells, times[:, 0] < (start + stop) / 2))
         return self.block(dataclasses.replace(space, cells=early), start, (stop - start) / 2)
+
+    def _box(self, window: Window) -> np.ndarray:
+        return np.where(self._is_space, self._quadrature.bounds, np.reshape(window, (2, 1)))
+
+    def _few_cells(self, box: np.ndarray) -> list[Cell]:
+        """About square, where the units allow it."""
+        spans = self._quadrature.spans
+        widths = np.maximum(spans[self._is_space].min(initial=np.inf), spans / 4) / 2
+        widths = np.where(self._is_space, 1.4 * widths, np.inf)
+        return self._tiling(box, lambda cell: cell.widths > widths)
 
     def _tiling(self, box: np.ndarray, too_wide: Callable[[Cell], np.ndarray]) -> list[Cell]:
         """A few breakpoints are cut at once, and more only where the residual asks for it."""

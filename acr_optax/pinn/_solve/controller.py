@@ -105,6 +105,10 @@ class Controller(Protocol):
         """A block of time of about this length, resolved as the `guide` is."""
         ...
 
+    def rough(self, guide: Space, window: Window) -> Space:
+        """A block that is cheap to solve, whatever switches it spans."""
+        ...
+
     def system(self, space: Space, earlier: Sequence[Expansion]) -> System: ...
 
     def probe(self, system: System) -> DiscreteTerm:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -103,11 +104,12 @@ class Solving:
                     show(words)
                     if callback:
                         callback(row | {"seconds": self._seconds()})
-                self._save()
+                answer = self._final_answer()
+                self._save(answer)
             except (KeyboardInterrupt, SystemExit):
-                self._save()
+                self._save(self._answer())
                 raise
-            run, is_doubtful = self._result()
+            run, is_doubtful = self._result(answer)
         if is_doubtful:
             checks.warn(run.summary["message"], AccuracyWarning)
         return run
@@ -145,7 +147,7 @@ class Solving:
             metrics = [*self._progress.metrics, row]
             self._progress = Progress([step], self._progress.seconds, metrics)
             if self._saver and self._saver.is_due:
-                self._save()
+                self._save(self._answer())
             yield row, f"{words}  residual {residual:.1e}  estimated error {estimate:.1e}"
 
     def _find_work(self) -> bool:
@@ -200,13 +202,18 @@ class Solving:
             return dataclasses.replace(answer, finding=Finding.WITHIN_NOISE)
         return answer
 
-    def _result(self) -> tuple[Run, bool]:
-        """The run, and whether it calls for a warning."""
+    def _final_answer(self) -> Answer:
         if not (answer := self._answer()):
             raise FloatingPointError(
                 "a term became NaN or infinite in the first steps; check for a root, a logarithm "
                 "or a division by 0, or give the problem a guess"
             )
+        if answer.complete and answer.finding in (Finding.STOPPED, Finding.UNFINISHED):
+            return dataclasses.replace(answer, build=functools.cache(answer.complete))
+        return answer
+
+    def _result(self, answer: Answer) -> tuple[Run, bool]:
+        """The run, and whether it calls for a warning."""
         settings, statement = self._settings, self._statement
         verdict, is_doubtful = verdict_on(statement, answer, settings.tolerance, settings.robust)
         found = summary.of_solution(answer.solution, self._scorer, np.zeros(1)) | verdict
@@ -221,8 +228,8 @@ class Solving:
             self._saver.finish(run, answer, self._progress)
         return run, is_doubtful
 
-    def _save(self) -> None:
-        if self._saver and (answer := self._answer()):
+    def _save(self, answer: Answer | None) -> None:
+        if self._saver and answer:
             reached = dataclasses.replace(self._progress, seconds=self._seconds())
             self._saver.save(
                 reached, answer, Snapshot(self._name, *self._method.saved(), self._best)

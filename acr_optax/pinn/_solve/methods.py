@@ -156,7 +156,9 @@ class Methods:
         has_steps_left = bool(self._steps and self._steps.most_work < np.inf)
         # In a steady box, cells may add digits that a grid cannot.
         may_tile = self._statement.time_axis is None and self._modes and name == "steps"
-        if self._must_shoot or (is_stepped and not (has_steps_left or may_tile)):
+        if self._must_shoot or (best and best.is_stepped and best.finding is Finding.OUT_OF_TIME):
+            return None
+        if is_stepped and not (has_steps_left or may_tile):
             return None
         was_relieved = bool(self._modes and not self._modes.is_over)
         if not self._has_tiled and (was_relieved or (name == self._stepped and not self._modes)):

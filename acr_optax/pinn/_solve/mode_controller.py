@@ -9,6 +9,7 @@ import numpy as np
 
 from acr_optax.pinn._core import deadline
 from acr_optax.pinn._loss import dispersion
+from acr_optax.pinn._loss.blocks import Window
 from acr_optax.pinn._loss.collocation import joined
 from acr_optax.pinn._methods.spectral.collocation import WEAK_CONDITIONS, Collocation
 from acr_optax.pinn._methods.spectral.eigenmode import nearest_mode
@@ -73,6 +74,9 @@ class ModeController(Controller):
     def block(self, guide: Space, start: float, length: float) -> Space:
         self.memory = []
         return self._during(guide, start, length)
+
+    def rough(self, guide: Space, window: Window) -> Space:
+        return dataclasses.replace(self._few_modes(guide), window=window)
 
     def system(self, space: Space, earlier: Sequence[Expansion]) -> System:
         system = self._collocation.system(space, earlier)
@@ -219,11 +223,7 @@ class ModeController(Controller):
         if stretch > 1.5 and stop in self._breakpoints.along[space.layout.time_axis]:
             length = max(length, 1.1 * self._length)  # a block that was cut short says little
         space = space.scaled(np.where(self.is_space & (shares < 1e-4 * aim.goal), 0.85, 1))
-        while aim.is_rough and space.size > _MOST_MODES_WHEN_ROUGH:
-            smaller = space.scaled(np.where(self.is_space, 0.8, 1))
-            if smaller.degrees == space.degrees:
-                break
-            space = smaller
+        space = self._few_modes(space) if aim.is_rough else space
         space = self.block(space, stop, min(length, longest, np.ptp(space.layout.bounds[TIME])))
         if aim.blocks + 2 < self._most_blocks:
             return space
@@ -239,6 +239,14 @@ class ModeController(Controller):
             if is_new and finer.size <= self._most_modes(space, is_rough):
                 return finer
         return None
+
+    def _few_modes(self, space: Space) -> Space:
+        while space.size > _MOST_MODES_WHEN_ROUGH:
+            smaller = space.scaled(np.where(self.is_space, 0.8, 1))
+            if smaller.degrees == space.degrees:
+                break
+            space = smaller
+        return space
 
     def _wants_weak_form(self, candidate: Candidate) -> bool:
         """Where it may meet the tolerance, or nothing else can. Readings have their own weights."""

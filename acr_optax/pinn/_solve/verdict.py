@@ -93,7 +93,7 @@ class Finding(enum.Enum):
         "The solution could not be followed past t = {time:g}, where term {term!r} cannot be met. "
         "It has not grown; look for a source or a slope that is infinite there, or a switch."
     )
-    STOPPED = "Time ran out at t = {time:g}, and later values are NaN; raise max_seconds."
+    STOPPED = "Time ran out at t = {time:g}, and later values are rough; raise max_seconds."
     UNFINISHED = "Time ran out before a first answer was complete; raise max_seconds."
     NOT_FINITE = (
         "Term {term!r} is NaN or infinite near {place}; check for a root, a logarithm or a "
@@ -130,6 +130,7 @@ class Answer:
         residuals: Each term's root mean square, in its own units.
         report: Of a maximum-likelihood fit to measurements.
         is_stepped: Whether it is from time stepping, whose later passes are finer.
+        complete: If it covers only a part of time, gives a rough solution for all of it.
     """
 
     build: Callable[[], Solution]
@@ -139,6 +140,7 @@ class Answer:
     residuals: Mapping[str, float]
     report: FitReport | None = None
     is_stepped: bool = False
+    complete: Callable[[], Solution] | None = None
 
     @property
     def solution(self) -> Solution:

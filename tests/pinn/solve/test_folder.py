@@ -9,6 +9,8 @@ import pytest
 
 from acr_optax import pinn
 from acr_optax.pinn._solve import networks
+from acr_optax.pinn._solve.driver import Solving
+from acr_optax.pinn._solve.methods import Methods
 from acr_optax.pinn._solve.recheck import still_holds
 from tests.benchmarks.textbook import CASES
 from tests.pinn.helpers import (
@@ -54,6 +56,22 @@ def test_an_interrupted_run_opens_as_far_as_it_got_and_resumes_to_the_same_answe
     slopes = loaded.evaluate(lambda u, t: u.d("t")(t), t=T)
     np.testing.assert_allclose(slopes, -np.sin(T), atol=1e-5)
     assert shows_data(tmp_path / "solution.png")
+
+
+def test_a_transient_that_runs_out_of_time_is_finite_to_its_end_and_resumes(tmp_path, monkeypatch):
+    def time_is_up(row):
+        if row["step"] == 6:
+            monkeypatch.setattr(Solving, "_seconds_left", lambda self: -1)
+
+    make = CASES["oscillator"].make
+    monkeypatch.setattr(Methods, "relief", lambda *_: None)  # as if it could not be stepped
+    with pytest.warns(pinn.AccuracyWarning, match="later values are rough"):
+        run = solve(make(), out=tmp_path, callback=time_is_up)
+    assert run.error_estimate == {"u": 1}
+    np.testing.assert_allclose(pinn.load(tmp_path).predict(t=T)["u"], np.cos(T), atol=0.1)
+
+    monkeypatch.undo()
+    np.testing.assert_allclose(solve(make(), out=tmp_path).predict(t=T)["u"], np.cos(T), atol=1e-5)
 
 
 def test_more_time_or_a_lower_tolerance_goes_on_and_another_problem_is_refused(tmp_path):
