@@ -17,11 +17,11 @@ from acr_optax.pinn._methods.spectral.scaling import nonzero, norm
 from acr_optax.pinn._methods.stepping import refinement
 from acr_optax.pinn._methods.stepping.box_problem import BoxProblem
 from acr_optax.pinn._methods.stepping.explicit import Explicit, explicit_steps
-from acr_optax.pinn._methods.stepping.mesh import Mesh
+from acr_optax.pinn._methods.stepping.mesh import TensorMesh
 from acr_optax.pinn._methods.stepping.newton import Newton
 from acr_optax.pinn._methods.stepping.radau import Radau
-from acr_optax.pinn._methods.stepping.start import Start
-from acr_optax.pinn._methods.stepping.system import System
+from acr_optax.pinn._methods.stepping.start import InitialState
+from acr_optax.pinn._methods.stepping.system import SemiDiscrete
 from acr_optax.pinn._methods.stepping.terms import UnsuitedError
 from acr_optax.pinn._methods.stepping.trajectory import Trajectory
 from acr_optax.pinn._model.materials import place_in_words
@@ -88,7 +88,7 @@ class Stepping:
         self._budget = budget
         self._convergence = Convergence()
         self._answer: Answer | None = None
-        self._discrete: tuple[System, Start] | None = None
+        self._discrete: tuple[SemiDiscrete, InitialState] | None = None
         orders = [problem.order(name) for name in problem.space]
         is_high = problem.needs_high_order
         is_viscous = 1 not in orders and not any(term.diffusions for term in problem.equations)
@@ -125,11 +125,11 @@ class Stepping:
         self.state = Pass(**plain)
         self._convergence = Convergence.of(arrays)
 
-    def discretise(self) -> tuple[System, Start]:
+    def discretise(self) -> tuple[SemiDiscrete, InitialState]:
         """On the present grid. Raises `UnsuitedError`."""
         if not self._discrete:
             mesh = self._mesh
-            self._discrete = System(self.problem, mesh), Start(self.problem, mesh)
+            self._discrete = SemiDiscrete(self.problem, mesh), InitialState(self.problem, mesh)
         return self._discrete
 
     def simulate(self, unknowns: np.ndarray, most_work: float = np.inf) -> Trajectory | None:
@@ -241,9 +241,9 @@ class Stepping:
         )
 
     @property
-    def _mesh(self) -> Mesh:
+    def _mesh(self) -> TensorMesh:
         edges = {name: np.array(self.state.edges[name]) for name in self.problem.space}
-        return Mesh(self.problem.layout, edges, self.state.is_smooth)
+        return TensorMesh(self.problem.layout, edges, self.state.is_smooth)
 
     @property
     def _is_at_limit(self) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 
 from acr_optax.pinn._core import deadline
 from acr_optax.pinn._methods.stepping.newton import factored
-from acr_optax.pinn._methods.stepping.system import System
+from acr_optax.pinn._methods.stepping.system import SemiDiscrete
 from acr_optax.pinn._methods.stepping.terms import UnsuitedError
 from acr_optax.pinn._methods.stepping.trajectory import Trajectory
 from acr_optax.pinn._model.derivatives import TIME
@@ -24,7 +24,7 @@ _STORED = 5.6  # steps for each one that is stored, which then take 1, 3 and 2 t
 _NO_UNKNOWNS = np.zeros((1, 0))
 
 
-def explicit_steps(system: System, trajectory: Trajectory) -> float:
+def explicit_steps(system: SemiDiscrete, trajectory: Trajectory) -> float:
     """How many would be stable for a solution, if the system can take them at all."""
     problem, mesh = system.problem, system.mesh
     is_plain = len(mesh.solids) == len(mesh.patches) and not mesh.layout.guesses
@@ -53,7 +53,7 @@ class Explicit:
         longest: For a stored step, which takes at least one to each of its three stages.
     """
 
-    def __init__(self, system: System, longest: float) -> None:
+    def __init__(self, system: SemiDiscrete, longest: float) -> None:
         self._system = system
         self._longest = longest
         self._cells = [waves.patch.cells.T for waves in system.waves]

@@ -82,7 +82,7 @@ class Axis:
         return self.numbers[index], np.where(is_centre, means[order], weights / widths**order)
 
 
-class Patch(NamedTuple):
+class MeshPatch(NamedTuple):
     """The nodes of the fields that share their coordinates, in one piece.
 
     Attributes:
@@ -114,7 +114,7 @@ class Patch(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Mesh:
+class TensorMesh:
     """Control volumes of the second order or, if it `is_smooth`, differences of the sixth.
 
     Attributes:
@@ -126,20 +126,20 @@ class Mesh:
     is_smooth: bool
 
     @functools.cached_property
-    def patches(self) -> list[Patch]:
+    def patches(self) -> list[MeshPatch]:
         layout = self.layout
-        found: list[Patch] = []
+        found: list[MeshPatch] = []
         for own in dict.fromkeys(layout.fields.values()):
             fields = [name for name, has in layout.fields.items() if has == own]
             for piece in layout.materials.of_field(own):
                 bounds = layout.materials[piece].bounds if piece else layout.bounds
                 axes = {name: self._axis(name, *bounds[name]) for name in own if name != TIME}
                 start = found[-1].entries.max() + 1 if found else 0
-                found.append(Patch(own, piece, fields, axes, int(start)))
+                found.append(MeshPatch(own, piece, fields, axes, int(start)))
         return found
 
     @property
-    def solids(self) -> list[Patch]:
+    def solids(self) -> list[MeshPatch]:
         """The patches that have all coordinates."""
         return [patch for patch in self.patches if len(patch.axes) == len(self.edges)]
 
@@ -169,7 +169,7 @@ class Mesh:
         columns = [grids.get(name, np.mean(ends)) for name, ends in self.layout.bounds.items()]
         return np.stack(np.broadcast_arrays(*columns), axis=-1).reshape(-1, len(columns))
 
-    def nodes(self, patch: Patch) -> np.ndarray:
+    def nodes(self, patch: MeshPatch) -> np.ndarray:
         return self.points({name: axis.nodes for name, axis in patch.axes.items()})
 
     def sample(self, read: Request, points: np.ndarray, width: int = 0) -> sparse.csr_array:
@@ -207,8 +207,8 @@ class Mesh:
         nodes, weights = (np.take_along_axis(own, kept, 1) for own in (nodes, weights))
         return nodes[inverse], weights[inverse]
 
-    def _owners(self, read: Request, points: np.ndarray) -> Iterator[tuple[Patch, np.ndarray]]:
-        patches: Sequence[Patch] = [own for own in self.patches if read.field in own.fields]
+    def _owners(self, read: Request, points: np.ndarray) -> Iterator[tuple[MeshPatch, np.ndarray]]:
+        patches: Sequence[MeshPatch] = [own for own in self.patches if read.field in own.fields]
         owners = np.zeros(len(points), int)
         if len(patches) > 1:
             owners = self.layout.materials.owners(points, read.piece)

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from acr_optax.pinn._core import deadline
 from acr_optax.pinn._methods.spectral.scaling import nonzero
-from acr_optax.pinn._methods.stepping.system import System
+from acr_optax.pinn._methods.stepping.system import SemiDiscrete
 from acr_optax.pinn._methods.stepping.terms import UnsuitedError
 from acr_optax.pinn._methods.stepping.trajectory import Trajectory
 from acr_optax.pinn._model.grid import STAGES
@@ -40,7 +40,7 @@ class Newton:
     """
 
     def __init__(
-        self, system: System, unknowns: np.ndarray, tolerance: float, spreads: Any
+        self, system: SemiDiscrete, unknowns: np.ndarray, tolerance: float, spreads: Any
     ) -> None:
         self.system = system
         self.unknowns = unknowns

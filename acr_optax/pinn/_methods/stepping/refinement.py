@@ -8,7 +8,7 @@ import numpy as np
 import scipy
 
 from acr_optax.pinn._methods.stepping.box_problem import BoxProblem
-from acr_optax.pinn._methods.stepping.mesh import Axis, Mesh
+from acr_optax.pinn._methods.stepping.mesh import Axis, TensorMesh
 from acr_optax.pinn._methods.stepping.trajectory import Trajectory
 
 _FIRST_CELLS = (32, 14, 6)  # along an axis, by the dimension of space, as is the next
@@ -43,7 +43,7 @@ def first_edges(problem: BoxProblem) -> Edges:
 
 def finer_edges(
     problem: BoxProblem,
-    mesh: Mesh,
+    mesh: TensorMesh,
     errors: Mapping[str, np.ndarray],
     is_smooth: bool,
     wanted: float,

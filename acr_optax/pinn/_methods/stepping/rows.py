@@ -9,14 +9,14 @@ from scipy import sparse
 
 from acr_optax.pinn._loss.collocation import joined
 from acr_optax.pinn._loss.conditions import Batch
-from acr_optax.pinn._methods.stepping.mesh import Mesh
+from acr_optax.pinn._methods.stepping.mesh import TensorMesh
 from acr_optax.pinn._methods.stepping.terms import PointwiseTerm
 from acr_optax.pinn._model.derivatives import TIME
 
 _DIFFERENCE = 1e-6  # of a tangent
 
 
-class Sample(NamedTuple):
+class TermSample(NamedTuple):
     """Some points of a term.
 
     Attributes:
@@ -40,7 +40,7 @@ class Limiter(Protocol):
 
 
 @dataclasses.dataclass
-class Rows:
+class TermRows:
     """`jets` stacks the state and its first two derivatives in time.
 
     Attributes:
@@ -57,8 +57,8 @@ class Rows:
 
     @classmethod
     def of(
-        cls, term: PointwiseTerm, samples: Sequence[Sample], rows: np.ndarray, size: int
-    ) -> "Rows":
+        cls, term: PointwiseTerm, samples: Sequence[TermSample], rows: np.ndarray, size: int
+    ) -> "TermRows":
         """`rows` has the system's row for each (component, row of the samples), or -1."""
         batch = joined([own.batch for own in samples])
         inputs = cast(sparse.csr_array, sparse.vstack([own.inputs for own in samples], "csr"))
@@ -130,8 +130,8 @@ class Rows:
 
 
 def sample_of(
-    mesh: Mesh, term: PointwiseTerm, batch: Batch, is_kept: Any = True, width: int = 0
-) -> Sample:
+    mesh: TensorMesh, term: PointwiseTerm, batch: Batch, is_kept: Any = True, width: int = 0
+) -> TermSample:
     """With a row for each point. The inputs that are not kept are zero."""
     count = len(batch.points)
     is_kept = np.broadcast_to(is_kept, len(term.reads))
@@ -143,7 +143,9 @@ def sample_of(
         columns = own.indices + mesh.size * term.along[number].count(TIME)
         parts.append(sparse.csr_array((own.data, columns, own.indptr), shape))
         number += len(points) // count
-    return Sample(batch, sparse.vstack(parts, format="csr"), sparse.eye_array(count, format="csr"))  # pyright: ignore[reportArgumentType]
+    return TermSample(
+        batch, sparse.vstack(parts, format="csr"), sparse.eye_array(count, format="csr")
+    )  # pyright: ignore[reportArgumentType]
 
 
 def batch_at(points: np.ndarray, **extra: np.ndarray) -> Batch:

@@ -5,8 +5,8 @@ from scipy import sparse
 
 from acr_optax.pinn._methods.spectral.scaling import nonzero
 from acr_optax.pinn._methods.stepping.box_problem import BoxProblem
-from acr_optax.pinn._methods.stepping.mesh import Mesh
-from acr_optax.pinn._methods.stepping.rows import Rows, batch_at, sample_of
+from acr_optax.pinn._methods.stepping.mesh import TensorMesh
+from acr_optax.pinn._methods.stepping.rows import TermRows, batch_at, sample_of
 from acr_optax.pinn._methods.stepping.terms import PointwiseTerm, UnsuitedError
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.materials import holds
@@ -15,10 +15,10 @@ from acr_optax.pinn._model.problem import guess_at
 _ITERATIONS = 60
 
 
-class Start:
+class InitialState:
     """Raises `UnsuitedError` unless the conditions fix every field that has a rate, and agree."""
 
-    def __init__(self, problem: BoxProblem, mesh: Mesh) -> None:
+    def __init__(self, problem: BoxProblem, mesh: TensorMesh) -> None:
         self._time = problem.stops[0]
         self._is_time = np.equal(mesh.layout.coordinates, TIME)
         self._rows = [self._rows_of(problem, mesh, term) for term in problem.starts]
@@ -62,7 +62,7 @@ class Start:
             jets -= sparse.linalg.splu(sparse.csc_array(normal + ridge)).solve(weighted @ misses)
         return False
 
-    def _rows_of(self, problem: BoxProblem, mesh: Mesh, term: PointwiseTerm) -> Rows:
+    def _rows_of(self, problem: BoxProblem, mesh: TensorMesh, term: PointwiseTerm) -> TermRows:
         where = problem.sets[term.name]
         points = term.batch.points
         if not where.size:
@@ -73,4 +73,4 @@ class Start:
             raise UnsuitedError
         count = term.components * len(points)
         sample = sample_of(mesh, term, batch_at(points, **term.batch.extra))
-        return Rows.of(term, [sample], np.arange(count), count)
+        return TermRows.of(term, [sample], np.arange(count), count)

@@ -13,8 +13,8 @@ from scipy import sparse
 
 from acr_optax.pinn._methods.stepping import volumes, walls
 from acr_optax.pinn._methods.stepping.box_problem import BoxProblem
-from acr_optax.pinn._methods.stepping.mesh import Mesh, Patch
-from acr_optax.pinn._methods.stepping.rows import Rows, selection
+from acr_optax.pinn._methods.stepping.mesh import MeshPatch, TensorMesh
+from acr_optax.pinn._methods.stepping.rows import TermRows, selection
 from acr_optax.pinn._methods.stepping.terms import PointwiseTerm, UnsuitedError
 from acr_optax.pinn._methods.stepping.waves import Waves
 from acr_optax.pinn._model.derivatives import TIME
@@ -25,7 +25,7 @@ _SECONDS_A_CALL = 2e-4
 _SECONDS_AN_INPUT = 2e-8
 
 
-class System:
+class SemiDiscrete:
     """Raises `UnsuitedError` unless the terms give each entry one row.
 
     The state ends with a spare entry. Where a term fixes the level of a pressure, it is the
@@ -35,18 +35,18 @@ class System:
         work: Counted so far.
     """
 
-    def __init__(self, problem: BoxProblem, mesh: Mesh) -> None:
+    def __init__(self, problem: BoxProblem, mesh: TensorMesh) -> None:
         self.problem = problem
         self.mesh = mesh
         self.work = 0.0
-        self.equations: list[Rows] = []
-        self.conditions: list[Rows] = []
+        self.equations: list[TermRows] = []
+        self.conditions: list[TermRows] = []
         self.waves = [self._add_equations(patch) for patch in mesh.solids]
         is_open = np.ones(mesh.size, bool)
         samples = [walls.sample_on(problem, mesh, term) for term in problem.conditions]
         matched = walls.matched_rows(problem, mesh, samples)
         for term, sample, rows in zip(problem.conditions, samples, matched, strict=True):
-            self.conditions.append(Rows.of(term, [sample], rows, mesh.size))
+            self.conditions.append(TermRows.of(term, [sample], rows, mesh.size))
             is_open[rows] = False
         self.has_multiplier = not is_open[-1]
         self._is_pulled = (
@@ -60,7 +60,7 @@ class System:
         times: np.ndarray,
         jets: np.ndarray,
         unknowns: np.ndarray,
-        parts: Sequence[Rows] | None = None,
+        parts: Sequence[TermRows] | None = None,
     ) -> np.ndarray:
         """From `jets` by (order, entry, member, time) to the rows by (entry, member, time)."""
         flat = jets.reshape(3 * self.mesh.size, -1)
@@ -75,7 +75,7 @@ class System:
         time: float,
         jets: np.ndarray,
         unknowns: np.ndarray,
-        parts: Sequence[Rows] | None = None,
+        parts: Sequence[TermRows] | None = None,
     ) -> list[Any]:
         """By `y`, `y'` and `y''`, from `jets` by (order, entry)."""
         size = self.mesh.size
@@ -105,7 +105,7 @@ class System:
             raise UnsuitedError
         return found
 
-    def _add_equations(self, patch: Patch) -> Waves:
+    def _add_equations(self, patch: MeshPatch) -> Waves:
         mesh, problem = self.mesh, self.problem
         slots = self._slots(patch)
         fields = [name for name in patch.fields if problem.order(TIME, name) == 1]
@@ -117,7 +117,7 @@ class System:
             for upwinding in waves.upwindings:
                 starts.append(sum(len(sample.batch.points) for sample in samples))
                 samples += upwinding.samples(term)
-            rows = Rows.of(term, samples, places, mesh.size)
+            rows = TermRows.of(term, samples, places, mesh.size)
             for upwinding, start in zip(waves.upwindings, starts, strict=True):
                 rows.limiters.append(
                     (upwinding, upwinding.places(term, start, len(rows.batch.points)))
@@ -125,10 +125,10 @@ class System:
             self.equations.append(rows)
             for diffusion in () if mesh.is_smooth else term.diffusions:
                 samples = list(volumes.kirchhoff_fluxes(mesh, patch, diffusion))
-                self.equations.append(Rows.of(diffusion, samples, places, mesh.size))
+                self.equations.append(TermRows.of(diffusion, samples, places, mesh.size))
         return waves
 
-    def _slots(self, patch: Patch) -> dict[PointwiseTerm, np.ndarray]:
+    def _slots(self, patch: MeshPatch) -> dict[PointwiseTerm, np.ndarray]:
         """For each equation, by (component, cell), its place among the cell's rows, or -1."""
         centres = volumes.centres_of(self.mesh, patch).points
         filled = np.zeros(len(centres), int)

@@ -7,7 +7,7 @@ import numpy as np
 
 from acr_optax.pinn._loss.conditions import Batch
 from acr_optax.pinn._methods.spectral.statement import Statement
-from acr_optax.pinn._methods.stepping.mesh import Mesh
+from acr_optax.pinn._methods.stepping.mesh import TensorMesh
 from acr_optax.pinn._methods.stepping.terms import PointwiseTerm
 from acr_optax.pinn._model.derivatives import TIME, Request
 from acr_optax.pinn._model.grid import CUBICS, UNUSED, Grid
@@ -25,7 +25,7 @@ class Trajectory(NamedTuple):
         least_error: The share of a constraint that could not be met.
     """
 
-    mesh: Mesh
+    mesh: TensorMesh
     unknowns: np.ndarray
     steps: np.ndarray
     values: np.ndarray

@@ -13,18 +13,18 @@ import numpy as np
 from scipy import sparse
 
 from acr_optax.pinn._loss.conditions import Batch
-from acr_optax.pinn._methods.stepping.mesh import Mesh, Patch
-from acr_optax.pinn._methods.stepping.rows import Sample, batch_at, sample_of
+from acr_optax.pinn._methods.stepping.mesh import MeshPatch, TensorMesh
+from acr_optax.pinn._methods.stepping.rows import TermSample, batch_at, sample_of
 from acr_optax.pinn._methods.stepping.terms import IS_FLUX, Diffusion, PointwiseTerm
 
 
-def centres_of(mesh: Mesh, patch: Patch, **others: np.ndarray) -> Batch:
+def centres_of(mesh: TensorMesh, patch: MeshPatch, **others: np.ndarray) -> Batch:
     """`others` has places that stand in for the centres along some axes."""
     places = {name: axis.centres for name, axis in patch.axes.items()}
     return batch_at(mesh.points(places | others))
 
 
-def divergence(patch: Patch, name: str) -> sparse.csr_array:
+def divergence(patch: MeshPatch, name: str) -> sparse.csr_array:
     """From fluxes on the faces across an axis to the cells."""
     axis = patch.axes[name]
     faces = cast(sparse.csr_array, sparse.eye_array(len(axis.faces), format="csr"))
@@ -38,7 +38,7 @@ def divergence(patch: Patch, name: str) -> sparse.csr_array:
     return cast(sparse.csr_array, sparse.kron(sparse.kron(before, outflows), after, format="csr"))
 
 
-def cell_means(mesh: Mesh, patch: Patch, term: PointwiseTerm) -> Iterator[Sample]:
+def cell_means(mesh: TensorMesh, patch: MeshPatch, term: PointwiseTerm) -> Iterator[TermSample]:
     """The first is at the centres, which is all that constant coefficients need."""
     centres = centres_of(mesh, patch)
     yield sample_of(mesh, term, centres)
@@ -52,7 +52,7 @@ def cell_means(mesh: Mesh, patch: Patch, term: PointwiseTerm) -> Iterator[Sample
                 yield _times(sign * weight, sample_of(mesh, term, batch, is_kept))
 
 
-def kirchhoff_fluxes(mesh: Mesh, patch: Patch, term: Diffusion) -> Iterator[Sample]:
+def kirchhoff_fluxes(mesh: TensorMesh, patch: MeshPatch, term: Diffusion) -> Iterator[TermSample]:
     """Takes a nonlinear diffusion out of the cell means, and puts it back as a flux on each face.
 
     There the diffusivity is its mean between the two nodes, so that a front is monotone even where
@@ -69,7 +69,7 @@ def kirchhoff_fluxes(mesh: Mesh, patch: Patch, term: Diffusion) -> Iterator[Samp
         places = axis.between_nodes(share)
         batch = centres_of(mesh, patch, **{term.coordinate: places})
         sample = sample_of(mesh, term, batch, term.is_needed & ~term.is_second, width=2)
-        yield Sample(faces, sample.inputs, weight * outflows)
+        yield TermSample(faces, sample.inputs, weight * outflows)
 
 
 def _gauss_rule(count: int) -> Iterator[tuple[Any, Any]]:
@@ -78,7 +78,7 @@ def _gauss_rule(count: int) -> Iterator[tuple[Any, Any]]:
 
 
 def _gauss_points(
-    mesh: Mesh, patch: Patch, term: PointwiseTerm, name: str
+    mesh: TensorMesh, patch: MeshPatch, term: PointwiseTerm, name: str
 ) -> Iterator[tuple[float, Batch]]:
     """A shock is never resolved, so the rule's error would stay in its speed."""
     axis = patch.axes[name]
@@ -86,5 +86,5 @@ def _gauss_points(
         yield weight, centres_of(mesh, patch, **{name: axis.edges[:-1] + share * axis.widths})
 
 
-def _times(factor: float, sample: Sample) -> Sample:
+def _times(factor: float, sample: TermSample) -> TermSample:
     return sample._replace(weights=factor * sample.weights)

@@ -8,15 +8,15 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from acr_optax.pinn._methods.stepping.box_problem import BoxProblem
-from acr_optax.pinn._methods.stepping.mesh import Mesh
-from acr_optax.pinn._methods.stepping.rows import Rows, Sample, batch_at, sample_of
+from acr_optax.pinn._methods.stepping.mesh import TensorMesh
+from acr_optax.pinn._methods.stepping.rows import TermRows, TermSample, batch_at, sample_of
 from acr_optax.pinn._methods.stepping.terms import PointwiseTerm, UnsuitedError
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.materials import holds
 from acr_optax.pinn._model.terms import NORMAL
 
 
-def sample_on(problem: BoxProblem, mesh: Mesh, term: PointwiseTerm) -> Sample:
+def sample_on(problem: BoxProblem, mesh: TensorMesh, term: PointwiseTerm) -> TermSample:
     """A condition at the nodes of the walls that it covers, or at its own few points."""
     where, layout, batch = problem.sets[term.name], mesh.layout, term.batch
     is_space = np.array(layout.coordinates) != TIME
@@ -47,7 +47,9 @@ def sample_on(problem: BoxProblem, mesh: Mesh, term: PointwiseTerm) -> Sample:
     return sample_of(mesh, term, batch_at(points, **extra))
 
 
-def matched_rows(problem: BoxProblem, mesh: Mesh, samples: Sequence[Sample]) -> list[np.ndarray]:
+def matched_rows(
+    problem: BoxProblem, mesh: TensorMesh, samples: Sequence[TermSample]
+) -> list[np.ndarray]:
     """For each condition, by (component, point), the entry of the state that it fixes.
 
     That is a field on a wall, the one of the highest order if there is a choice, or a field of
@@ -57,7 +59,9 @@ def matched_rows(problem: BoxProblem, mesh: Mesh, samples: Sequence[Sample]) -> 
     graphs = [sparse.csr_array((0, mesh.size))]
     for term, sample in zip(problem.conditions, samples, strict=True):
         count = term.components * len(sample.batch.points)
-        sizes = Rows.of(term, [sample], np.arange(count), count).dependence(problem.stops.mean())
+        sizes = TermRows.of(term, [sample], np.arange(count), count).dependence(
+            problem.stops.mean()
+        )
         sizes = sparse.csr_array(sum(sizes) * (costs == 1 if term.is_integral else costs > 0))
         sizes.eliminate_zeros()
         # Among equals the largest slopes win, as pivots should.
@@ -80,7 +84,7 @@ def matched_rows(problem: BoxProblem, mesh: Mesh, samples: Sequence[Sample]) -> 
     return np.split(entries, ends)[1:-1]
 
 
-def _costs(problem: BoxProblem, mesh: Mesh) -> np.ndarray:
+def _costs(problem: BoxProblem, mesh: TensorMesh) -> np.ndarray:
     """1 for an entry that needs a condition, more for one that may take one, and else 0."""
     costs = np.zeros(mesh.size)
     for patch in mesh.patches:
@@ -96,7 +100,7 @@ def _costs(problem: BoxProblem, mesh: Mesh) -> np.ndarray:
     return costs
 
 
-def extrapolations(mesh: Mesh, is_open: np.ndarray) -> sparse.csr_array:
+def extrapolations(mesh: TensorMesh, is_open: np.ndarray) -> sparse.csr_array:
     """Rows for the open entries on walls.
 
     On a face, control volumes copy a neighbour, which is monotone. An edge is read only by

@@ -9,8 +9,8 @@ import scipy
 from scipy import sparse
 
 from acr_optax.pinn._methods.stepping import volumes
-from acr_optax.pinn._methods.stepping.mesh import Mesh, Patch
-from acr_optax.pinn._methods.stepping.rows import Rows, Sample, sample_of, selection
+from acr_optax.pinn._methods.stepping.mesh import MeshPatch, TensorMesh
+from acr_optax.pinn._methods.stepping.rows import TermRows, TermSample, sample_of, selection
 from acr_optax.pinn._methods.stepping.terms import PointwiseTerm
 from acr_optax.pinn._model.derivatives import TIME, Request
 
@@ -30,7 +30,7 @@ class Upwinding:
     """
 
     def __init__(
-        self, mesh: Mesh, patch: Patch, name: str, fields: Sequence[str], reflects: bool
+        self, mesh: TensorMesh, patch: MeshPatch, name: str, fields: Sequence[str], reflects: bool
     ) -> None:
         axis = patch.axes[name]
         self.name = name
@@ -58,7 +58,7 @@ class Upwinding:
         widths = axis.widths.take(places[self._axis], mode="clip")[:, None] / self._span
         self._lengths = np.where(self._gaps == 0, reflects * widths, self._gaps)
 
-    def samples(self, term: PointwiseTerm) -> Iterator[Sample]:
+    def samples(self, term: PointwiseTerm) -> Iterator[TermSample]:
         """The inputs of the first are the ones to be set."""
         faces = sample_of(self._mesh, term, self._faces, term.is_value)
         outflows = self._span * volumes.divergence(self._patch, self.name)
@@ -128,7 +128,11 @@ class Waves:
     """
 
     def __init__(
-        self, mesh: Mesh, patch: Patch, slots: Mapping[PointwiseTerm, np.ndarray], fields: list[str]
+        self,
+        mesh: TensorMesh,
+        patch: MeshPatch,
+        slots: Mapping[PointwiseTerm, np.ndarray],
+        fields: list[str],
     ) -> None:
         self.patch = patch
         names = [name for name in patch.axes if any(term.advects_along(name) for term in slots)]
@@ -192,12 +196,12 @@ class Waves:
         return float(np.max(waves)), float(np.max(waves + diffusion + self._radius() / 2))
 
     @functools.cached_property
-    def _bare(self) -> list[Rows]:
+    def _bare(self) -> list[TermRows]:
         """A nonlinear diffusion would look like a wave, so it is taken without the slopes."""
         mesh = self._mesh
         centres = volumes.centres_of(mesh, self.patch)
         return [
-            Rows.of(term, [sample_of(mesh, term, centres, term.is_bare)], own, mesh.size)
+            TermRows.of(term, [sample_of(mesh, term, centres, term.is_bare)], own, mesh.size)
             for term, own in self._slots.items()
         ]
 
