@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from acr_optax.pinn._methods.spectral.statement import Statement
 from acr_optax.pinn._methods.stepping.terms import PointwiseTerm, UnsuitedError
 from acr_optax.pinn._model.derivatives import TIME
 
-MOST_COORDINATES = 4
+_MOST_DIMENSIONS = 3  # of space; a grid grows as their power
 
 
 class BoxProblem:
@@ -37,24 +37,16 @@ class BoxProblem:
         others = (self.terms[name] for name in statement.symbol.conditions)
         self.conditions = [term for term in others if term not in self.starts]
         self.space = [name for name in layout.coordinates if name != TIME]
-
-        walled = [n for n in self.space if n not in layout.periodic or layout.materials]
         self.has_time = TIME in layout.bounds
-        if not self.has_time <= self.order(TIME) <= 2 or any(
-            self.order(name) > 2 for name in walled
-        ):
+
+        walled = [name for name in self.space if name not in layout.periodic or layout.materials]
+        if max(map(self.order, [TIME, *walled])) > 2 or (self.has_time and not self.order(TIME)):
             raise UnsuitedError
-        if any(set(own) - {TIME} for term in self.starts for own in term.along):
+        if any(set(along) - {TIME} for term in self.starts for along in term.along):
             raise UnsuitedError
         # Nothing fixes the level of a field that no term reads as it is, or by its rate.
-        lasting = [*self.equations, *self.conditions]
-        fixed = {
-            read.field
-            for t in lasting
-            for read, own in zip(t.reads, t.along, strict=True)
-            if set(own) <= {TIME}
-        }
-        if fixed != set(layout.fields):
+        reads = _derivatives(self.equations + self.conditions)
+        if {field for field, along in reads if set(along) <= {TIME}} != set(layout.fields):
             raise UnsuitedError
 
     def is_at_points(self, term: PointwiseTerm) -> bool:
@@ -63,17 +55,18 @@ class BoxProblem:
 
     def order(self, coordinate: str, field: str | None = None) -> int:
         """Of the highest derivative along a coordinate, of one field or of any."""
-        terms = [*self.equations, *self.conditions * (coordinate == TIME)]
-        reads = (pair for term in terms for pair in zip(term.reads, term.along, strict=True))
-        orders = (own.count(coordinate) for read, own in reads if field in (None, read.field))
+        reads = _derivatives(self.equations + (self.conditions if coordinate == TIME else []))
+        orders = (along.count(coordinate) for name, along in reads if field in (None, name))
         return max(orders, default=0)
 
     @property
     def needs_high_order(self) -> bool:
         """Control volumes have no third derivative, and with mixed ones a slender solid locks."""
-        derivatives = [[n for n in own if n != TIME] for t in self.equations for own in t.along]
-        is_mixed = len(self.layout.fields) > 1 and any(len(set(own)) > 1 for own in derivatives)
-        return is_mixed or any(len(own) > 2 for own in derivatives)
+        derivatives = [
+            [name for name in along if name != TIME] for _, along in _derivatives(self.equations)
+        ]
+        is_mixed = len(self.layout.fields) > 1 and any(len(set(along)) > 1 for along in derivatives)
+        return is_mixed or any(len(along) > 2 for along in derivatives)
 
     def needs_even_cells(self, name: str) -> bool:
         """Along a periodic axis they keep waves and constraints exactly as they should be."""
@@ -99,21 +92,29 @@ class BoxProblem:
 def suits_a_grid(statement: Statement) -> bool:
     """What can be seen without tracing the terms."""
     problem, layout = statement.problem, statement.layout
-    is_timed = all(TIME in own for own in layout.fields.values()) and TIME not in layout.periodic
+    is_timed = (
+        all(TIME in coordinates for coordinates in layout.fields.values())
+        and TIME not in layout.periodic
+    )
     is_steady = TIME not in layout.bounds
-    if (
-        not (is_timed or is_steady)
-        or problem.transforms
-        or len(layout.bounds) + is_steady > MOST_COORDINATES
-    ):
+    dimension = len(layout.bounds.keys() - {TIME})
+    if not (is_timed or is_steady) or problem.transforms or dimension > _MOST_DIMENSIONS:
         return False
     for where in () if is_steady else statement.symbol.sets.values():
         start, end = layout.bounds[TIME]
         is_lasting = where.bounds[TIME] == (start, end) and is_extruded(where) and not where.size
         if not (is_lasting or where.bounds[TIME] == (start, start)):
             return False
-    has_solid = any(len(own) == len(layout.bounds) for own in layout.fields.values())
+    has_solid = any(
+        len(coordinates) == len(layout.bounds) for coordinates in layout.fields.values()
+    )
     return has_solid and all(map(_is_box, problem.pieces.values() or [problem.domain]))
+
+
+def _derivatives(terms: Iterable[PointwiseTerm]) -> Iterator[tuple[str, list[str]]]:
+    """For each input, its field and the coordinates along which that is differentiated."""
+    for term in terms:
+        yield from zip((read.field for read in term.reads), term.along, strict=True)
 
 
 def _is_box(solid: Domain) -> bool:
@@ -121,4 +122,6 @@ def _is_box(solid: Domain) -> bool:
     if solid.dimension < box.shape[1] or not solid.contains(box).all():
         return False
     walls = (points for points, _ in wall_samples(solid, solid.coordinates))
-    return all((abs(own[:, None] - box) < 1e-9 * np.ptp(box, 0)).any((1, 2)).all() for own in walls)
+    return all(
+        (abs(points[:, None] - box) < 1e-9 * np.ptp(box, 0)).any((1, 2)).all() for points in walls
+    )

@@ -18,9 +18,11 @@ from acr_optax.pinn._methods.stepping.trajectory import Trajectory
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.grid import STAGES
 
-COURANT = 0.7
+_COURANT = 0.7  # a margin below 1, since the speeds change within a step
 _COURANT_AT_WALLS = 0.4  # for the one-sided differences of a high order
 _STORED = 5.6  # steps for each one that is stored, which then take 1, 3 and 2 to its stages
+_MOST_SUBSTEPS = 1e3  # in a stored step; with more the equations are stiff
+_ITERATIONS = 30
 _NO_UNKNOWNS = np.zeros((1, 0))
 
 
@@ -29,21 +31,21 @@ def explicit_steps(system: SemiDiscrete, trajectory: Trajectory) -> float:
     problem, mesh = system.problem, system.mesh
     is_plain = len(mesh.solids) == len(mesh.patches) and not mesh.layout.guesses
     is_plain &= all(problem.order(TIME, field) == 1 for field in mesh.layout.fields)
-    is_plain &= not any(TIME in own for term in problem.conditions for own in term.along)
-    is_plain &= not any(TIME in own and own[1:] for t in problem.equations for own in t.along)
+    is_plain &= not any(TIME in along for term in problem.conditions for along in term.along)
+    is_plain &= all(
+        along == [TIME] for term in problem.equations for along in term.along if TIME in along
+    )
     is_plain &= 0 < max(map(problem.order, problem.space), default=0) <= 2
     if not is_plain:
         return math.inf
     rates = []
-    for step, waves in itertools.product(
-        np.linspace(0, len(trajectory.steps) - 1, 6, dtype=int), system.waves
-    ):
-        waves.freeze(
-            trajectory.steps[step].mean(), trajectory.values[step, -1, :, 0], _NO_UNKNOWNS[0]
-        )
+    steps = np.linspace(0, len(trajectory.steps) - 1, 6, dtype=int)
+    for step, waves in itertools.product(steps, system.waves):
+        state = trajectory.values[step, -1, :, 0]
+        waves.freeze(trajectory.steps[step].mean(), state, _NO_UNKNOWNS[0])
         is_regular = np.isfinite(waves.inverse_masses).all()
         rates.append(waves.fastest_rates()[1] if is_regular else math.inf)
-    return max(rates) * np.ptp(trajectory.steps) / COURANT
+    return max(rates) * np.ptp(trajectory.steps) / _COURANT
 
 
 class Explicit:
@@ -60,9 +62,9 @@ class Explicit:
         self._walls = np.setdiff1d(range(system.mesh.size), np.hstack(self._cells))
         self._jets = np.zeros((3, system.mesh.size, 1, 1))
         self._solve: Any = None
-        self._courant = (
-            _COURANT_AT_WALLS if system.mesh.is_smooth and self._walls[1:].size else COURANT
-        )
+        has_walls = len(self._walls) > 1  # beside the spare entry
+        self._courant = _COURANT_AT_WALLS if system.mesh.is_smooth and has_walls else _COURANT
+        self._iterations = _ITERATIONS if system.conditions or has_walls else 0
         self._is_linear = all(rows.term.is_constant for rows in system.conditions)
 
     def run(self, state: np.ndarray, most_work: float, most_values: float) -> Trajectory:
@@ -87,9 +89,8 @@ class Explicit:
                     values[-1].append(y := self._advanced(y, begin, end))
                 time = steps[-1][1]
         sizes = np.sqrt(system.mesh.shares @ y**2)
-        return Trajectory(
-            system.mesh, _NO_UNKNOWNS, np.array(steps), np.array(values)[..., None], sizes, 0
-        )
+        values = np.array(values)[..., None]
+        return Trajectory(system.mesh, _NO_UNKNOWNS, np.array(steps), values, sizes, 0)
 
     def _advanced(self, y: np.ndarray, time: float, end: float) -> np.ndarray:
         count = 2
@@ -110,7 +111,7 @@ class Explicit:
         for waves in self._system.waves:
             waves.follow(np.clip(time, *self._window), y, _NO_UNKNOWNS[0])
         rates = np.max([waves.fastest_rates() for waves in self._system.waves], axis=0)
-        if rates[1] * self._longest > 1e3:
+        if rates[1] * self._longest > _MOST_SUBSTEPS:
             raise UnsuitedError
         return np.minimum(self._courant / rates, [np.inf, self._longest / 2])
 
@@ -127,7 +128,7 @@ class Explicit:
         """By Newton's method, with an old factor while that serves."""
         system, walls = self._system, self._walls
         y = y.copy()
-        for iteration in range(30 if system.conditions or len(walls) > 1 else 0):
+        for iteration in range(self._iterations):
             rows = self._residuals(time, y, system.conditions)[walls, None]
             if not self._solve or iteration > 1:
                 arguments = np.clip(time, *self._window), self._jets[..., 0, 0], _NO_UNKNOWNS[0]

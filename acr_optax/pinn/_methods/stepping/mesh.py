@@ -77,7 +77,7 @@ class Axis:
         shares = (x[:, None] - self.edges[cells, None]) / widths
         derivative = np.polynomial.polynomial.polyder(cubics, order, axis=1)
         weights = np.einsum("pk,pkn->pn", shares ** np.arange(4 - order), derivative)
-        means = np.eye(3)[1], *(np.diff(own, axis=1)[:, 0] / widths for own in (values, slopes))
+        means = np.eye(3)[1], *(np.diff(ends, axis=1)[:, 0] / widths for ends in (values, slopes))
         is_centre = (x == self.centres[cells])[:, None]
         return self.numbers[index], np.where(is_centre, means[order], weights / widths**order)
 
@@ -110,7 +110,7 @@ class MeshPatch(NamedTuple):
     def walls(self) -> np.ndarray:
         """For each node, the number of walls that it lies on."""
         ends = [np.isin(axis.nodes, axis.edges[[0, -1]]) for axis in self.axes.values()]
-        return np.ravel(sum(np.ix_(*(1 * own for own in ends))))
+        return np.ravel(sum(np.ix_(*(1 * is_end for is_end in ends))))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -129,13 +129,15 @@ class TensorMesh:
     def patches(self) -> list[MeshPatch]:
         layout = self.layout
         found: list[MeshPatch] = []
-        for own in dict.fromkeys(layout.fields.values()):
-            fields = [name for name, has in layout.fields.items() if has == own]
-            for piece in layout.materials.of_field(own):
+        for coordinates in dict.fromkeys(layout.fields.values()):
+            fields = [name for name, has in layout.fields.items() if has == coordinates]
+            for piece in layout.materials.of_field(coordinates):
                 bounds = layout.materials[piece].bounds if piece else layout.bounds
-                axes = {name: self._axis(name, *bounds[name]) for name in own if name != TIME}
+                axes = {
+                    name: self._axis(name, *bounds[name]) for name in coordinates if name != TIME
+                }
                 start = found[-1].entries.max() + 1 if found else 0
-                found.append(MeshPatch(own, piece, fields, axes, int(start)))
+                found.append(MeshPatch(coordinates, piece, fields, axes, int(start)))
         return found
 
     @property
@@ -204,11 +206,13 @@ class TensorMesh:
             nodes, weights = axis.spline(x, order)
         weights *= abs(weights) > 1e-11 * abs(weights).max(1, keepdims=True)
         kept = np.argsort(weights == 0, axis=1)[:, : np.count_nonzero(weights, axis=1).max()]
-        nodes, weights = (np.take_along_axis(own, kept, 1) for own in (nodes, weights))
+        nodes, weights = (np.take_along_axis(part, kept, 1) for part in (nodes, weights))
         return nodes[inverse], weights[inverse]
 
     def _owners(self, read: Request, points: np.ndarray) -> Iterator[tuple[MeshPatch, np.ndarray]]:
-        patches: Sequence[MeshPatch] = [own for own in self.patches if read.field in own.fields]
+        patches: Sequence[MeshPatch] = [
+            patch for patch in self.patches if read.field in patch.fields
+        ]
         owners = np.zeros(len(points), int)
         if len(patches) > 1:
             owners = self.layout.materials.owners(points, read.piece)

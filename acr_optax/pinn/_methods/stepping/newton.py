@@ -14,12 +14,13 @@ from acr_optax.pinn._methods.stepping.terms import UnsuitedError
 from acr_optax.pinn._methods.stepping.trajectory import Trajectory
 from acr_optax.pinn._model.grid import STAGES
 
-CONVERGED = 0.03  # of the tolerance
+CONVERGED = 0.03  # of the tolerance, so that the iteration adds little to the error of a step
 _ITERATIONS = 50
 _MOST_DENSE = 120  # entries, up to which LAPACK is quicker than SuperLU
 _ROUNDING = 100 * np.finfo(float).eps
 _SECONDS_A_FACTOR = 7e-8  # for each entry of it, as is the next
 _SECONDS_A_SOLVE = 1.5e-9
+_WIDE_ROW = 300  # entries in a row of a factor, beyond which each costs more
 
 Solve = Callable[[np.ndarray], np.ndarray]
 
@@ -68,7 +69,7 @@ class Newton:
     def linearise(self, time: float, jets: np.ndarray) -> None:
         self.jacobians = self.system.jacobians(time, jets, self.unknowns[0])
         if self.system.mesh.size <= _MOST_DENSE:
-            self.jacobians = [own.toarray() for own in self.jacobians]
+            self.jacobians = [matrix.toarray() for matrix in self.jacobians]
         self.factored = 0.0
 
     def factor(self, y: np.ndarray, h: float, *eigenvalues: complex) -> None:
@@ -76,15 +77,13 @@ class Newton:
         values, rates, accelerations = self.jacobians
         units = nonzero(self.scales + 1e-6 * self.sizes(y[:, 0]))[self.owners]
         self._solves = []  # they are large
-        for own in eigenvalues:
-            solve, count = factored(values + own / h * (rates + own / h * accelerations), units)
-            self._solves.append(solve)
-            self.system.work += (
-                _SECONDS_A_FACTOR
-                * count
-                * max(count / len(y) / 300, 1)
-                * (0.5 if len(eigenvalues) == 1 else 1)
+        for eigenvalue in eigenvalues:
+            solve, count = factored(
+                values + eigenvalue / h * (rates + eigenvalue / h * accelerations), units
             )
+            self._solves.append(solve)
+            work = _SECONDS_A_FACTOR * count * max(count / len(y) / _WIDE_ROW, 1)
+            self.system.work += work * len(eigenvalues) / 2  # one alone is real, and quicker
             self._work_to_solve = _SECONDS_A_SOLVE * count
         self.factored = h
         # A field that is zero but for rounding must not be followed to its last digit.

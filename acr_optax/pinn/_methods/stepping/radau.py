@@ -27,9 +27,9 @@ _INVERSE = np.linalg.inv(_VECTORS)
 
 _LARGE = 4000  # entries, beyond which a factorisation is worth a few more steps and iterations
 _ITERATIONS = 8
-_LOOSER = 100  # the tolerance for a sensitivity
+_LOOSER = 100  # the tolerance for a sensitivity, which only steers a fit
 _MOST_LEAP = 40  # of a field's variation, in one step
-SHORTEST = 1e-13  # of the time between two switches
+_SHORTEST = 1e-13  # of the time between two switches; a shorter step is lost to rounding
 
 
 class Radau:
@@ -62,7 +62,7 @@ class Radau:
         for start, stop, window in self._system.problem.stretches():
             self._time = start
             self._window = window
-            shortest = max(SHORTEST * (stop - start), 4 * (window[0] - start))
+            shortest = max(_SHORTEST * (stop - start), 4 * (window[0] - start))
             unchecked = max(self._unchecked * (stop - start), 100 * shortest)
             if start == stops[0]:
                 self._settle(stop - start)
@@ -104,7 +104,7 @@ class Radau:
 
     def _settle(self, span: float) -> None:
         """Two tiny steps of Euler's, after which the algebraic entries fit the others."""
-        h = span * (1e-8 if self._system.has_multiplier else SHORTEST)
+        h = span * (1e-8 if self._system.has_multiplier else _SHORTEST)
         for _ in range(2):
             self._time = max(self._time + h, np.nextafter(self._time, np.inf))
             time = max(self._time, self._window[0])

@@ -14,11 +14,12 @@ from acr_optax.pinn._methods.stepping.trajectory import Trajectory
 _FIRST_CELLS = (32, 14, 6)  # along an axis, by the dimension of space, as is the next
 _GROWTH = (2.0, 2.8, 3.4)  # of the number of cells, from one pass to the next
 _LEAST_REFINEMENT = (1.45, 1.25, 1.2)  # everywhere, or two grids would share an error
-_MOST_REFINEMENT = 6.0
+_SMOOTH_GROWTH = 2.3  # the most at the sixth order, where each cell gains more
+_MOST_REFINEMENT = 6.0  # of one cell, since a coarse solution may misplace a front
 _GRADING = 0.25  # the most by which a cell is wider than its neighbour
 _NARROWEST = 1e-8  # of a span
 _MOST_BREAKPOINTS = 40  # along an axis; more are the knots of a table
-_MOST_VALUES = 4e6  # that the indicators look at
+_MOST_SAMPLED = 4_000_000  # values that the indicators look at
 
 Edges = dict[str, np.ndarray]
 
@@ -36,7 +37,7 @@ def first_edges(problem: BoxProblem) -> Edges:
             limits += [(fixed[:-1], gaps), (fixed[1:], gaps)]
         if name not in problem.layout.periodic and not problem.needs_high_order:
             limits.append((fixed[[0, -1]], widest / 2))
-        places, widths = np.hstack([np.broadcast_arrays(*own) for own in limits])
+        places, widths = np.hstack([np.broadcast_arrays(*limit) for limit in limits])
         edges[name] = _graded(problem, name, places, np.minimum(widths, widest))
     return edges
 
@@ -55,41 +56,40 @@ def finer_edges(
     """
     # A steady solution is smooth but for its corners, where no order is high.
     power = 1 / (13 if is_smooth and problem.has_time else 3 if is_smooth else 5)
-    smoothed = {name: scipy.ndimage.gaussian_filter1d(own, 1.5) for name, own in errors.items()}
-    weights = {name: (len(own) * own + 1e-300) ** power for name, own in smoothed.items()}
+    smoothed = {name: scipy.ndimage.gaussian_filter1d(error, 1.5) for name, error in errors.items()}
+    weights = {name: (len(error) * error + 1e-300) ** power for name, error in smoothed.items()}
     for name in filter(problem.needs_even_cells, weights):
-        weights[name] = np.full_like(
-            weights[name], (len(weights[name]) * errors[name].mean()) ** power
-        )
-    largest = max((own.max() for own in weights.values()), default=1) + 1e-300
+        weights[name][:] = errors[name].sum() ** power
+    largest = max((weight.max() for weight in weights.values()), default=1) + 1e-300
     least = 1.15 + 0.05 * problem.has_time if is_smooth else _LEAST_REFINEMENT[len(weights) - 1]
+    most_growth = min(_GROWTH[len(weights) - 1], _SMOOTH_GROWTH if is_smooth else np.inf)
+    growth = min(most_growth, wanted ** (len(weights) / 6))
     factors = {}
     for scale in np.geomspace(1, 1e3, 200) / largest:
-        factors = {n: np.clip(scale * own, least, _MOST_REFINEMENT) for n, own in weights.items()}
-        growth = math.prod(own.mean() for own in factors.values())
-        if growth >= min(
-            _GROWTH[len(factors) - 1], 2.3 if is_smooth else np.inf, wanted ** (len(factors) / 6)
-        ):
+        factors = {
+            n: np.clip(scale * weight, least, _MOST_REFINEMENT) for n, weight in weights.items()
+        }
+        if math.prod(factor.mean() for factor in factors.values()) >= growth:
             break
     edges = {}
-    for name, own in factors.items():
+    for name, factor in factors.items():
         axis = Axis(mesh.edges[name], is_periodic=False)
-        edges[name] = _graded(problem, name, axis.centres, axis.widths / own)
+        edges[name] = _graded(problem, name, axis.centres, axis.widths / factor)
     return edges
 
 
 def halved(edges: Edges) -> Edges:
     return {
-        name: np.interp(np.arange(2 * len(own) - 1) / 2, np.arange(len(own)), own)
-        for name, own in edges.items()
+        name: np.interp(np.arange(2 * len(places) - 1) / 2, np.arange(len(places)), places)
+        for name, places in edges.items()
     }
 
 
 def even_edges(problem: BoxProblem, edges: Edges) -> Edges:
     """Without the few narrowest cells, which would set an explicit step for all."""
     even = {}
-    for name, own in edges.items():
-        axis = Axis(own, is_periodic=False)
+    for name, places in edges.items():
+        axis = Axis(places, is_periodic=False)
         widths = axis.widths.clip(np.quantile(axis.widths, 0.4))
         even[name] = _graded(problem, name, axis.centres, widths)
     return even
@@ -103,20 +103,19 @@ def interpolation_errors(
     That is relative to the fields' `scales`, and given as its part of the mean square.
     """
     mesh, steps = trajectory.mesh, trajectory.steps
-    groups = np.array_split(
-        np.arange(len(steps)), np.clip(_MOST_VALUES // mesh.size, 16, None).clip(max=len(steps))
-    )
-    shares = np.array([np.ptp(steps[own]) for own in groups]) / np.ptp(steps)
-    states = trajectory.values[[own[len(own) // 2] for own in groups], -1, :, 0]
+    count = min(max(_MOST_SAMPLED // mesh.size, 16), len(steps))
+    groups = np.array_split(np.arange(len(steps)), count)
+    shares = np.array([np.ptp(steps[group]) for group in groups]) / np.ptp(steps)
+    states = trajectory.values[[group[len(group) // 2] for group in groups], -1, :, 0]
     states = states / np.append(scales, 1)[mesh.shares.argmax(0)]
-    is_cell = np.isin(range(mesh.size), np.hstack([own.cells.ravel() for own in mesh.patches]))
+    is_cell = np.isin(range(mesh.size), np.hstack([patch.cells.ravel() for patch in mesh.patches]))
     masses = np.outer(shares, mesh.shares.sum(0) * is_cell)
     errors = {name: np.zeros(len(edges) - 1) for name, edges in mesh.edges.items()}
     for patch in mesh.patches:
         for number, (name, axis) in enumerate(patch.axes.items(), start=1):
             index, weights = axis.without_centres(7 if is_smooth else 3)
             values, mass = (
-                np.moveaxis(own[:, patch.entries], number, -1) for own in (states, masses)
+                np.moveaxis(array[:, patch.entries], number, -1) for array in (states, masses)
             )
             squares = sum(values[..., i] * w for i, w in zip(index.T, weights.T, strict=True)) ** 2
             mass = mass if axis.is_periodic else mass[..., 1:-1]
@@ -128,9 +127,9 @@ def interpolation_errors(
 def _fixed(problem: BoxProblem, name: str) -> np.ndarray:
     """The edges that every grid has: the ends of sets and pieces, and the jumps in the data."""
     layout = problem.layout
-    sets = [own for own in problem.sets.values() if own.dimension > 1 or not own.size]
-    sets = [own for own in sets if np.ptp(own.bounds[name])]
-    ends = [own.bounds[name] for own in (*sets, *layout.materials.values())]
+    sets = [where for where in problem.sets.values() if where.dimension > 1 or not where.size]
+    sets = [where for where in sets if np.ptp(where.bounds[name])]
+    ends = [where.bounds[name] for where in (*sets, *layout.materials.values())]
     breakpoints = problem.statement.collocation.breakpoints
     found = breakpoints.along[layout.coordinates.index(name)]
     low, high = layout.bounds[name]
@@ -149,23 +148,22 @@ def _features(problem: BoxProblem, name: str, width: float) -> list[tuple[np.nda
     for term in problem.sets:
         if not (batch := statement.collocation.breakpoints.points(term, symbol.box[None])):
             continue
-        chosen = np.random.default_rng(0).choice(
-            len(batch.points), 512, p=batch.weights / batch.weights.sum()
+        points = np.random.default_rng(0).choice(
+            batch.points, 512, p=batch.weights / batch.weights.sum()
         )
-        points = batch.points[chosen]
 
         def data(shift: float, term: str = term, points: np.ndarray = points) -> np.ndarray:
             moved = (points + shift * np.eye(points.shape[1])[axis]).clip(*symbol.box)
             return symbol.terms[term].residuals(moved, symbol.state(moved))
 
         here = data(0)
-        for own in width * 0.7 ** np.arange(40):
-            around = np.array([data(-own / 2), data(own / 2)])
+        for narrower in width * 0.7 ** np.arange(40):
+            around = np.array([data(-narrower / 2), data(narrower / 2)])
             excess = np.nan_to_num(abs(here - here.clip(around.min(0), around.max(0))))
             is_missed = (excess > 0.3 * np.ptp([here, *around], axis=(0, 1))).any(1)
             if not is_missed.any():
                 break
-            found.append((points[is_missed, axis], 0.7 * own))
+            found.append((points[is_missed, axis], 0.7 * narrower))
     return found
 
 
@@ -191,10 +189,7 @@ def _graded(problem: BoxProblem, name: str, places: np.ndarray, widths: np.ndarr
         counts = np.append(0.0, np.cumsum(np.diff(x) * densities))
         count = max(math.ceil(counts[-1] - 1e-6), 6 if problem.layout.materials else 2)
         # An even number would let a pressure zigzag unseen.
-        count += (
-            name in problem.layout.periodic
-            and high == fixed[-1]
-            and (sum(map(len, edges)) + count) % 2
-        )
+        if name in problem.layout.periodic and high == fixed[-1]:
+            count += (sum(map(len, edges)) + count) % 2
         edges.append(np.interp(np.linspace(0, counts[-1], count + 1)[1:], counts, x))
     return np.concatenate(edges)

@@ -60,16 +60,18 @@ class TermRows:
         cls, term: PointwiseTerm, samples: Sequence[TermSample], rows: np.ndarray, size: int
     ) -> "TermRows":
         """`rows` has the system's row for each (component, row of the samples), or -1."""
-        batch = joined([own.batch for own in samples])
-        inputs = cast(sparse.csr_array, sparse.vstack([own.inputs for own in samples], "csr"))
-        numbers = [np.repeat(range(len(term.reads)), len(own.batch.points)) for own in samples]
+        batch = joined([sample.batch for sample in samples])
+        inputs = cast(sparse.csr_array, sparse.vstack([sample.inputs for sample in samples], "csr"))
+        numbers = [
+            np.repeat(range(len(term.reads)), len(sample.batch.points)) for sample in samples
+        ]
         inputs = inputs[np.argsort(np.concatenate(numbers), kind="stable")]
         counted = np.transpose(
-            [np.broadcast_to(own.components, term.components) for own in samples]
+            [np.broadcast_to(sample.components, term.components) for sample in samples]
         )
         blocks = [
             sparse.hstack(
-                [own.weights * bool(counts) for own, counts in zip(samples, row, strict=True)]
+                [sample.weights * bool(counts) for sample, counts in zip(samples, row, strict=True)]
             )
             for row in counted
         ]
@@ -99,9 +101,9 @@ class TermRows:
         weighted = self.weights @ sparse.csr_array(parts, (len(starts) - 1, columns.size))
         jacobian = weighted @ self.inputs
         for limiter, places in self.limiters:
-            own = weighted @ places @ limiter.jacobian(jets[: len(jets) // 3])
-            own.resize(jacobian.shape)
-            jacobian += own
+            limited = weighted @ places @ limiter.jacobian(jets[: len(jets) // 3])
+            limited.resize(jacobian.shape)
+            jacobian += limited
         return jacobian
 
     def dependence(self, time: float) -> list[sparse.csr_array]:
@@ -125,7 +127,7 @@ class TermRows:
     def _at(self, times: np.ndarray) -> Batch:
         points = np.repeat(self.batch.points, len(times), axis=0)
         points.reshape(-1, len(times), points.shape[1])[..., self.term.is_time] = times[:, None]
-        extra = {name: np.repeat(own, len(times), 0) for name, own in self.batch.extra.items()}
+        extra = {name: np.repeat(array, len(times), 0) for name, array in self.batch.extra.items()}
         return Batch(points, None, extra)
 
 
@@ -139,9 +141,9 @@ def sample_of(
     number = 0
     for read, points in term.places(batch):
         shape = len(points), 3 * mesh.size
-        own = mesh.sample(read, points, width) if is_kept[number] else sparse.csr_array(shape)
-        columns = own.indices + mesh.size * term.along[number].count(TIME)
-        parts.append(sparse.csr_array((own.data, columns, own.indptr), shape))
+        stencils = mesh.sample(read, points, width) if is_kept[number] else sparse.csr_array(shape)
+        columns = stencils.indices + mesh.size * term.along[number].count(TIME)
+        parts.append(sparse.csr_array((stencils.data, columns, stencils.indptr), shape))
         number += len(points) // count
     return TermSample(
         batch, sparse.vstack(parts, format="csr"), sparse.eye_array(count, format="csr")

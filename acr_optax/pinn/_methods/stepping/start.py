@@ -46,9 +46,9 @@ class InitialState:
     def _is_solved(self, jets: np.ndarray, unknowns: np.ndarray) -> bool:
         time = self._time
         for _ in range(_ITERATIONS):
-            parts = [own.jacobian(time, jets[:, 0], unknowns[0]) for own in self._rows]
+            parts = [rows.jacobian(time, jets[:, 0], unknowns[0]) for rows in self._rows]
             jacobian = sparse.vstack(parts, format="csr")
-            misses = [own.residuals(np.array([time]), jets, unknowns) for own in self._rows]
+            misses = [rows.residuals(np.array([time]), jets, unknowns) for rows in self._rows]
             misses = np.vstack(misses)
             squares = jacobian.power(2)
             if not (np.isfinite(misses).all() and squares.sum(0)[self._is_needed.ravel()].all()):

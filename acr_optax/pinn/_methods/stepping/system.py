@@ -49,9 +49,8 @@ class SemiDiscrete:
             self.conditions.append(TermRows.of(term, [sample], rows, mesh.size))
             is_open[rows] = False
         self.has_multiplier = not is_open[-1]
-        self._is_pulled = (
-            self._constraints() if self.has_multiplier else np.arange(mesh.size) == mesh.size - 1
-        )
+        is_spare = np.arange(mesh.size) == mesh.size - 1
+        self._is_pulled = self._constraints() if self.has_multiplier else is_spare
         self._linear = walls.extrapolations(mesh, is_open)
         self._linear += selection(np.where(self._is_pulled, mesh.size - 1, -1), mesh.size).T
 
@@ -99,7 +98,9 @@ class SemiDiscrete:
     def _constraints(self) -> np.ndarray:
         """For each row, whether it is an equation without a rate."""
         parts = [rows.dependence(self.problem.stops.mean()) for rows in self.equations]
-        values, rates, accelerations = np.sum([[own.sum(1) for own in part] for part in parts], 0)
+        values, rates, accelerations = np.sum(
+            [[matrix.sum(1) for matrix in part] for part in parts], 0
+        )
         found = (values > 0) & (rates + accelerations == 0)
         if not found.any():
             raise UnsuitedError
@@ -110,8 +111,8 @@ class SemiDiscrete:
         slots = self._slots(patch)
         fields = [name for name in patch.fields if problem.order(TIME, name) == 1]
         waves = Waves(mesh, patch, slots, fields)
-        for term, own in slots.items():
-            places = np.where(own < 0, -1, patch.cells[:, 0] + own)
+        for term, slot in slots.items():
+            places = np.where(slot < 0, -1, patch.cells[:, 0] + slot)
             samples = list(volumes.cell_means(mesh, patch, term))
             starts = []
             for upwinding in waves.upwindings:
@@ -119,9 +120,8 @@ class SemiDiscrete:
                 samples += upwinding.samples(term)
             rows = TermRows.of(term, samples, places, mesh.size)
             for upwinding, start in zip(waves.upwindings, starts, strict=True):
-                rows.limiters.append(
-                    (upwinding, upwinding.places(term, start, len(rows.batch.points)))
-                )
+                inputs = upwinding.places(term, start, len(rows.batch.points))
+                rows.limiters.append((upwinding, inputs))
             self.equations.append(rows)
             for diffusion in () if mesh.is_smooth else term.diffusions:
                 samples = list(volumes.kirchhoff_fluxes(mesh, patch, diffusion))
@@ -140,21 +140,15 @@ class SemiDiscrete:
                 filled += is_held * term.components
         if (filled != len(patch.fields)).any():
             raise UnsuitedError
-        if any((own < 0).any() for own in slots.values()):
+        if any((slot < 0).any() for slot in slots.values()):
             return slots
         # Each row goes with the field whose rate it has, for the sake of the factorisation.
-        scores = np.vstack(
-            [
-                term.dependence
-                @ [
-                    [
-                        (read.field == field) * (1 + 100 * own.count(TIME) + len(own))
-                        for field in patch.fields
-                    ]
-                    for read, own in zip(term.reads, term.along, strict=True)
-                ]
-                for term in slots
-            ]
-        )
+        scores = np.vstack([_affinities(term, patch.fields) for term in slots])
         order = scipy.optimize.linear_sum_assignment(scores, maximize=True)[1]
-        return {term: order[own] for term, own in slots.items()}
+        return {term: order[slot] for term, slot in slots.items()}
+
+
+def _affinities(term: PointwiseTerm, fields: Sequence[str]) -> np.ndarray:
+    """By (component, field). A rate counts the most, and then each other derivative."""
+    weights = [1 + 100 * along.count(TIME) + len(along) for along in term.along]
+    return term.dependence * weights @ np.equal.outer([read.field for read in term.reads], fields)

@@ -94,10 +94,12 @@ class PointwiseTerm:
 
     def is_linear_along(self, name: str) -> bool:
         """Whether its derivatives along a coordinate have constant factors."""
-        return _is_level(self._generic(True)[1][:, [set(own) == {name} for own in self.along]])
+        return _is_level(self._generic(True)[1][:, [set(along) == {name} for along in self.along]])
 
     def advects_along(self, name: str) -> bool:
-        return bool(self._generic(self.is_bare)[1][:, [own == [name] for own in self.along]].any())
+        return bool(
+            self._generic(self.is_bare)[1][:, [along == [name] for along in self.along]].any()
+        )
 
     @property
     def is_constant(self) -> bool:
@@ -116,19 +118,19 @@ class PointwiseTerm:
 
     @property
     def is_value(self) -> np.ndarray:
-        return np.array([not own for own in self.along], bool)
+        return np.array([not along for along in self.along], bool)
 
     @property
     def is_bare(self) -> np.ndarray:
         """The inputs that the speeds of its waves depend on. With diffusion, no slopes."""
-        return self.is_value | all(len(own) < 2 for own in self.along)
+        return self.is_value | all(len(along) < 2 for along in self.along)
 
     @functools.cached_property
     def diffusions(self) -> list["Diffusion"]:
         """For each coordinate along which the diffusivity depends on the fields."""
         ours, theirs = (self._generic(self.is_value, seed)[1] for seed in (0, 1))
         is_nonlinear = ~np.asarray(np.isclose(ours, theirs, 1e-12, 0).all((0, 2)))
-        seconds = {tuple(own) for own in itertools.compress(self.along, is_nonlinear)}
+        seconds = {tuple(along) for along in itertools.compress(self.along, is_nonlinear)}
         names = [name for name in self._layout.coordinates if (name, name) in seconds]
         is_local = all(site.is_own for site in self.form.sites)
         return [Diffusion(self, name) for name in names if name != TIME and is_local]
@@ -151,7 +153,7 @@ class PointwiseTerm:
         return self.form(reads, size * self.guesses, batch).places
 
     def _residuals(self, inputs: jax.Array, unknowns: Any, point: Any, extra: Any) -> jax.Array:
-        parts = jnp.split(inputs, np.cumsum([math.prod(own) for own in self._shapes]))
+        parts = jnp.split(inputs, np.cumsum([math.prod(shape) for shape in self._shapes]))
         reads = [
             part.reshape(shape[::-1]).T for part, shape in zip(parts, self._shapes, strict=False)
         ]
@@ -193,10 +195,10 @@ class Diffusion(PointwiseTerm):
         self._term = term
         fields = self._layout.fields
         has_slope = np.array([coordinate in fields[read.field] for read in term.reads])
-        is_second = np.array([own == [coordinate] * 2 for own in term.along])
+        is_second = np.array([along == [coordinate] * 2 for along in term.along])
         self.reads = term.reads + [
-            read._replace(axes=(fields[read.field].index(coordinate),) if own else ())
-            for read, own in zip(term.reads, has_slope, strict=True)
+            read._replace(axes=(fields[read.field].index(coordinate),) if has else ())
+            for read, has in zip(term.reads, has_slope, strict=True)
         ]
         self.along = term.along + [[coordinate]] * len(term.reads)
         self.is_second = np.r_[is_second, False & is_second]
@@ -224,7 +226,9 @@ class Diffusion(PointwiseTerm):
 def _with_tangents(function: Callable[..., Any], inputs: Any, unknowns: Any, *others: Any) -> Any:
     if len(inputs) == 1:
         return function(inputs[0], unknowns[0], *others)[None]
-    value, along = jax.linearize(lambda *own: function(*own, *others), inputs[0], unknowns[0])
+    value, along = jax.linearize(
+        lambda *primals: function(*primals, *others), inputs[0], unknowns[0]
+    )
     tangents = jax.vmap(along)(inputs[1:], unknowns[1:])
     return jnp.concatenate([value[None], jnp.where(jnp.isfinite(tangents), tangents, 0)])
 

@@ -57,7 +57,9 @@ class Trajectory(NamedTuple):
 
     def residuals(self, term: PointwiseTerm, batch: Batch) -> np.ndarray:
         """By (member, component, point)."""
-        inputs = np.hstack([self.unknowns[:, :0], *(self.read(*own) for own in term.places(batch))])
+        inputs = np.hstack(
+            [self.unknowns[:, :0], *(self.read(*place) for place in term.places(batch))]
+        )
         return term(
             inputs.reshape(len(inputs), len(term.reads), len(batch.points)), self.unknowns, batch
         )
@@ -89,7 +91,7 @@ class Trajectory(NamedTuple):
                 params[f"polynomials_{number}"] = _polynomials(nodes, model.width)
                 entries = entries.take(np.resize(axis.numbers, len(nodes)), number)
             params = {
-                name: np.multiply.outer(np.eye(members)[0], own) for name, own in params.items()
+                name: np.multiply.outer(np.eye(members)[0], array) for name, array in params.items()
             }
             values = np.moveaxis(self.values, -1, 0).take(entries, axis=-1)
             networks[module.name] = params | {"values": values}

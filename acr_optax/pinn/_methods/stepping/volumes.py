@@ -30,10 +30,10 @@ def divergence(patch: MeshPatch, name: str) -> sparse.csr_array:
     faces = cast(sparse.csr_array, sparse.eye_array(len(axis.faces), format="csr"))
     cells = np.arange(len(axis.centres))
     outflows = (faces[(cells + 1) % len(axis.faces)] - faces[cells]) / axis.widths[:, None]
-    counts = [len(own.centres) for own in patch.axes.values()]
+    counts = [len(other.centres) for other in patch.axes.values()]
     number = list(patch.axes).index(name)
     before, after = (
-        sparse.eye_array(math.prod(own)) for own in (counts[:number], counts[number + 1 :])
+        sparse.eye_array(math.prod(sizes)) for sizes in (counts[:number], counts[number + 1 :])
     )
     return cast(sparse.csr_array, sparse.kron(sparse.kron(before, outflows), after, format="csr"))
 
@@ -45,7 +45,7 @@ def cell_means(mesh: TensorMesh, patch: MeshPatch, term: PointwiseTerm) -> Itera
     for name in patch.axes:
         if mesh.is_smooth or term.is_linear_along(name):
             continue
-        is_along = [set(own) <= {name} for own in term.along]
+        is_along = [set(along) <= {name} for along in term.along]
         for sign, is_kept in [(1, is_along), (-1, term.is_value)][: 1 + term.has_source]:
             yield _times(-sign, sample_of(mesh, term, centres, is_kept))
             for weight, batch in _gauss_points(mesh, patch, term, name):

@@ -22,7 +22,7 @@ def sample_on(problem: BoxProblem, mesh: TensorMesh, term: PointwiseTerm) -> Ter
     is_space = np.array(layout.coordinates) != TIME
     if problem.is_at_points(term):
         rows = np.unique(batch.points[:, is_space], axis=0, return_index=True)[1]
-        extra = {name: own[rows] for name, own in batch.extra.items()}
+        extra = {name: array[rows] for name, array in batch.extra.items()}
         return sample_of(mesh, term, batch_at(batch.points[rows], **extra))
 
     points, normals = [], []
@@ -68,17 +68,15 @@ def matched_rows(
         sizes.data = 1e4 * costs[sizes.indices] - np.log(sizes.data)
         graphs.append(sizes)
     ends = np.cumsum([graph.shape[0] for graph in graphs])  # pyright: ignore[reportOptionalSubscript]
+    # Each row may also stay unmatched, at a cost above all others.
     graph = sparse.hstack([sparse.vstack(graphs), 1e8 * sparse.eye_array(ends[-1])], "csr")
     entries = csgraph.min_weight_full_bipartite_matching(graph)[1]
 
     # A constraint does not read the field that enforces it.
     left = np.setdiff1d(np.flatnonzero(costs == 1), entries)
     is_spare = entries >= mesh.size
-    if (
-        not len(left)
-        <= is_spare.sum()
-        <= len(left) + any(map(problem.is_at_points, problem.conditions))
-    ):
+    may_fix_a_level = any(map(problem.is_at_points, problem.conditions))
+    if not 0 <= is_spare.sum() - len(left) <= may_fix_a_level:
         raise UnsuitedError
     entries[is_spare] = np.append(left, mesh.size - 1)[: is_spare.sum()]
     return np.split(entries, ends)[1:-1]
@@ -122,8 +120,7 @@ def extrapolations(mesh: TensorMesh, is_open: np.ndarray) -> sparse.csr_array:
             offsets = axis.nodes[::step][1 : count + 1] - axis.nodes[::step][0]
             weights = np.linalg.inv(np.vander(offsets / offsets[0], increasing=True))[0]
             places = np.repeat(entries[:, 0], count + 1), entries.ravel()
-            total += sparse.csr_array(
-                (np.tile(np.r_[-1, weights], len(entries)), places), total.shape
-            )
+            factors = np.tile(np.r_[-1, weights], len(entries))
+            total += sparse.csr_array((factors, places), total.shape)
             is_open[entries[:, 0]] = False
     return total

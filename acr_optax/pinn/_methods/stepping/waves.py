@@ -40,13 +40,15 @@ class Upwinding:
         self._fields = fields
         self._faces = volumes.centres_of(mesh, patch, **{name: axis.faces})
         self._axis = list(patch.axes).index(name)
-        self._cells = [len(own.centres) for own in patch.axes.values()]
+        self._cells = [len(other.centres) for other in patch.axes.values()]
         self._span = np.ptp(axis.edges)  # over which a shift makes a small slope
         along = (patch.coordinates.index(name),)
         slopes = [mesh.sample(Request(f, along, patch.piece), self._faces.points) for f in fields]
         self._slopes = sparse.vstack(slopes, format="csr")
 
-        shape = [len(axis.faces if own is axis else own.centres) for own in patch.axes.values()]
+        shape = [
+            len(axis.faces if other is axis else other.centres) for other in patch.axes.values()
+        ]
         numbers = np.arange(self._slopes.shape[0]).reshape(-1, *shape)  # pyright: ignore[reportOptionalSubscript]
         self._before, self._after = (np.roll(numbers, s, self._axis + 1).ravel() for s in (1, -1))
         places = np.indices(numbers.shape).reshape(numbers.ndim, -1)[1:]
@@ -62,7 +64,9 @@ class Upwinding:
         """The inputs of the first are the ones to be set."""
         faces = sample_of(self._mesh, term, self._faces, term.is_value)
         outflows = self._span * volumes.divergence(self._patch, self.name)
-        faces = faces._replace(components=term.dependence @ [own == [TIME] for own in term.along])
+        faces = faces._replace(
+            components=term.dependence @ [along == [TIME] for along in term.along]
+        )
         yield faces._replace(weights=outflows)
         if term.has_source:
             yield faces._replace(weights=-outflows)
@@ -107,7 +111,7 @@ class Upwinding:
         zero = 0 * share
         # The slopes of the two limited ones by those of the face before, this one and the next.
         left = np.array([*factors, zero])
-        right = np.array([zero, *(own[self._after] for own in factors)])
+        right = np.array([zero, *(factor[self._after] for factor in factors)])
         rates = self._viscosity.T * (self._mean(left, right) - [[0], [1], [0]])
         data = np.hstack([rates, self._gaps.T / 4 * (left - right)]).T
         columns = np.tile([self._before, np.arange(len(values)), self._after], 2).T
@@ -137,14 +141,12 @@ class Waves:
         self.patch = patch
         names = [name for name in patch.axes if any(term.advects_along(name) for term in slots)]
         names = names if fields and not mesh.is_smooth else []
+        is_hyperbolic_system = len(fields) > 1 and all(term.is_bare.all() for term in slots)
         self.upwindings = [
-            Upwinding(
-                mesh, patch, name, fields, len(fields) > 1 and all(t.is_bare.all() for t in slots)
-            )
-            for name in names
+            Upwinding(mesh, patch, name, fields, is_hyperbolic_system) for name in names
         ]
         self._mesh = mesh
-        widths = np.meshgrid(*(own.widths for own in patch.axes.values()), indexing="ij")
+        widths = np.meshgrid(*(other.widths for other in patch.axes.values()), indexing="ij")
         self._widths = dict(zip(patch.axes, map(np.ravel, widths), strict=True))
         self._slots = slots
         self._fields = fields
@@ -161,12 +163,12 @@ class Waves:
         matrices = collections.defaultdict(lambda: np.zeros(shape))
         for rows, slots in zip(self._bare, self._slots.values(), strict=True):
             slopes = rows.slopes(time, jets, unknowns).swapaxes(0, 1)
-            for read, along, own in zip(rows.term.reads, rows.term.along, slopes, strict=True):
+            for read, along, slope in zip(rows.term.reads, rows.term.along, slopes, strict=True):
                 if read.field in self._fields:
                     column = self._fields.index(read.field)
-                    matrices[tuple(along)][slots, column, np.arange(shape[2])] += own
+                    matrices[tuple(along)][slots, column, np.arange(shape[2])] += slope
         has_rate = np.flatnonzero(matrices[TIME,][:-1].any((1, 2)))
-        self._matrices = {along: own[has_rate] for along, own in matrices.items()}
+        self._matrices = {along: matrix[has_rate] for along, matrix in matrices.items()}
         if not (self.inverse_masses.size and self.has_constant_mass) or len(unknowns):
             self.inverse_masses = _inverses(self._matrices[TIME,])
         self._radius = functools.cache(self._spectral_radius)
@@ -175,24 +177,25 @@ class Waves:
         """Freezes them, and sets the speeds of the upwinding."""
         before = self._matrices
         self.freeze(time, state, unknowns)
-        for own in self.upwindings if self._matrices is not before else ():
-            own.set_speeds(self._radius(own.name))
+        for upwinding in self.upwindings if self._matrices is not before else ():
+            upwinding.set_speeds(self._radius(upwinding.name))
 
     def sharpen(self) -> None:
         """After `freeze`, for an explicit method."""
-        for own in self.upwindings:
-            if self.has_constant_mass and all(
-                term.is_linear_along(own.name) for term in self._slots
-            ):
-                matrix = _products(self.inverse_masses, self._matrices[own.name,])[..., 0]
+        for upwinding in self.upwindings:
+            is_linear = all(term.is_linear_along(upwinding.name) for term in self._slots)
+            if self.has_constant_mass and is_linear:
+                matrix = _products(self.inverse_masses, self._matrices[upwinding.name,])[..., 0]
                 vectors = np.linalg.eig(matrix)[1]
                 is_hyperbolic = np.isrealobj(vectors) and np.linalg.cond(vectors) < 1e12
-                own.waves = vectors if is_hyperbolic else None
+                upwinding.waves = vectors if is_hyperbolic else None
 
     def fastest_rates(self) -> tuple[float, float]:
         """One over the step at a Courant number of 1, without and with diffusion and sources."""
-        waves = sum(self._radius(name) / own for name, own in self._widths.items())
-        diffusion = sum(2 * self._radius(name, name) / own**2 for name, own in self._widths.items())
+        waves = sum(self._radius(name) / width for name, width in self._widths.items())
+        diffusion = sum(
+            2 * self._radius(name, name) / width**2 for name, width in self._widths.items()
+        )
         return float(np.max(waves)), float(np.max(waves + diffusion + self._radius() / 2))
 
     @functools.cached_property
@@ -201,8 +204,8 @@ class Waves:
         mesh = self._mesh
         centres = volumes.centres_of(mesh, self.patch)
         return [
-            TermRows.of(term, [sample_of(mesh, term, centres, term.is_bare)], own, mesh.size)
-            for term, own in self._slots.items()
+            TermRows.of(term, [sample_of(mesh, term, centres, term.is_bare)], slot, mesh.size)
+            for term, slot in self._slots.items()
         ]
 
     def _spectral_radius(self, *along: str) -> np.ndarray:
@@ -221,11 +224,8 @@ def _van_leer(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def _superbee(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     sizes = abs(first), abs(second)
-    return (
-        (np.sign(first) + np.sign(second))
-        / 2
-        * np.minimum(2 * np.minimum(*sizes), np.maximum(*sizes))
-    )
+    sign = (np.sign(first) + np.sign(second)) / 2
+    return sign * np.minimum(2 * np.minimum(*sizes), np.maximum(*sizes))
 
 
 def _products(first: np.ndarray, second: np.ndarray) -> np.ndarray:
