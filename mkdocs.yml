@@ -7,7 +7,6 @@ nav:
   - For Optax users:
       - optimizers.md
       - natural-soap.md
-      - own-loop.md
       - magni.md
   - For PINN researchers:
       - pinn.md
