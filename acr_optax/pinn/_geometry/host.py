@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acr_optax.pinn._geometry.columns import TIME, stacked, without_time
+from acr_optax.pinn._geometry.columns import DOUBLE, TIME, stacked, without_time
 from acr_optax.pinn._geometry.cuts import Boundary
 from acr_optax.pinn._geometry.domain import Domain
 from acr_optax.pinn._geometry.lattice import golden_stride, shifted_lattice
@@ -61,6 +61,12 @@ def is_extruded(domain: Domain) -> bool:
 def spatial(domain: Domain) -> list[str]:
     """The coordinates other than time and parameters."""
     return [name for name in domain.coordinates if name not in (TIME, *domain._shape.parameters)]
+
+
+def holds_exactly(domain: Domain, points: np.ndarray, coordinates: Sequence[str]) -> np.ndarray:
+    """`contains` without its margin for float32, on points whose columns are `coordinates`."""
+    columns = dict(zip(coordinates, points.T, strict=True))
+    return np.asarray(domain._shape.closure_holds(columns, DOUBLE))
 
 
 def host_sample(

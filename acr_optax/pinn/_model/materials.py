@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from acr_optax.pinn._geometry import Domain, host_sample, spatial
+from acr_optax.pinn._geometry.host import holds_exactly
 from acr_optax.pinn._model.data import SLACK
 
 MAX_PIECES = 32  # every piece adds a network to each compiled step
@@ -135,8 +136,9 @@ def _neighbours(points: np.ndarray, where: Domain, coordinates: Sequence[str]) -
 def well_inside(where: Domain, coordinates: Sequence[str], points: Any = None) -> np.ndarray:
     """Those of `points`, or of its own, that rounding cannot take out of a set."""
     points = survey(where, coordinates) if points is None else points
-    around = _neighbours(points, where, coordinates)
-    return points[np.all([holds(where, coordinates, near) for near in around], axis=0)]
+    # The margin of `contains` would close a small hole, and the neighbours may step over one.
+    around = [points, *_neighbours(points, where, coordinates)]
+    return points[np.all([holds_exactly(where, near, coordinates) for near in around], axis=0)]
 
 
 def _beside_boundaries(materials: Materials, domain: Domain) -> list[np.ndarray]:

@@ -132,9 +132,16 @@ def test_each_side_of_a_joint_sees_its_own_coefficient(where):
     assert run.predict(x=0.5)["u"] == pytest.approx(19.5 * 0.04 / 50.04, rel=1e-9)
 
 
-def test_a_small_piece_does_not_overlap_the_large_one_around_it():
-    plate = pinn.Box(x=(-1, 1), y=(-1, 1)) - pinn.Disk(x=0.5, y=0.5, radius=0.2)
-    pin = pinn.Disk(x=0, y=0, radius=0.003)
+@pytest.mark.parametrize(
+    ("x", "pin"),
+    [
+        (0, pinn.Disk(x=0, y=0, radius=0.003)),
+        (0, pinn.Box(x=(0, 1e-4), y=(0, 1e-4))),
+        (100, pinn.Disk(x=100, y=0, radius=0.01)),
+    ],
+)
+def test_a_small_piece_does_not_overlap_the_large_one_around_it(x, pin):
+    plate = pinn.Box(x=(x - 1, x + 1), y=(-1, 1)) - pinn.Disk(x=x + 0.5, y=0.5, radius=0.2)
     terms = {"level": pinn.Term(lambda u, x, y: u(x, y), plate)}
     problem = pinn.Problem(plate, terms, pieces={"plate": plate - pin, "pin": pin})
     assert list(problem.terms) == ["level in plate", "level in pin"]
