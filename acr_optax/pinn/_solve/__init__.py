@@ -55,5 +55,5 @@ def solve(  # pyright: ignore[reportInconsistentOverload]
     """
     settings = Settings(tolerance=tolerance, max_seconds=max_seconds, robust=robust, seed=seed)
     if isinstance(problem, list | tuple) and problem:
-        return [own.run(callback, progress) for own in experiments(problem, settings, out)]
+        return [solving.run(callback, progress) for solving in experiments(problem, settings, out)]
     return Solving(cast(Problem, problem), settings, out).run(callback, progress)

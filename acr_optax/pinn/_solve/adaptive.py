@@ -27,6 +27,7 @@ from acr_optax.pinn._solve.controller import MOST_BLOCKS, Aim, Budget, Candidate
 from acr_optax.pinn._solve.estimate import BlockRecord, Comparison
 from acr_optax.pinn._solve.fit_report import POOR_FIT, FitReport, in_a_list
 from acr_optax.pinn._solve.fitting import Fitting
+from acr_optax.pinn._solve.method import Method
 from acr_optax.pinn._solve.state import LoopState
 from acr_optax.pinn._solve.verdict import Answer, Finding
 
@@ -37,8 +38,8 @@ _SECONDS_A_TRY = 0.03  # beside its factorisations
 _FATAL = Finding.ENDS_EARLY, Finding.NOT_FINITE
 
 
-class Adaptive:
-    """A `Method`. All that it must remember is its `state`."""
+class Adaptive(Method):
+    """All that it must remember is its `state`."""
 
     def __init__(
         self,
@@ -54,7 +55,6 @@ class Adaptive:
         self._tolerance = tolerance
         self._budget = budget
         self.state = LoopState(controller.first(()), controller.goals.first)
-        self.status = "", np.inf
         self._report: FitReport | None = None
         self._accepted: Candidate | None = None  # a steady one, which a lower goal would refine
         self._last_residual = self._last_error = np.inf

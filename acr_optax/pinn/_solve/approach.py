@@ -26,7 +26,7 @@ from acr_optax.pinn._solve.mode_controller import ModeController
 _ROWS = 1000
 _DATA_WEIGHTS = (1, 0.1, 0.01, 0.001)
 _NEAR_THE_TERMS = 3e-3
-_FAR = 0.35  # a misfit, over the readings' spread
+FAR = 0.35  # a misfit, over the readings' spread
 _LOST = 0.55  # one that says nothing of whether the modes suffice
 _MOST_STARTS = 12
 _MOST_WORK = 1200  # in modes, summed over the starts
@@ -114,7 +114,7 @@ class Approach:
         misfit = float(np.sqrt(np.mean(misses[self._kept] ** 2))) + min(fit.residual, 1)
         self._starts.append(Restart(misfit, fit.residual, fit.expansion, self._guess))
         is_noise = len(misses) >= 20 and abs(readings.likeness(misses, self._kept)) < 0.3
-        if misfit < _FAR or (is_noise and misfit < _LOST):
+        if misfit < FAR or (is_noise and misfit < _LOST):
             return None
 
         work = sum(start.expansion.space.size for start in self._starts)

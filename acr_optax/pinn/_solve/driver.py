@@ -21,13 +21,14 @@ from acr_optax.pinn._results import scoring, summary
 from acr_optax.pinn._results.run import Run
 from acr_optax.pinn._solve import flaws
 from acr_optax.pinn._solve.controller import Budget
-from acr_optax.pinn._solve.methods import Method, Methods, shooting_of
+from acr_optax.pinn._solve.method import Method
+from acr_optax.pinn._solve.methods import Methods, shooting_of
 from acr_optax.pinn._solve.recheck import still_holds
 from acr_optax.pinn._solve.saving import Saver, Snapshot
 from acr_optax.pinn._solve.summary import verdict_on
 from acr_optax.pinn._solve.verdict import AccuracyWarning, Answer, Finding
 
-_MOST_ROWS = 20_000
+_MOST_ROWS = 20_000  # of Points; each is a row of a dense Jacobian
 _MOST_READINGS = 1_000_000
 _LEAST_WHOLE = 5  # seconds, in which time stepping should reach the end of time
 _LEAST_GRACE = 6  # seconds past max_seconds, in which a try may still finish
@@ -91,9 +92,8 @@ class Solving:
         self._use(self._methods.first)
         self._progress = Progress()
         config = {**(config or {}), **dataclasses.asdict(settings)}
-        self._saver = (
-            None if out is None else Saver(out, statement, config, shared.others if shared else ())
-        )
+        others = shared.others if shared else ()
+        self._saver = None if out is None else Saver(out, statement, config, others)
 
     def run(self, callback: Callable[[Row], object] | None, shown: bool) -> Run:
         working = self._saver.record.working() if self._saver else contextlib.nullcontext()
@@ -179,7 +179,7 @@ class Solving:
         return False
 
     def _may_stop(self) -> bool:
-        return bool(self._best if self._name in ("steps", "shooting") else self._so_far())
+        return bool(self._best if self._method.must_finish else self._so_far())
 
     def _so_far(self) -> Answer | None:
         answer = self._best or self._method.answer()
@@ -217,9 +217,8 @@ class Solving:
         settings, statement = self._settings, self._statement
         verdict, is_doubtful = verdict_on(statement, answer, settings.tolerance, settings.robust)
         found = summary.of_solution(answer.solution, self._scorer, np.zeros(1)) | verdict
-        found |= {"steps": self._progress.step, "early_stops": []} | summary.of_work(
-            self._seconds()
-        )
+        found |= {"steps": self._progress.step, "early_stops": []}
+        found |= summary.of_work(self._seconds())
         if answer.report:
             found["unknowns"] |= dict.fromkeys(found["unknowns"].keys() & answer.report.undecided)
         domain = statement.problem.domain
@@ -231,9 +230,8 @@ class Solving:
     def _save(self, answer: Answer | None) -> None:
         if self._saver and answer:
             reached = dataclasses.replace(self._progress, seconds=self._seconds())
-            self._saver.save(
-                reached, answer, Snapshot(self._name, *self._method.saved(), self._best)
-            )
+            snapshot = Snapshot(self._name, *self._method.saved(), self._best)
+            self._saver.save(reached, answer, snapshot)
 
     def _resume(self, show: Callable[[str], None]) -> None:
         if not self._saver:

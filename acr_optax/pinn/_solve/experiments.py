@@ -21,8 +21,8 @@ from acr_optax.pinn._solve.forward import Forward, Simulation
 from acr_optax.pinn._solve.parameters import Parameters
 
 _ITERATIONS = 40
-_CHOICES_OF_PRIOR = 8
-_SHORT = 3e-3  # a step that the noise of adaptive simulations could make seem uphill
+_CHOICES_OF_PRIOR = 8  # iterations, after which a prior is held so that the steps can settle
+SHORT_STEP = 3e-3  # a step that the noise of adaptive simulations could make seem uphill
 _LEAST_DAMPING = 1e-9
 _COST_POINTS = (1, 1024, 4096, 8000)  # by the dimension
 
@@ -48,10 +48,14 @@ class Point(NamedTuple):
         return np.zeros_like(self.vector)
 
     @property
+    def cost(self) -> float:
+        return norm(self.rows[:, 0]) ** 2
+
+    @property
     def fields(self) -> np.ndarray:
         """Of all experiments, with the axes of a simulation's."""
-        count = min(len(own.fields) for own in self.simulations)
-        return np.hstack([own.fields[:count] for own in self.simulations])
+        count = min(len(simulation.fields) for simulation in self.simulations)
+        return np.hstack([simulation.fields[:count] for simulation in self.simulations])
 
     def field_sizes(self, steps: np.ndarray) -> np.ndarray:
         """By (field, step): the changes over the fields' spreads."""
@@ -77,9 +81,9 @@ class Experiments:
     ) -> None:
         self.models = models
         self.parameters = parameters
-        self.readings = Readings.joined([own.readings for own in statements])
-        self._statements = statements
-        self._costs = [_costs_of(own) for own in statements]
+        self.readings = Readings.joined([statement.readings for statement in statements])
+        self.statements = statements
+        self._costs = list(map(_costs_of, statements))
 
     def at(self, vector: np.ndarray, units: np.ndarray, level: int) -> Point | None:
         """`None` where some experiment has no solution, which `self.failed` then is."""
@@ -87,17 +91,11 @@ class Experiments:
         simulations, rows = [], []
         for number, places in enumerate(self.parameters.places):
             self.failed = self.models[number]
-            is_own = np.asarray(directions[places].any(0))
-            if not (found := self.failed.simulate(vector[places], directions[places][:, is_own])):
+            is_felt = np.asarray(directions[places].any(0))
+            if not (found := self.failed.simulate(vector[places], directions[places][:, is_felt])):
                 return None
-            widened = np.eye(len(is_own) + 1)[np.r_[True, is_own]]
-            simulations.append(
-                found._replace(
-                    fields=found.fields @ widened,
-                    moves=lambda amounts, f=found.moves, own=is_own: f(amounts[own]),
-                )
-            )
-            rows.append(self._rows(number, found) @ widened)
+            simulations.append(_widened(found, is_felt))
+            rows.append(self._rows(number, simulations[-1]))
         point = Point(self.parameters, vector, units, directions, simulations, np.vstack(rows))
         return point if np.isfinite(point.rows).all() else None
 
@@ -111,22 +109,16 @@ class Experiments:
         groups = parameters.groups[abs(point.directions).argmax(0)]
         np.maximum.at(strengths, groups, np.linalg.norm(rows[:, 1:], axis=0))
         units = point.units / strengths.clip(1e-4, 1e4)[parameters.groups]
-        sizes = np.zeros_like(strengths)
-        np.maximum.at(sizes, parameters.groups, abs(point.vector))
         # A parameter that hardly matters must still be moved by little.
-        most = np.maximum(
-            10 * sizes[parameters.groups], 0.1 * abs(parameters.first) * parameters.is_constant
-        )
-        return np.minimum(
-            np.minimum(units, np.where(most, most, np.inf)), parameters.high - parameters.low
-        )
+        guesses = abs(parameters.first) * parameters.is_constant
+        most = np.maximum(10 * parameters.sizes(point.vector), 0.1 * guesses)
+        return np.min([units, np.where(most, most, np.inf), parameters.high - parameters.low], 0)
 
     def reduced(self, point: Point, weighing: Weighing) -> Reduced:
         assert self.readings
         scales = [point.units[self.parameters.of_law(name)[0]] for name in self.parameters.laws]
-        return Reduced(
-            self.readings, point, np.roll(point.rows, -1, axis=1), weighing.kept, np.array(scales)
-        )
+        rows = np.roll(point.rows, -1, axis=1)  # it takes the misses last
+        return Reduced(self.readings, point, rows, weighing.kept, np.array(scales))
 
     def minimised(
         self,
@@ -148,21 +140,19 @@ class Experiments:
         for iteration in range(_ITERATIONS):
             if weighing and adapts and (iteration < _CHOICES_OF_PRIOR or not self.parameters.laws):
                 reduced = self.reduced(point, weighing)
-                weighing = reduced.with_noise(
-                    reduced.smoothed(weighing) if np.all(is_free) else weighing
-                )
+                weighing = reduced.with_noise(reduced.smoothed(weighing))
             rows = self._weighted(point, weighing)
             step = self._step(point, rows, _LEAST_DAMPING, is_free)
             size = self.size_of(point, step)
-            if size < precision or last * 0.8 < size < _SHORT or deadline.is_due():
+            if size < precision or last * 0.8 < size < SHORT_STEP or deadline.is_due():
                 break
             last = size
             while damping < 1e3:
                 step = self._step(point, rows, damping, is_free)
-                vector = np.clip(point.vector + step, self.parameters.low, self.parameters.high)
+                vector = self.parameters.clipped(point.vector + step)
                 trial = self.at(vector, self.units_for(point), level)
                 cost = norm(self._weighted(trial, weighing)[:, 0]) if trial else np.inf
-                if trial and (cost < norm(rows[:, 0]) or size < _SHORT):
+                if trial and (cost < norm(rows[:, 0]) or size < SHORT_STEP):
                     point, damping = trial, max(damping / 30, _LEAST_DAMPING)
                     break
                 damping = max(10 * damping, 1e-2)
@@ -173,16 +163,17 @@ class Experiments:
     def size_of(self, point: Point, step: np.ndarray) -> float:
         """The largest relative change of a field, a constant or a law."""
         parameters = self.parameters
-        constants = (step / np.where(point.vector, point.vector, point.units))[
-            parameters.is_constant
-        ]
-        laws = zip(*(parameters.law_values(own, 64) for own in (step, point.vector)), strict=True)
+        shares = step / np.where(point.vector, point.vector, point.units)
+        constants = shares[parameters.is_constant]
+        laws = zip(
+            parameters.law_values(step, 64), parameters.law_values(point.vector, 64), strict=True
+        )
         sizes = [rms(change) / nonzero(rms(values)) for change, values in laws]
         return float(np.max([*point.field_sizes(step[:, None])[:, 0], *abs(constants), *sizes]))
 
     def _rows(self, number: int, simulation: Simulation) -> np.ndarray:
         parts = [np.zeros((0, simulation.fields.shape[2]))]
-        if readings := self._statements[number].readings:
+        if readings := self.statements[number].readings:
             parts.append(readings.listed(simulation.rows))
         for name, batch in self._costs[number].items():
             rows = np.sqrt(batch.weights)[:, None, None] * simulation.rows[name]
@@ -203,23 +194,18 @@ class Experiments:
         self, point: Point, rows: np.ndarray, damping: float, is_free: np.ndarray | bool
     ) -> np.ndarray:
         is_free = np.asarray(is_free & rows[:, 1:].any(0))
+        if not is_free.any():
+            return 0 * point.vector
         slopes = rows[:, 1:][:, is_free]
         lengths = np.linalg.norm(slopes, axis=0)
         size = norm(rows[:, 0]) or 1
         both = np.column_stack([slopes / lengths, rows[:, 0] / size])
-        triangle: Any = np.linalg.qr(
-            np.vstack([both, damping**0.5 * np.eye(*np.add(both.shape[1], (-1, 0)))]), "r"
-        )
-        low, high = (
-            point.amounts(own[:, None])[is_free, 0] * lengths / size
-            for own in self.parameters.room(point.vector)
-        )
-        if not is_free.any():
-            return 0 * point.vector
-        amounts = scipy.optimize.lsq_linear(
-            triangle[:, :-1], -triangle[:, -1], (low, high), "bvls", tol=1e-13
-        ).x
-        return point.directions[:, is_free] @ (amounts * size / lengths)
+        ridge = damping**0.5 * np.eye(len(lengths), len(lengths) + 1)
+        triangle: Any = np.linalg.qr(np.vstack([both, ridge]), "r")
+        room = np.column_stack(self.parameters.room(point.vector))
+        bounds = tuple(point.amounts(room)[is_free].T * lengths / size)
+        fit = scipy.optimize.lsq_linear(triangle[:, :-1], -triangle[:, -1], bounds, "bvls", 1e-13)
+        return point.directions[:, is_free] @ (fit.x * size / lengths)
 
 
 def observed(statement: Statement) -> dict[str, Batch]:
@@ -227,6 +213,16 @@ def observed(statement: Statement) -> dict[str, Batch]:
     names = statement.readings.present if statement.readings else ()
     batches = {name: statement.collocation.of_term(name, 1, None, crowded=False) for name in names}
     return {name: batch for name, batch in batches.items() if batch} | _costs_of(statement)
+
+
+def _widened(simulation: Simulation, is_felt: np.ndarray) -> Simulation:
+    """With slopes of zero along the directions that its experiment does not feel."""
+    columns = np.eye(len(is_felt) + 1)[np.r_[True, is_felt]]
+    return simulation._replace(
+        rows={name: rows @ columns for name, rows in simulation.rows.items()},
+        fields=simulation.fields @ columns,
+        moves=lambda amounts: simulation.moves(amounts[is_felt]),
+    )
 
 
 def spreads_of(fields: np.ndarray) -> np.ndarray:

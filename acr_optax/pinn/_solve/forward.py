@@ -68,11 +68,9 @@ class ByStepping:
     def __init__(self, stepping: Stepping, observed: Mapping[str, Batch]) -> None:
         self._stepping = stepping
         self._statement = statement = stepping.problem.statement
-        self._observed = {
-            name: (PointwiseTerm(statement, name), own) for name, own in observed.items()
-        }
+        self._observed = [(PointwiseTerm(statement, name), observed[name]) for name in observed]
         self._probe = statement.collocation.probe(_PROBES).points
-        for term, batch in self._observed.values():
+        for term, batch in self._observed:
             term.places(batch)  # raises if they move
         stepping.discretise()[1](np.array([list(statement.layout.guesses.values())]))
         self._work = 0.0
@@ -91,9 +89,9 @@ class ByStepping:
     def simulate(self, unknowns: np.ndarray, directions: np.ndarray) -> Simulation | None:
         members = np.vstack([unknowns, directions.T])
         # Wild values can make the steps crawl, and the trial is then better given up.
-        most_work = 8 * max(self._work, self._stepping.state.work) or _FIRST_WORK * 3 ** len(
-            self._stepping.state.edges
-        ) * (1 + len(self._stepping.problem.stops) / 100)
+        problem = self._stepping.problem
+        first_work = _FIRST_WORK * 3 ** len(problem.space) * (1 + len(problem.stops) / 100)
+        most_work = 8 * max(self._work, self._stepping.state.work) or first_work
         if not (trajectory := self._stepping.simulate(members, most_work)):
             return None
         self._work = max(self._work, self._stepping.discretise()[0].work, 0.1)
@@ -103,8 +101,7 @@ class ByStepping:
             flat = np.hstack([leaf.reshape(len(members), -1) for leaf in leaves])
             return amounts.T @ flat[1:]
 
-        observed = self._observed.items()
-        rows = {name: trajectory.residuals(*own).T for name, own in observed}
+        rows = {term.name: trajectory.residuals(term, batch).T for term, batch in self._observed}
         fields = np.moveaxis(trajectory.fields(self._probe), 0, -1)
         return Simulation(rows, fields, lambda: self._stepping.review(trajectory), moves)
 
@@ -148,7 +145,9 @@ class BySpectralMethods:
         probe = statement.probe(space, [Patch((), statement.collocation.probe(_PROBES))])
         terms = {"": statement.fields_at(probe), **statement.terms(space, self._patches, ())}
         linear = {name: term.at(vector) for name, term in terms.items()}
-        rows = {name: np.dstack([own.residuals, own.times(steps)]) for name, own in linear.items()}
+        rows = {
+            name: np.dstack([term.residuals, term.times(steps)]) for name, term in linear.items()
+        }
 
         def answer() -> Answer:
             self.is_over = estimate.error > self._goal or self._goal < 1e-3 * self._tolerance
@@ -181,7 +180,9 @@ class BySpectralMethods:
         jitter = directions @ np.random.default_rng(0).normal(0, _JITTER, directions.shape[1])
         unknowns = unknowns + jitter * np.isin(list(problem.unknowns), controls)
         problem.unknowns = dict(zip(problem.unknowns, unknowns.tolist(), strict=True))
-        problem.terms = {n: own for n, own in problem.terms.items() if not isinstance(own, Data)}
+        problem.terms = {
+            name: term for name, term in problem.terms.items() if not isinstance(term, Data)
+        }
         adaptive = self._adapted(Statement(problem, holds_unknowns=True), self._goal)
         self.status = adaptive.status
         system, vector = adaptive.last_system()

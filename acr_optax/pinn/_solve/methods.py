@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any, Protocol
 
 import numpy as np
 
@@ -26,12 +25,13 @@ from acr_optax.pinn._solve.controller import Budget
 from acr_optax.pinn._solve.experiments import Experiments, observed
 from acr_optax.pinn._solve.fitting import Fitting
 from acr_optax.pinn._solve.forward import BySpectralMethods, ByStepping, Forward
+from acr_optax.pinn._solve.method import Method
 from acr_optax.pinn._solve.mode_controller import MOST_COORDINATES, ModeController
 from acr_optax.pinn._solve.networks import Networks
 from acr_optax.pinn._solve.parameters import Parameters
 from acr_optax.pinn._solve.shooting import Experiment, Shooting
-from acr_optax.pinn._solve.stepping import MANY_DIGITS, Stepping
-from acr_optax.pinn._solve.verdict import Answer, Finding
+from acr_optax.pinn._solve.stepping import Stepping
+from acr_optax.pinn._solve.verdict import MANY_DIGITS, Answer, Finding
 
 _USEFUL_START = 0.1  # an error beyond which an answer may lead Newton's method astray
 _USEFUL_FIT = 1e-2  # an error with which error bars are worth more than further digits
@@ -47,39 +47,6 @@ _ROUGH_IN_TIME = (
     Finding.ENDS_EARLY,
     Finding.STUCK,
 )
-
-
-class Method(Protocol):
-    """One way to solve."""
-
-    @property
-    def status(self) -> tuple[str, float]:
-        """What it last did, and the weighted residual that it reached."""
-        ...
-
-    @property
-    def is_over(self) -> bool:
-        """Whether `advance` has nothing more to do."""
-        ...
-
-    def advance(self) -> Answer | None:
-        """Does a few seconds of work. Gives an answer, if it has one for the whole domain."""
-        ...
-
-    def answer(self) -> Answer | None:
-        """What it has now, even if that covers only a part of time."""
-        ...
-
-    def tighten(self, best: Answer | None) -> bool:
-        """Sets up more work, if that may help."""
-        ...
-
-    def hurry(self) -> None:
-        """Asks for an answer soon, however rough."""
-
-    def saved(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]: ...
-
-    def restore(self, plain: dict[str, Any], arrays: dict[str, np.ndarray]) -> None: ...
 
 
 class Methods:
@@ -164,9 +131,9 @@ class Methods:
         if not self._has_tiled and (was_relieved or (name == self._stepped and not self._modes)):
             return "modes"
         last = None if self._has_tiled or not self._modes else self._modes.answer()
-        return (last and self._after_modes(last)) or (
-            "steps" if is_stepped and has_steps_left else None
-        )
+        if last and (following := self._after_modes(last)):
+            return following
+        return "steps" if is_stepped and has_steps_left else None
 
     def _after_modes(self, last: Answer) -> str | None:
         symbol = self._statement.symbol
@@ -291,16 +258,15 @@ def shooting_of(
         raise ValueError("the experiments have no unknown or law to share; solve each on its own")
     parameters = Parameters(problems)
     models = [_forward(statement, tolerance, budget) for statement in statements]
-    shooting = Shooting(statements, Experiments(statements, models, parameters), tolerance, robust)
+    shooting = Shooting(Experiments(statements, models, parameters), tolerance, robust)
     return [Experiment(shooting, number) for number in range(len(statements))]
 
 
 def _forward(statement: Statement, tolerance: float, budget: Budget) -> Forward:
-    with contextlib.suppress(UnsuitedError):
-        if TIME in statement.layout.bounds:
-            return ByStepping(
-                Stepping(BoxProblem(statement), tolerance, budget), observed(statement)
-            )
+    if TIME in statement.layout.bounds:
+        with contextlib.suppress(UnsuitedError):
+            stepping = Stepping(BoxProblem(statement), tolerance, budget)
+            return ByStepping(stepping, observed(statement))
     if len(statement.layout.bounds) > MOST_COORDINATES:
         raise ValueError(
             f"costs, laws, bounds and experiments take up to {MOST_COORDINATES} coordinates"

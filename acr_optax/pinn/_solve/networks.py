@@ -9,7 +9,7 @@ import copy
 import dataclasses
 import itertools
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -22,28 +22,25 @@ from acr_optax.pinn._core import precision, programs
 from acr_optax.pinn._folder import checkpoints
 from acr_optax.pinn._loss import blocks
 from acr_optax.pinn._loss.collocation import CollocationPoints
-from acr_optax.pinn._loss.conditions import in_own_units
 from acr_optax.pinn._methods import units
 from acr_optax.pinn._methods.gauss_newton import GaussNewton
 from acr_optax.pinn._methods.linear.dense import Dense
 from acr_optax.pinn._methods.outcome import Ending
-from acr_optax.pinn._methods.spectral.scaling import norm
 from acr_optax.pinn._methods.spectral.statement import Statement
 from acr_optax.pinn._methods.stage import Stage
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.layout import BlockParams, Params
-from acr_optax.pinn._model.materials import place_in_words
 from acr_optax.pinn._model.models import MLP
 from acr_optax.pinn._model.problem import guess_at
-from acr_optax.pinn._model.terms import NORMAL, Term
-from acr_optax.pinn._results import scoring
+from acr_optax.pinn._model.terms import Term
 from acr_optax.pinn._results.solution import Solution
-from acr_optax.pinn._solve import estimate
-from acr_optax.pinn._solve.verdict import Answer, Finding
+from acr_optax.pinn._solve.method import Method
+from acr_optax.pinn._solve.network_estimate import PairEstimator
+from acr_optax.pinn._solve.verdict import MANY_DIGITS, Answer, Finding
 from acr_optax.pinn._train.options import Options
 from acr_optax.pinn._train.plan import Plan
 
-_WIDTHS = (24, 48)
+_WIDTHS = (24, 48)  # the wider pair costs four times as much, so it comes second
 _DEPTH = 3
 _HARMONICS = 4
 _POINTS = 6  # in a step, for each unit of width
@@ -51,14 +48,12 @@ _STEPS = 300  # of the first round
 _LONGER = 3  # each round than the last
 _ROUNDS = 5
 _HEAVIER = 1.5  # the residual of a condition, in each round
-_MOVED = 0.7  # the error of a round, over its distance from the last
 _CHUNK = 100  # steps, between which the clock can stop them
-_FINISH_BELOW = 1e-4  # a tolerance, for which Gauss-Newton follows the second round
 _FINISH_CHUNK = 5
 _PATIENCE = 8  # chunks of the finish, in which the loss must halve
 _LOST = 0.05  # an error, after which wider networks get blocks of time and pseudo-time
 _LEAST_BLOCKS = 4
-_MOST_BLOCKS = 8
+_MOST_BLOCKS = 8  # each takes a whole round of training
 
 
 class Attempt(NamedTuple):
@@ -83,8 +78,8 @@ class Attempt(NamedTuple):
     is_over: bool = False
 
 
-class Networks:
-    """A `Method`, for any number of coordinates."""
+class Networks(Method):
+    """For any number of coordinates."""
 
     def __init__(self, statement: Statement, tolerance: float, seed: int) -> None:
         problem = statement.problem
@@ -92,22 +87,13 @@ class Networks:
         self._problem = copy.copy(problem)
         self._tolerance = tolerance
         self._seed = seed
-        self._problem.terms = {  # the units weigh them
-            name: dataclasses.replace(term, weight=1)
-            if isinstance(term, Term) and term.weight
-            else term
-            for name, term in problem.terms.items()
-        }
+        self._problem.terms = dict(problem.terms)
+        for name, term in problem.terms.items():
+            if isinstance(term, Term) and term.weight:  # the units weigh them
+                self._problem.terms[name] = dataclasses.replace(term, weight=1)
         self._units = units.find_units(problem)
-        self._probe = statement.collocation.probe(8192).points
-        with precision.on_host():
-            breakpoints, domain = statement.collocation.breakpoints, problem.domain
-            box = np.transpose([domain.bounds[name] for name in domain.coordinates])
-            found = {name: breakpoints.points(name, box[None]) for name in problem.terms}
-        self._at_switches = {name: batch for name, batch in found.items() if batch}
         self._last = np.zeros(0)  # the fields and unknowns after the last round
         self._answer: Answer | None = None
-        self.status = "", np.inf
         self._begin(Attempt(steps=_STEPS))
 
     @property
@@ -121,10 +107,12 @@ class Networks:
         if outcome.ending is Ending.DIVERGED:
             self._attempt = attempt._replace(is_over=True)
             return None
-        loss = float(np.max(sum(own.sum(1) for own in jax.device_get(self._state.losses).values())))
+        by_term = jax.device_get(self._state.losses).values()
+        loss = float(np.max(sum(losses.sum(1) for losses in by_term)))
         losses = [] if attempt.steps else [*attempt.losses, loss]
         self._attempt = attempt._replace(done=until, losses=losses)
-        self._blocks[len(attempt.residuals)] = self._params()
+        params = jax.device_get(self._state.params)
+        self._blocks[len(attempt.residuals)] = BlockParams(params, self._block.frame)
         name = "natural SOAP step" if attempt.steps else "Gauss-Newton iteration"
         self.status = f"networks {_DEPTH} x {_WIDTHS[attempt.size]}, {name} {until}", loss**0.5
 
@@ -132,15 +120,17 @@ class Networks:
         is_done = until == attempt.steps or is_stalled or outcome.ending is not Ending.NONE
         if attempt.steps and not is_done:
             return None
-        answer, residual, found = self._judged()
+        solution = self._solution.with_blocks(precision.cast(self._blocks, self._stage.dtype))
+        answer, residual, mean = self._estimator.judged(
+            solution, params, self._block, attempt.residuals, self._last, not attempt.steps
+        )
         if is_done and len(attempt.residuals) + 1 < len(self._blocks):
-            self._begin_block(
-                attempt._replace(done=0, losses=(), residuals=[*attempt.residuals, residual])
-            )
+            residuals = [*attempt.residuals, residual]
+            self._begin_block(attempt._replace(done=0, losses=(), residuals=residuals))
             return None
         self._answer = answer
         if is_done:
-            self._last = found
+            self._last = mean
             self._begin_round(answer.error)
         return answer
 
@@ -160,12 +150,9 @@ class Networks:
         self._begin(Attempt(self._attempt.size + 1, best.error > _LOST, _LONGER * _STEPS))
         return True
 
-    def hurry(self) -> None:
-        """Every round gives an answer already."""
-
     def saved(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         plain = {"round": self._attempt, "units": self._units.plain()}
-        leaves = jax.tree.leaves([own.params for own in self._blocks])
+        leaves = jax.tree.leaves([block.params for block in self._blocks])
         arrays = {f"blocks-{number}": leaf for number, leaf in enumerate(leaves)}
         state = checkpoints.named_leaves(jax.device_get(self._state))
         return plain, arrays | state | {"last-round": self._last}
@@ -176,7 +163,7 @@ class Networks:
         self._units = units.Units.from_plain(plain["units"])
         self._last = np.asarray(arrays.get("last-round", ()))
         self._begin(attempt := Attempt(*plain["round"]))
-        structure = jax.tree.structure([own.params for own in self._blocks])
+        structure = jax.tree.structure([block.params for block in self._blocks])
         params = structure.unflatten(arrays[f"blocks-{n}"] for n in range(structure.num_leaves))
         self._blocks = list(map(BlockParams, params, self._plan.frames))
         self._begin_block(attempt)
@@ -186,84 +173,13 @@ class Networks:
     def _stage(self) -> Stage:
         return self._plan.phases[not self._attempt.steps].stage
 
-    def _params(self) -> BlockParams:
-        return BlockParams(jax.device_get(self._state.params), self._block.frame)
-
-    def _judged(self) -> tuple[Answer, float, np.ndarray]:
-        """Also this block's weighted residual, and the mean's fields and unknowns as one vector."""
-        plan, block = self._plan, self._block
-        layout, terms = plan.network.layout, plan.objective.conditions
-        solution = self._solution.with_blocks(precision.cast(self._blocks, self._stage.dtype))
-        unknowns = np.reshape(list(layout.unknowns(solution.blocks[0]).values()), (-1, 2))
-        members = [*map(np.ravel, solution.fields(self._probe))]
-        members = np.hstack([members, unknowns.T]).astype(float)
-
-        def distances(first: np.ndarray, second: np.ndarray) -> dict[str, float]:
-            fields, others = zip(
-                *(np.split(own, [len(own) - len(unknowns)]) for own in (first, second)), strict=True
-            )
-            ours, theirs = (own.reshape(len(self._probe), -1) for own in fields)
-            comparison = estimate.Comparison.of(ours, theirs, block.frame.scales)
-            return estimate.distances(layout, [comparison], others[0], others[1], self._tolerance)
-
-        params = self._params().params
-        squares = self._fresh(params, block)
-        exact = {n: squares[n] for n in squares if terms[n].weight and not terms[n].measured}
-        residual = norm([np.sqrt(rows.mean().max()) for rows in exact.values()])
-        worst = max([residual, *self._attempt.residuals])
-        apart = distances(*members)
-        moved = (
-            distances(members.mean(0), self._last)
-            if self._last.size
-            else {n: max(4 * own, worst / 2) for n, own in apart.items()}
-        )
-        common = 0.3 * missed if (missed := self._missed(solution)) > 3 * worst else 1e-2 * worst
-        errors = {
-            name: min(
-                max(
-                    estimate.MARGIN * own / 2**0.5,
-                    _MOVED * moved[name] * bool(self._attempt.steps),
-                    common,
-                ),
-                1,
-            )
-            for name, own in apart.items()
-        }
-
-        points = {name: rows.points[0] for name, rows in exact.items()}
-        sizes = {name: np.sqrt(rows.values[0]) for name, rows in exact.items()}
-        loosest = max(apart, key=apart.__getitem__)
-        details = _worst_place(layout.coordinates, points, sizes) | {"name": loosest}
-        finding = (
-            Finding.UNDETERMINED if apart[loosest] > max(1e3 * worst, 1e-3) else Finding.UNRESOLVED
-        )
-        finding = Finding.ZERO if self._units.is_zero else finding
-        summary = scoring.residual_summary(
-            plan.objective, [self._fresh(params, in_own_units(block))]
-        )
-        answer = Answer(lambda: solution, errors, finding, details, summary["residuals"])
-        return answer, residual, members.mean(0)
-
-    def _missed(self, solution: Solution) -> float:
-        """The weighted residual at switches and peaks, which random points may never meet."""
-        sizes = []
-        for name, (points, weights, extra) in self._at_switches.items():
-            found = solution.evaluator(self._plan.objective.conditions[name].residual)
-            parts = jax.tree.leaves(found(points, extra.get(NORMAL)))
-            rows = np.concatenate([part.reshape(*part.shape[:2], -1) for part in parts], axis=2)
-            rows = rows * self._units.scales[name]
-            sizes.append(norm(rows.mean(0) * weights[:, None].clip(max=1 / 8192) ** 0.5))
-        return norm(sizes)
-
     def _begin(self, attempt: Attempt) -> None:
         width, statement = _WIDTHS[attempt.size], self._statement
         with precision.on_host():
             windows = _windows(statement, _LEAST_BLOCKS if attempt.is_hard else 1)
             pseudo_time = attempt.is_hard and not statement.symbol.is_linear
         points = 10 * width**2 // len(self._problem.fields)  # about four rows a parameter
-        has_finish = (
-            precision.has_float64() and self._tolerance < _FINISH_BELOW and not attempt.size
-        )
+        has_finish = precision.has_float64() and self._tolerance < MANY_DIGITS and not attempt.size
         options = Options(
             steps=10**9,
             batch_size=_POINTS * width,
@@ -278,21 +194,18 @@ class Networks:
         )
         # The length of a round is part of the state, so that all rounds share one program.
         optimizer = optax.inject_hyperparams(_natural_soap)(total_steps=attempt.steps or 1)
+        model = MLP(width, _DEPTH, harmonics=_HARMONICS)
         with warnings.catch_warnings(action="ignore"):  # the driver has given them
-            plan = Plan(
-                self._problem,
-                MLP(width, _DEPTH, harmonics=_HARMONICS),
-                optimizer,
-                options,
-                self._units,
-            )
+            plan = Plan(self._problem, model, optimizer, options, self._units)
         if windows:
-            plan.frames = [plan.network.layout.during(plan.frames[0], *own) for own in windows]
-        self._fresh = scoring.FreshPoints(plan.objective)
+            plan.frames = [
+                plan.network.layout.during(plan.frames[0], *window) for window in windows
+            ]
+        self._estimator = PairEstimator(statement, plan, self._units, self._tolerance)
         self._solution = Solution(plan.network)
         self._plan = plan
-        self._blocks = [BlockParams(_first_params(plan), frame) for frame in plan.frames[:1]]
-        self._blocks += [self._blocks[0]._replace(frame=frame) for frame in plan.frames[1:]]
+        params = _first_params(plan)
+        self._blocks = [BlockParams(params, frame) for frame in plan.frames]
         self._begin_block(attempt)
 
     def _begin_round(self, error: float) -> None:
@@ -313,14 +226,13 @@ class Networks:
         terms = plan.objective.conditions
         weight = _HEAVIER ** min(len(attempt.errors), 3) if attempt.steps else 1
         scales = {
-            n: own * (1 if terms[n].interior or terms[n].measured else weight)
-            for n, own in block.scales.items()
+            name: scale * (1 if terms[name].interior or terms[name].measured else weight)
+            for name, scale in block.scales.items()
         }
         self._block = block._replace(scales=scales)
         params = self._blocks[number if attempt.errors else max(number - 1, 0)].params
-        state = plan.phases[0].stage.start(
-            plan.seeds, number + _MOST_BLOCKS * len(attempt.errors), self._block, params
-        )
+        draw = number + _MOST_BLOCKS * len(attempt.errors)  # other points in each round
+        state = plan.phases[0].stage.start(plan.seeds, draw, self._block, params)
         if not attempt.steps:
             self._state = self._stage.start(plan.seeds, number, self._block, params, state.method)
             return
@@ -355,13 +267,12 @@ def _first_params(plan: Plan) -> Params:
     layers = {name: network["output"] for name, network in params["networks"].items()}
 
     def with_layers(layers: Any) -> Params:
-        networks = {n: own | {"output": layers[n]} for n, own in params["networks"].items()}
+        networks = {name: params["networks"][name] | {"output": layers[name]} for name in layers}
         return params | {"networks": networks}
 
     def misses(layers: Any, member: int) -> jax.Array:
-        block_params = BlockParams(
-            jax.tree.map(lambda a: a[member], with_layers(layers)), plan.frames[0]
-        )
+        of_member = jax.tree.map(lambda leaf: leaf[member], with_layers(layers))
+        block_params = BlockParams(of_member, plan.frames[0])
         fields = jax.vmap(lambda point: plan.network.fields(block_params, point))(points)
         return ((fields[:, columns] - guesses) / plan.frames[0].scales[None, columns]).ravel()
 
@@ -372,16 +283,6 @@ def _first_params(plan: Plan) -> Params:
             rows = [misses(unravel(vector), member) for member in range(len(plan.seeds))]
             return jax.numpy.concatenate(rows) / np.sqrt(len(points))
 
-        slopes, rows = programs.Compiled(lambda own: (jax.jacfwd(both)(own), both(own)))(vector)
+        slopes, rows = programs.Compiled(lambda at: (jax.jacfwd(both)(at), both(at)))(vector)
         step = Dense(np.asarray(slopes)).factor(1e-4)[1](np.asarray(rows)[:, None])[:, 0]
         return with_layers(jax.device_get(unravel(vector - step)))
-
-
-def _worst_place(
-    coordinates: Sequence[str], points: Mapping[str, np.ndarray], sizes: Mapping[str, np.ndarray]
-) -> dict[str, str]:
-    """The term with the largest weighted residual, and the point where it is largest."""
-    if not sizes:
-        return {"term": "", "place": ""}
-    term = max(sizes, key=lambda name: np.mean(sizes[name] ** 2))
-    return {"term": term, "place": place_in_words(coordinates, points[term][sizes[term].argmax()])}

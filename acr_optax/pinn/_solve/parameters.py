@@ -1,10 +1,12 @@
 """What shooting varies: all experiments' unknowns, and the coefficients of laws and controls."""
 
 import functools
+import itertools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 import scipy
+from numpy.typing import ArrayLike
 
 from acr_optax.pinn._methods.spectral.bases import DECAY
 from acr_optax.pinn._model.laws import LAW_SIZE, law_basis
@@ -24,6 +26,7 @@ class Parameters:
     Attributes:
         layout: Its `guesses` name the parameters, and its `fields` those of all experiments.
         places: For each experiment, which of the parameters its unknowns are.
+        prefixes: For each experiment, what the names of its own fields and controls begin with.
         groups: A number for each, which the coefficients of one law or control share.
     """
 
@@ -34,33 +37,38 @@ class Parameters:
         names_by_problem = []
         self.laws: dict[str, Sequence[float]] = {}
         self._controls = {}
-        for number, problem in enumerate(problems, start=1):
-            prefix = f"experiment {number}: " * (len(problems) > 1)
-            fields |= {prefix + name: own for name, own in problem.fields.items()}
+        self.unguessed_laws = sorted(
+            {name for problem in problems for name in problem.unguessed_laws}
+        )
+        self.prefixes = (
+            [f"experiment {number + 1}: " for number in range(len(problems))]
+            if problems[1:]
+            else [""]
+        )
+        for prefix, problem in zip(self.prefixes, problems, strict=True):
+            fields |= {prefix + name: axes for name, axes in problem.fields.items()}
             names = {name: name for name in problem.unknowns}
             limits = dict(problem.bounds)
             for control in problem.controls:
                 names |= {name: prefix + name for name in control.coefficients}
                 self._controls[names[control.coefficients[0]]] = control
-                limits |= dict.fromkeys(
-                    control.coefficients * control.is_bounded, limits.get(control.field)
-                )
+                if control.is_bounded:
+                    limits |= dict.fromkeys(control.coefficients, limits[control.field])
             _share("range", self.laws, problem.notation.laws)
-            _share("bounds", bounds, {names[n]: limits[n] for n in limits if n in names})
-            guesses |= {
-                names[n]: own for n, own in problem.unknowns.items() if names[n] not in guesses
-            }
+            _share(
+                "bounds", bounds, {names[name]: limits[name] for name in limits if name in names}
+            )
+            for name, guess in problem.unknowns.items():
+                guesses.setdefault(names[name], guess)
             names_by_problem.append(list(names.values()))
         for name in self.laws.keys() & guesses.keys():
             raise ValueError(f"{name} is a law in one experiment and a constant in another")
 
         self.names = names = list(guesses)
         self.layout = Layout({}, (), fields, guesses)
-        self.places = [
-            np.array([names.index(name) for name in own], int) for own in names_by_problem
-        ]
+        self.places = [np.array([*map(names.index, used)], int) for used in names_by_problem]
         self.low, self.high = np.transpose([bounds.get(name, (-np.inf, np.inf)) for name in names])
-        self.first = np.clip(list(guesses.values()), self.low, self.high)
+        self.first = self.clipped(list(guesses.values()))
         self.is_constant = ~np.array([is_coefficient(name) for name in names])
         self.groups = np.unique([name.partition("[")[0] for name in names], return_inverse=True)[1]
         self.unknowns = slice(0, len(names))
@@ -73,6 +81,23 @@ class Parameters:
     @property
     def has_controls(self) -> bool:
         return bool(self._controls)
+
+    def clipped(self, vector: ArrayLike) -> np.ndarray:
+        return np.clip(vector, self.low, self.high)
+
+    def sizes(self, vector: np.ndarray) -> np.ndarray:
+        """For each parameter, the largest of its group."""
+        largest = np.zeros(len(vector))
+        np.maximum.at(largest, self.groups, abs(vector))
+        return largest[self.groups]
+
+    def constants(self, vector: np.ndarray) -> dict[str, float]:
+        return dict(itertools.compress(zip(self.names, vector, strict=True), self.is_constant))
+
+    def on_bounds(self, vector: np.ndarray) -> list[str]:
+        """The constants that are."""
+        is_on = np.isclose([self.low, self.high], vector, 1e-9, 0).any(0)
+        return list(itertools.compress(self.names, self.is_constant & is_on))
 
     def of_law(self, name: str) -> list[int]:
         return list(map(self.names.index, coefficients_of(name)))
@@ -103,8 +128,8 @@ class Parameters:
 
 
 def _share(what: str, known: dict, stated: Mapping) -> None:
-    for name, own in stated.items():
-        if tuple(known.setdefault(name, own)) != tuple(own):
+    for name, ends in stated.items():
+        if tuple(known.setdefault(name, ends)) != tuple(ends):
             raise ValueError(
-                f"the experiments share {name}, and give it the {what} {known[name]} and {own}"
+                f"the experiments share {name}, and give it the {what} {known[name]} and {ends}"
             )

@@ -6,25 +6,25 @@ distance between passes estimates the error of the fields, the unknowns and the 
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from acr_optax.pinn._core import deadline, precision
+from acr_optax.pinn._core import precision
 from acr_optax.pinn._methods.likelihood import Weighing
-from acr_optax.pinn._methods.spectral.scaling import nonzero, norm, rms
-from acr_optax.pinn._methods.spectral.statement import Statement
+from acr_optax.pinn._methods.spectral.scaling import nonzero, rms
 from acr_optax.pinn._model.controls import LEVELS
 from acr_optax.pinn._results.error_bars import DEVIATIONS
 from acr_optax.pinn._solve.estimate import Convergence
-from acr_optax.pinn._solve.experiments import Experiments, Point, spreads_of
+from acr_optax.pinn._solve.experiments import SHORT_STEP, Experiments, Point, spreads_of
+from acr_optax.pinn._solve.first_point import first_point
 from acr_optax.pinn._solve.fit_report import FitReport, blame_of, in_a_list, report_of
+from acr_optax.pinn._solve.method import Method
 from acr_optax.pinn._solve.verdict import Answer, Finding
 
-_FAR = 0.35  # a misfit, over the readings' spread, for which other first guesses are tried
 _ROUNDS = 4  # of setting readings aside and fitting again
-_COST = "the cost"
+_COST = "the cost"  # no unknown can have this name
 
 
 class Shooting:
@@ -34,43 +34,28 @@ class Shooting:
         answers: One for each experiment, from the last pass that had any.
     """
 
-    def __init__(
-        self,
-        statements: Sequence[Statement],
-        experiments: Experiments,
-        tolerance: float,
-        robust: bool,
-    ) -> None:
+    def __init__(self, experiments: Experiments, tolerance: float, robust: bool) -> None:
         self.answers: list[Answer] = []
-        self._statements = statements
         self._experiments = experiments
-        self._parameters = parameters = experiments.parameters
+        self._parameters = experiments.parameters
         self._tolerance = tolerance
         self._robust = robust
-        self._vector = parameters.first
-        sizes = np.zeros(len(self._vector))
-        np.maximum.at(sizes, parameters.groups, abs(self._vector))
-        self._units = nonzero(sizes[parameters.groups])
+        self._vector = self._units = experiments.parameters.first
         self._passes = 0
         self._error = 1.0
         self._is_stalled = False  # at an error that is small beside the error bars
         self._truncation = np.zeros(1)  # the errors that the controls' finest level leaves
         self._convergence = Convergence()
-        readings = experiments.readings
-        self._weighing = (
-            Weighing.first(readings, ~(readings.is_wild & robust)) if readings else None
-        )
+        self._weighing = None
+        if readings := experiments.readings:
+            self._weighing = Weighing.first(readings, ~(readings.is_wild & robust))
 
     @property
     def is_over(self) -> bool:
         is_truncated = self._truncation.max() > self._tolerance
         is_void = any(answer.finding.voids for answer in self.answers) and self._passes > 1
-        return (
-            is_truncated
-            or is_void
-            or self._is_stalled
-            or any(model.is_over for model in self._experiments.models)
-        )
+        is_at_limit = any(model.is_over for model in self._experiments.models)
+        return is_truncated or is_void or is_at_limit or self._is_stalled
 
     @property
     def status(self) -> tuple[str, float]:
@@ -78,22 +63,57 @@ class Shooting:
 
     def advance(self) -> None:
         experiments = self._experiments
-        point = (
-            experiments.at(self._vector, self._units, self._passes)
-            if self._passes
-            else self._first_point()
-        )
+        if self._passes:
+            point = experiments.at(self._vector, self._units, self._passes)
+        else:
+            point = first_point(experiments, self._weighing)
         if not point:
             experiments.failed.fall_back()
             return
-        readings, weighing = experiments.readings, self._weighing
-        accuracy = float(np.clip(self._error / 300, self._tolerance / 10, 3e-3))
-        accuracy = accuracy if weighing else self._tolerance / 100
+        accuracy = self._tolerance / 100
+        if self._weighing:  # a coarse pass need not be fitted to the last digit
+            accuracy = float(np.clip(self._error / 300, self._tolerance / 10, SHORT_STEP))
+        point, step = self._minimised(point, accuracy)
+        remaining = experiments.size_of(point, step)
+        self._units = experiments.units_for(point)
+        self._vector = self._parameters.clipped(point.vector + step * (remaining < 10 * accuracy))
+        answers = [simulation.answer() for simulation in point.simulations]
+        if all(answers):
+            self._conclude(point, list(filter(None, answers)), remaining)
+
+    def saved(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        plain = {"passes": self._passes, "error": self._error, "models": []}
+        arrays = {"vector": self._vector, "units": self._units, "truncation": self._truncation}
+        for number, model in enumerate(self._experiments.models):
+            settings, state = model.saved()
+            plain["models"].append(settings)
+            arrays |= {f"{number}-{name}": array for name, array in state.items()}
+        return plain, arrays | self._convergence.arrays()
+
+    def restore(self, plain: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+        if plain["passes"] <= self._passes:  # another experiment's folder has brought as much
+            return
+        self._passes = plain["passes"]
+        self._error = plain["error"]
+        self._vector = np.asarray(arrays["vector"])
+        self._units = np.asarray(arrays["units"])
+        self._truncation = np.asarray(arrays["truncation"])
+        self._convergence = Convergence.of(arrays)
+        for number, model in enumerate(self._experiments.models):
+            model.restore(plain["models"][number], _under(f"{number}-", arrays))
+
+    @property
+    def _floor(self) -> float:
+        """The misfit, over the readings' spread, that the numerical error may explain."""
+        return 10 * max(self._tolerance, min(self._error, 0.01))
+
+    def _minimised(self, point: Point, accuracy: float) -> tuple[Point, np.ndarray]:
+        """With the step that is left. It settles the noise, the prior and what is set aside."""
+        experiments, weighing = self._experiments, self._weighing
+        adapts = True
         # A prior that went on changing would pass for an error of the grid.
-        noise = min(weighing.noise / readings.spreads) if weighing and readings else 0
-        adapts = (
-            not (weighing and weighing.smoothing) or self._passes < 2 or 10 * self._error > noise
-        )
+        if experiments.readings and weighing and weighing.smoothing and self._passes > 1:
+            adapts = 10 * self._error > min(weighing.noise / experiments.readings.spreads)
         step = np.zeros_like(point.vector)
         for _ in range(_ROUNDS):
             point, weighing, step = experiments.minimised(
@@ -101,190 +121,62 @@ class Shooting:
             )
             if not (self._robust and weighing):
                 break
-            kept = blame_of(
-                experiments.reduced(point, weighing), weighing, {}, self._floor
-            ).faults.kept
-            if np.array_equal(kept, weighing.kept):
+            blame = blame_of(experiments.reduced(point, weighing), weighing, {}, self._floor)
+            if np.array_equal(blame.faults.kept, weighing.kept):
                 break
-            weighing = weighing._replace(kept=kept)
-        remaining = experiments.size_of(point, step)
+            weighing = weighing._replace(kept=blame.faults.kept)
         self._weighing = weighing
-        self._units = experiments.units_for(point)
-        self._vector = point.vector + step * (remaining < 10 * accuracy)
-        self._vector = self._vector.clip(self._parameters.low, self._parameters.high)
-        self._conclude(point, remaining)
+        return point, step
 
-    def saved(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        models = [model.saved() for model in self._experiments.models]
-        plain = {"passes": self._passes, "error": self._error, "models": [own for own, _ in models]}
-        arrays = {"vector": self._vector, "units": self._units, "truncation": self._truncation}
-        arrays |= {f"{n}-{name}": a for n, (_, own) in enumerate(models) for name, a in own.items()}
-        return plain, arrays | self._convergence.arrays()
-
-    def restore(self, plain: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
-        if plain["passes"] <= self._passes:  # another experiment's folder has brought as much
-            return
-        self._passes, self._error = plain["passes"], plain["error"]
-        self._vector, self._units, self._truncation = (
-            np.asarray(arrays[name]) for name in ("vector", "units", "truncation")
-        )
-        self._convergence = Convergence.of(arrays)
-        for number, model in enumerate(self._experiments.models):
-            own = {
-                name.removeprefix(f"{number}-"): a
-                for name, a in arrays.items()
-                if name.startswith(f"{number}-")
-            }
-            model.restore(plain["models"][number], own)
-
-    @property
-    def _floor(self) -> float:
-        """The misfit, over the readings' spread, that the numerical error may explain."""
-        return 10 * max(self._tolerance, min(self._error, 0.01))
-
-    def _first_point(self) -> Point | None:
-        """Laws begin as constants of the best size. A fit that ends far off begins again."""
-        experiments, parameters = self._experiments, self._parameters
-        point = self._at(self._vector)
-        for name in {name for own in self._statements for name in own.problem.unguessed_laws}:
-            place = parameters.of_law(name)[0]
-            vector = point.vector if point else self._vector
-            for way in (30, 0.03):
-                point = self._scanned(
-                    point, vector, np.where(np.arange(len(vector)) == place, way, 1)
-                )
-        if not (point and experiments.readings):
-            return point and self._checked(point)
-        is_level = (parameters.smoothness == 1) | parameters.is_constant
-        best, start = None, point.vector
-        for factor in (1, 100, 0.01):
-            point = point if factor == 1 else self._at(start * np.where(is_level, factor, 1))
-            point = (
-                point and experiments.minimised(point, self._weighing, 0, 0.03, False, is_level)[0]
-            )
-            best = min(best, point, key=self._misfit)
-            if self._misfit(best) < _FAR or deadline.is_due():
-                break
-        return best
-
-    def _scanned(self, best: Point | None, vector: np.ndarray, factors: np.ndarray) -> Point | None:
-        """Applies the factors again and again, until the misfit has plainly begun to rise."""
-        for power in range(1, 9):
-            point = self._at(vector * factors**power)
-            if (best and self._misfit(point) > 1.5 * self._misfit(best)) or self._misfit(
-                best
-            ) < _FAR:
-                break
-            best = min(best, point, key=self._misfit)
-        return best
-
-    def _at(self, vector: np.ndarray) -> Point | None:
-        """With units that fit, which for a parameter at zero take a few tries."""
-        experiments, parameters = self._experiments, self._parameters
-        vector = vector.clip(parameters.low, parameters.high)
-        sizes = np.zeros(len(vector))
-        np.maximum.at(sizes, parameters.groups, abs(vector))
-        point = experiments.at(vector, nonzero(sizes[parameters.groups]), 0)
-        for _ in range(3):
-            if (
-                point
-                and (abs(np.log10((units := experiments.units_for(point)) / point.units)) > 3).any()
-            ):
-                point = experiments.at(vector, units, 0) or point
-        return point
-
-    def _misfit(self, point: Point | None) -> float:
-        readings, weighing = self._experiments.readings, self._weighing
-        if not (point and readings and weighing):
-            return np.inf
-        return readings.misfit(point.rows[:, 0], weighing.kept)
-
-    def _checked(self, point: Point) -> Point:
-        for statement, simulation in zip(self._statements, point.simulations, strict=True):
-            for name in statement.problem.costs:
-                rows = simulation.rows[name]
-                if rows[..., 0].any() and not rows[..., 1:].any():
-                    raise ValueError(
-                        f"nothing can change the cost {name!r}: no unknown or control moves it "
-                        "from their first guesses; check what it reads, or give other guesses"
-                    )
-        return point
-
-    def _conclude(self, point: Point, remaining: float) -> None:
-        """Ends a pass with an answer for each experiment."""
+    def _conclude(self, point: Point, answers: list[Answer], remaining: float) -> None:
+        """Ends a pass, from the answer of each experiment's own simulation."""
         parameters = self._parameters
-        answers = [simulation.answer() for simulation in point.simulations]
-        if not all(answers):
-            return
-        answers = list(filter(None, answers))
-        fields = point.fields[..., 0]
-        cost = norm(point.rows[:, 0]) ** 2
-        constants = [*point.vector[parameters.is_constant], *[cost] * (not self._weighing)]
-        others = [
-            *parameters.law_values(point.vector, len(fields)),
-            *np.outer(constants, np.ones(len(fields))),
-        ]
-        values = np.column_stack([fields, *others])
-        scales = np.r_[spreads_of(fields), nonzero(rms(values[:, fields.shape[1] :]))]
-        self._convergence = self._convergence.after(values, scales)
-        errors = np.maximum(self._convergence.errors(), min(remaining, 1))
-        own_errors = [
-            answer.errors[name]
-            for answer, own in zip(answers, self._statements, strict=True)
-            for name in own.layout.fields
-        ]
-        errors[: len(own_errors)] = np.maximum(errors[: len(own_errors)], own_errors)
-        self._passes += 1
-        if self._passes == LEVELS and parameters.has_controls:
-            self._truncation = errors
-        errors = np.maximum(errors, self._truncation)
-        names = [
-            *parameters.layout.fields,
-            *parameters.laws,
-            *itertools.compress(parameters.names, parameters.is_constant),
-            _COST,
-        ]
-        named = dict(zip(names, errors.tolist(), strict=False))
-        cost_error = named.pop(_COST, None)
-        before, self._error = self._error, max(named.values())
-
+        errors = self._errors(point, answers, remaining)
+        shared: dict[str, Any] = {"bounded": parameters.on_bounds(point.vector)}
+        if not self._weighing:
+            shared |= {"cost": point.cost, "cost_error": errors.pop(_COST)}
+        before = self._error
+        self._error = max(errors.values())
         report, steps = self._report(point)
         self._is_stalled = bool(report and before / 3 < self._error < min(report.blur / 5, 1e-2))
+
         self.answers = []
         for number, answer in enumerate(answers):
-            own = dict(
-                zip(
-                    self._statements[number].layout.fields,
-                    np.split(errors, np.cumsum([len(s.layout.fields) for s in self._statements]))[
-                        number
-                    ].tolist(),
-                    strict=True,
-                )
-            )
             finding, details = self._diagnosis(answer, report)
-            details |= {} if self._weighing else {"cost": cost, "cost_error": cost_error}
-            details["bounded"] = list(
-                itertools.compress(
-                    parameters.names,
-                    parameters.is_constant
-                    & np.isclose([parameters.low, parameters.high], point.vector, 1e-9, 0).any(0),
-                )
-            )
-            own_report = report and self._share_of(
-                report,
-                number,
-                steps is not None and point.simulations[number].moves(point.amounts(steps)),
-            )
             self.answers.append(
                 dataclasses.replace(
                     answer,
-                    errors=named | own,
+                    errors=errors | _under(parameters.prefixes[number], errors),
                     finding=finding,
-                    details=details,
-                    report=own_report,
+                    details=answer.details | details | shared,
+                    report=report and self._share_of(report, number, point, steps),
                     is_stepped=True,
                 )
             )
+
+    def _errors(self, point: Point, answers: list[Answer], remaining: float) -> dict[str, float]:
+        """Of all fields, laws and constants, and of a cost. It counts the pass as done."""
+        parameters = self._parameters
+        fields = point.fields[..., 0]
+        constants = parameters.constants(point.vector) | (
+            {} if self._weighing else {_COST: point.cost}
+        )
+        laws = parameters.law_values(point.vector, len(fields))
+        others = np.column_stack([*laws, np.tile(list(constants.values()), (len(fields), 1))])
+        scales = np.r_[spreads_of(fields), nonzero(rms(others))]
+        self._convergence = self._convergence.after(np.hstack([fields, others]), scales)
+
+        errors = np.maximum(self._convergence.errors(), min(remaining, 1))
+        pairs = zip(answers, self._experiments.statements, strict=True)
+        of_grids = [
+            answer.errors[name] for answer, statement in pairs for name in statement.layout.fields
+        ]
+        errors[: len(of_grids)] = np.maximum(errors[: len(of_grids)], of_grids)
+        self._passes += 1
+        if self._passes == LEVELS and parameters.has_controls:
+            self._truncation = errors
+        names = itertools.chain(parameters.layout.fields, parameters.laws, constants)
+        return dict(zip(names, np.maximum(errors, self._truncation).tolist(), strict=True))
 
     def _report(self, point: Point) -> tuple[FitReport | None, np.ndarray | None]:
         if not (weighing := self._weighing):
@@ -298,7 +190,7 @@ class Shooting:
     def _diagnosis(
         self, answer: Answer, report: FitReport | None
     ) -> tuple[Finding, dict[str, Any]]:
-        details = {**answer.details, "misfit": report.misfit if report else 0}
+        details = {"misfit": report.misfit if report else 0}
         if answer.finding.voids and answer.finding is not Finding.ZERO:
             return answer.finding, details
         if report and report.is_poor:
@@ -309,36 +201,29 @@ class Shooting:
             return Finding.MANY_SOLUTIONS, details | {"name": in_a_list(report.undecided)}
         if self._truncation.any() and self._error <= self._truncation.max():
             return Finding.COARSE_CONTROL, details
-        is_noisy = report and self._error < report.blur / 5
-        return (
-            Finding.WITHIN_NOISE
-            if is_noisy
-            else Finding.UNRESOLVED
-            if answer.finding.voids
-            else answer.finding,
-            details,
-        )
+        if report and self._error < report.blur / 5:
+            return Finding.WITHIN_NOISE, details
+        return Finding.UNRESOLVED if answer.finding.voids else answer.finding, details
 
-    def _share_of(self, report: FitReport, number: int, deviations: Any) -> FitReport:
+    def _share_of(
+        self, report: FitReport, number: int, point: Point, steps: np.ndarray | None
+    ) -> FitReport:
         """With the readings and the band of one experiment."""
-        counts = [len(own.readings or ()) for own in self._statements]
-        arrays = {
-            name: np.split(own, np.cumsum(counts))[number] for name, own in report.arrays.items()
-        }
-        arrays |= {} if deviations is False else {DEVIATIONS: deviations}
-        prefix = f"experiment {number + 1}: " * (len(counts) > 1)
-        summary = dict(report.summary)
-        for key in ("noise", "set_aside"):
-            summary[key] = {
-                n.removeprefix(prefix): own
-                for n, own in summary[key].items()
-                if n.startswith(prefix)
-            }
-        return dataclasses.replace(report, arrays=arrays, summary=summary)
+        ends = np.cumsum(
+            [len(statement.readings or ()) for statement in self._experiments.statements]
+        )
+        arrays = {name: np.split(array, ends)[number] for name, array in report.arrays.items()}
+        if steps is not None:
+            arrays[DEVIATIONS] = point.simulations[number].moves(point.amounts(steps))
+        prefix = self._parameters.prefixes[number]
+        summary = {key: _under(prefix, report.summary[key]) for key in ("noise", "set_aside")}
+        return dataclasses.replace(report, arrays=arrays, summary={**report.summary, **summary})
 
 
-class Experiment:
-    """A `Method`: one experiment's view of the shooting, which any of them may advance."""
+class Experiment(Method):
+    """One experiment's view of the shooting, which any of them may advance."""
+
+    must_finish = True
 
     def __init__(self, shooting: Shooting, number: int) -> None:
         self._shooting = shooting
@@ -348,17 +233,14 @@ class Experiment:
         self.restore = shooting.restore
 
     @property
-    def status(self) -> tuple[str, float]:
-        return self._shooting.status
-
-    @property
     def is_over(self) -> bool:
         return self._shooting.is_over and not self._news
 
     def advance(self) -> Answer | None:
-        with precision.on_host():
-            if not self._news:
+        if not self._news:
+            with precision.on_host():
                 self._shooting.advance()
+        self.status = self._shooting.status
         news = self._news
         self._answer = news or self._answer
         return news
@@ -366,15 +248,12 @@ class Experiment:
     def answer(self) -> Answer | None:
         return self._answer
 
-    def tighten(self, best: Answer | None) -> bool:
-        return False
-
-    def hurry(self) -> None:
-        """Every pass gives a whole answer already."""
-
     @property
     def _news(self) -> Answer | None:
-        answers = self._shooting.answers
-        return (
-            answers[self._number] if answers and answers[self._number] is not self._answer else None
-        )
+        newest = self._shooting.answers[self._number] if self._shooting.answers else None
+        return None if newest is self._answer else newest
+
+
+def _under(prefix: str, entries: Mapping[str, Any]) -> dict[str, Any]:
+    """Those whose names have a prefix, without it."""
+    return {name.removeprefix(prefix): entries[name] for name in entries if name.startswith(prefix)}

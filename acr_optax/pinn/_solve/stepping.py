@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from acr_optax.pinn._core import precision
-from acr_optax.pinn._methods.spectral.scaling import nonzero, norm
+from acr_optax.pinn._methods.spectral.scaling import nonzero
 from acr_optax.pinn._methods.stepping import refinement
 from acr_optax.pinn._methods.stepping.box_problem import BoxProblem
 from acr_optax.pinn._methods.stepping.explicit import Explicit, explicit_steps
@@ -28,19 +28,20 @@ from acr_optax.pinn._model.materials import place_in_words
 from acr_optax.pinn._results.solution import Solution
 from acr_optax.pinn._solve.controller import Budget
 from acr_optax.pinn._solve.estimate import Convergence
-from acr_optax.pinn._solve.verdict import Answer, Finding
+from acr_optax.pinn._solve.method import Method
+from acr_optax.pinn._solve.verdict import MANY_DIGITS, Answer, Finding
 
-MANY_DIGITS = 1e-4  # a tolerance, below which a low order is slow
 _PROBES = 2**14
 _FIRST_TOLERANCE = 3e-3  # of a step, as is the next
 _LEAST_TOLERANCE = 1e-13
 _LEAST_WORK = 20  # that a pass may take, however little time is left
-_MOST_VALUES = 1.2e8  # of a whole solution
+_MOST_VALUES = 1.2e8  # of a whole solution, which then takes 1 GB
 _MOST_EXPLICIT_ENTRIES = 1e6  # of the state
+_FAR = 3  # an error, over the tolerance, for which the sixth order pays
+_FAR_IN_SPACE = 15  # where the factors of its wide stencils are dear at each step
 # These are by the dimension of space.
-_MOST_IMPLICIT_ENTRIES = (100_000, 400_000, 60_000)  # or a third at the sixth order
-_EXPLICIT_STEPS = (5, 15, 30)  # that cost as much as one implicit step
-_FAR = (3, 3, 15)  # an error, over the tolerance, for which the sixth order pays
+_MOST_IMPLICIT_ENTRIES = (100_000, 100_000, 400_000, 60_000)  # or a third at the sixth order
+_EXPLICIT_STEPS = (0, 5, 15, 30)  # that cost as much as one implicit step
 
 
 @dataclasses.dataclass
@@ -72,16 +73,17 @@ class Pass:
     last_work: float = 0.0
 
 
-class Stepping:
-    """A `Method`.
+class Stepping(Method):
+    """The method of lines.
 
     Attributes:
         most_work: That a pass may be expected to take, before another method should have its turn.
     """
 
+    must_finish = True
+
     def __init__(self, problem: BoxProblem, tolerance: float, budget: Budget) -> None:
         self.problem = problem
-        self.status = "", np.inf
         self.most_work = np.inf
         self.probe = problem.statement.collocation.probe(_PROBES).points
         self._tolerance = tolerance
@@ -92,10 +94,11 @@ class Stepping:
         orders = [problem.order(name) for name in problem.space]
         is_high = problem.needs_high_order
         is_viscous = 1 not in orders and not any(term.diffusions for term in problem.equations)
+        resolved = 0.5 if is_viscous else 0.2  # a front that nothing smears needs more evidence
         self.state = Pass(
             edges=refinement.first_edges(problem),
             tolerance=_FIRST_TOLERANCE if orders else min(10 * tolerance, _FIRST_TOLERANCE),
-            resolved=1e300 if is_high else 0.5 if is_viscous else 0.2,
+            resolved=1e300 if is_high else resolved,
             is_smooth=is_high,
         )
 
@@ -111,14 +114,8 @@ class Stepping:
     def answer(self) -> Answer | None:
         return self._answer
 
-    def tighten(self, best: Answer | None) -> bool:
-        return False
-
-    def hurry(self) -> None:
-        """Every pass gives a whole answer already."""
-
     def saved(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        plain = jax.tree.map(lambda own: np.asarray(own).tolist(), vars(self.state))
+        plain = jax.tree.map(lambda leaf: np.asarray(leaf).tolist(), vars(self.state))
         return plain, self._convergence.arrays()
 
     def restore(self, plain: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
@@ -177,10 +174,12 @@ class Stepping:
         spreads = fields.std(0)
         # A field that only rounding moves is measured against the size at which it would matter.
         spreads = nonzero(np.where(spreads > 1e-12 * trajectory.sizes, spreads, trajectory.sizes))
+        # Both lists have the second order, and then the sixth.
         indicators = [
-            refinement.interpolation_errors(trajectory, spreads, own) for own in (False, True)
+            refinement.interpolation_errors(trajectory, spreads, is_smooth)
+            for is_smooth in (False, True)
         ]
-        sizes = [norm([own.sum() ** 0.5 for own in each.values()]) for each in indicators]
+        sizes = [sum(map(np.sum, by_axis.values())) ** 0.5 for by_axis in indicators]
         gain = sizes[state.is_smooth] / state.indicator if state.indicator > 1e-12 else 0
         convergence = self._convergence.after(fields, spreads)
         is_unstable = convergence.has_leapt and (state.is_smooth or state.is_explicit)
@@ -190,12 +189,14 @@ class Stepping:
 
         errors = np.maximum(convergence.errors(gain), trajectory.least_error)
         changes = abs(fields - self._convergence.last) / spreads
-        cells = " x ".join(str(len(own) - 1) for own in state.edges.values())
-        words = f"{cells} cells, " * bool(cells) + f"{len(trajectory.steps)} steps"
-        self.status = words, sizes[state.is_smooth] or state.tolerance
-        is_far = (
-            errors.max() > _FAR[(len(state.edges) - 1) * self.problem.has_time] * self._tolerance
+        cells = " x ".join(str(len(edges) - 1) for edges in state.edges.values())
+        steps = f"{len(trajectory.steps)} steps"
+        self.status = (
+            f"{cells} cells, {steps}" if cells else steps,
+            sizes[state.is_smooth] or state.tolerance,
         )
+        far = _FAR_IN_SPACE if len(state.edges) == 3 and self.problem.has_time else _FAR
+        is_far = errors.max() > far * self._tolerance
         is_smooth = state.is_smooth or bool(is_far and sizes[1] < state.resolved * sizes[0])
         # Beyond a line, a grid that is finer than it need be costs dearly.
         error = errors.max() if state.smooth_passes else sizes[1]
@@ -223,7 +224,7 @@ class Stepping:
         tolerance = size * (0.03 if is_smooth and not is_new else 0.2)
         least = state.tolerance / (10 if state.tolerance < self._tolerance else 100)
         steps = 1.3 * (state.steps if state.is_explicit else len(trajectory.steps))
-        affordable = _EXPLICIT_STEPS[len(edges) - 1] * max(steps, 2 * len(trajectory.steps))
+        affordable = _EXPLICIT_STEPS[len(edges)] * max(steps, 2 * len(trajectory.steps))
         needs_order = is_smooth and (self._tolerance < MANY_DIGITS or len(edges) < 2)
         is_explicit = state.may_be_explicit and not needs_order
         is_explicit = is_explicit and bool(explicit_steps(system, trajectory) < affordable)
@@ -248,7 +249,7 @@ class Stepping:
     @property
     def _is_at_limit(self) -> bool:
         state = self.state
-        most = _MOST_IMPLICIT_ENTRIES[len(state.edges) - 1] / (3 if state.is_smooth else 1)
+        most = _MOST_IMPLICIT_ENTRIES[len(state.edges)] / (3 if state.is_smooth else 1)
         most = _MOST_EXPLICIT_ENTRIES if state.is_explicit else most
         return state.failures > 1 or state.tolerance < _LEAST_TOLERANCE or self._mesh.size > most
 

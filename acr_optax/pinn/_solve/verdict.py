@@ -11,6 +11,7 @@ from acr_optax.pinn._results.solution import Solution
 from acr_optax.pinn._solve.fit_report import FitReport
 
 ROUGH = 1e-3  # the largest weighted residual that counts as a solution
+MANY_DIGITS = 1e-4  # a tolerance, below which methods of a low order are slow
 
 
 class AccuracyWarning(UserWarning):
