@@ -10,11 +10,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from acr_optax.pinn._geometry import is_extruded, spatial
-from acr_optax.pinn._loss.symbol import LEAST_DAMPING, Symbol, roots
+from acr_optax.pinn._loss.frozen import ELSEWHERE
+from acr_optax.pinn._loss.symbol import LEAST_DAMPING, Symbol, Values, roots
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.integrals import Summed
 from acr_optax.pinn._model.materials import holds
-from acr_optax.pinn._model.pointwise import ELSEWHERE, Values
 
 INSET = 1e-5  # of a span; more than the tolerance of `contains`
 _LEAST_DECAY = 1e3  # slower waves may owe their decay to terms of lower order
@@ -54,7 +54,7 @@ class Counts:
         for name in names:
             is_held = symbol.holding(name, points)
             if is_held.any() and self.joins(name):
-                count += is_held * symbol.terms[name].usage.components
+                count += is_held * symbol.usages[name].components
             elif is_held.any():
                 local[name] = is_held
         read = {jet for name in local for jet in symbol.terms[name].jets}
@@ -76,9 +76,9 @@ class Counts:
 
     def joins(self, name: str) -> bool:
         """Whether a condition reads the fields at other points than its own."""
-        term = self.symbol.terms[name]
-        if isinstance(self._problem.terms[name], Summed) or not term.usage.elsewhere:
-            return bool(term.usage.elsewhere)
+        elsewhere = self.symbol.usages[name].elsewhere
+        if isinstance(self._problem.terms[name], Summed) or not elsewhere:
+            return bool(elsewhere)
         return bool(self.symbol.slopes(name, self.symbol.sample(name, 64))[..., ELSEWHERE].any())
 
     def order(self, point: np.ndarray, axis: int, ends: Ends) -> int:

@@ -14,12 +14,12 @@ import numpy as np
 from acr_optax.pinn._geometry import is_extruded, spatial
 from acr_optax.pinn._geometry.host import wall_samples
 from acr_optax.pinn._loss.counts import INSET, Counts, Ends, moved
-from acr_optax.pinn._loss.symbol import Symbol
+from acr_optax.pinn._loss.frozen import ELSEWHERE, OUTSIDE
+from acr_optax.pinn._loss.symbol import Symbol, Values
 from acr_optax.pinn._model.data import Data
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.integrals import Summed
 from acr_optax.pinn._model.materials import place_in_words, survey
-from acr_optax.pinn._model.pointwise import ELSEWHERE, OUTSIDE, Values, any_state
 
 _MOST_POINTS = 8  # a larger set of `Points` may stand for a wall
 _MOST_PLACES = 64  # of a condition along an axis; with more it runs along that axis
@@ -100,7 +100,7 @@ def _in_the_interior(counts: Counts) -> Iterator[Gap]:
     for rows, names, fields in symbol.systems(points):
         equations = np.zeros(len(rows), int)
         for name in names:
-            usage = symbol.terms[name].usage
+            usage = symbol.usages[name]
             if usage.branches and symbol.is_linear:  # a mask may switch it off
                 equations += symbol.slopes(name, points[rows]).any(2).sum(1)
             else:
@@ -114,18 +114,18 @@ def _in_the_interior(counts: Counts) -> Iterator[Gap]:
 
 def _outside(symbol: Symbol) -> Iterator[Gap]:
     """Reads beyond the domain, as by a delay whose history is not stated."""
-    for name, term in symbol.terms.items():
-        if not term.usage.elsewhere or isinstance(symbol.problem.terms[name], Summed):
+    for name, usage in symbol.usages.items():
+        if not usage.elsewhere or isinstance(symbol.problem.terms[name], Summed):
             continue
         points = symbol.sample(name, 512)
-        slopes = [term.slopes(points, any_state(symbol.problem, len(points), s)) for s in (1, 2)]
+        slopes = [symbol.slopes(name, points, size=size) for size in (1, 2)]
         first, second = (slope[..., OUTSIDE] / slope[..., ELSEWHERE] for slope in slopes)
         # A place that moves with the fields, as a front does, is not known yet.
         is_lacking = ((abs(first) > 0) & np.isclose(first, second, 1e-9, 0)).any(1)
         if is_lacking.any():
             where = _region_in_words(symbol, points[is_lacking])
             yield Gap(
-                sorted({request.field for request in term.usage.elsewhere}),
+                sorted({request.field for request in usage.elsewhere}),
                 f"term {name!r} reads it outside the domain at {where}; widen the domain, and "
                 "state it there",
             )
@@ -206,7 +206,7 @@ def _on_walls(counts: Counts, need: Callable[..., np.ndarray]) -> Iterator[Gap]:
     ]
     # A condition that joins two places may be the one for any wall.
     local = [name for name in names if not counts.joins(name)]
-    spare = sum(symbol.terms[name].usage.components for name in names if name not in local)
+    spare = sum(symbol.usages[name].components for name in names if name not in local)
     for solid in counts.solids:
         for wall in wall_samples(solid, symbol.coordinates):
             points, normals = _with_points_between_terms(symbol, *wall)

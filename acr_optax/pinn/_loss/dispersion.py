@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from acr_optax.pinn._loss.symbol import LEAST_DAMPING, Symbol, roots
-from acr_optax.pinn._model.pointwise import Values
+from acr_optax.pinn._loss.symbol import LEAST_DAMPING, Symbol, Values, roots
 
 _POINTS = 32  # at which the coefficients are frozen
 _LEAST_GROWTH = 1e3  # e-foldings over all time, at a wave number of 1e6

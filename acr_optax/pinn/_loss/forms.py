@@ -7,6 +7,7 @@ and an integral is a sum of reads. No basis is part of the program, so each term
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -25,7 +26,9 @@ from acr_optax.pinn._model.reads import READ, differentiated, interpret, is_copy
 BELOW, ABOVE = "\nbelow", "\nabove"  # in place of a piece: the two cells at a face
 SHIFT = "shift of transforms"  # an extra that takes a transform to its own side of a switch
 
-_MOST_READS_AT_ONCE = 2**17
+_ROWS = 1024  # that one call of a compiled form takes
+_ROWS_ON_A_LINE = 128  # where a term has few points, most of a larger call would be padding
+_MOST_READS_AT_ONCE = 2**17  # which bounds the memory of an integral
 _MOST_FORWARD = 32  # inputs, beyond which reverse mode is quicker
 
 
@@ -81,7 +84,8 @@ class Selection:
             self._matrices.append(signs[side] * np.eye(len(reads))[:, is_here])
 
     def __call__(self, reads: list[np.ndarray], unknowns: np.ndarray, batch: Batch) -> Evaluation:
-        parts = [own[:, 0] @ matrix.T for own, matrix in zip(reads, self._matrices, strict=True)]
+        pairs = zip(reads, self._matrices, strict=True)
+        parts = [values[:, 0] @ matrix.T for values, matrix in pairs]
         residuals = np.sum(parts, axis=0) - batch.extra.get(TARGET, 0)
         slopes = [
             np.broadcast_to(matrix[:, None], (*residuals.shape, 1, matrix.shape[1]))
@@ -96,39 +100,50 @@ class TracedForm:
 
     Args:
         extra: Arrays like those that one row takes beside its point.
-        rows: How many to evaluate at once.
     """
 
     def __init__(
-        self, problem: Problem, function: Callable[..., Any], extra: Mapping[str, Any], rows: int
+        self, problem: Problem, function: Callable[..., Any], extra: Mapping[str, Any]
     ) -> None:
         point = [np.zeros(()) for _ in problem.domain.coordinates]
         arguments = point, np.zeros(len(problem.unknowns)), dict(extra)
         nested = jax.make_jaxpr(functools.partial(_residual, problem, function))(*arguments)
-        self._jaxpr = jax.make_jaxpr(lambda *own: interpret(nested, own, bind))(
+        self._jaxpr = jax.make_jaxpr(lambda *inputs: interpret(nested, inputs, bind))(
             *jax.tree.leaves(arguments)
         )
         self.sites: list[Site] = []
         self._places: dict[int, tuple[int, list[int]]] = {}
         self._find_sites(problem)
         self._inputs = sum(math.prod(site.shape) * len(site.reads) for site in self.sites)
-        self._rows = int(np.clip(_MOST_READS_AT_ONCE // max(self._inputs, 1), 1, rows))
-        self._program = programs.Compiled(jax.vmap(self._linearised, (None, 0, 0, 0)))
+        self._with_slopes = programs.Compiled(jax.vmap(self._linearised, (0, None, 0, 0)))
+        self._without_slopes = programs.Compiled(
+            jax.vmap(lambda *row: self.at_point(*row)[0], (0, None, 0, 0))
+        )
 
     def __call__(self, reads: list[np.ndarray], unknowns: np.ndarray, batch: Batch) -> Evaluation:
-        count = len(batch.points)
+        return self._in_chunks(self._with_slopes, reads, unknowns, batch)
+
+    def residuals(self, reads: list[np.ndarray], unknowns: np.ndarray, batch: Batch) -> np.ndarray:
+        return self._in_chunks(self._without_slopes, reads, unknowns, batch)
+
+    def _in_chunks(
+        self, program: Callable[..., Any], reads: Any, unknowns: np.ndarray, batch: Batch
+    ) -> Any:
+        count, coordinates = batch.points.shape
+        size = _ROWS_ON_A_LINE if coordinates == 1 and count < 8 * _ROWS else _ROWS
+        size = int(np.clip(_MOST_READS_AT_ONCE // max(self._inputs, 1), 1, size))
         chunks = []
-        for start in range(0, count, self._rows):
-            index = np.minimum(start + np.arange(self._rows), count - 1)
-            rows = jax.tree.map(lambda a, i=index: a[i], (reads, batch.points, batch.extra))
-            chunks.append(self._program(unknowns, *rows))
+        for start in range(0, count, size):
+            take = operator.itemgetter(np.minimum(start + np.arange(size), count - 1))
+            values, points, extra = jax.tree.map(take, (reads, batch.points, batch.extra))
+            chunks.append(program(values, unknowns, points, extra))
         return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *chunks)
 
     def _find_sites(self, problem: Problem) -> None:
         """A point that moves with the fields or unknowns, as a front does, reads a slope too."""
         jaxpr = self._jaxpr.jaxpr
         names = problem.domain.coordinates
-        own = dict(zip(names, map(id, jaxpr.invars), strict=False))
+        point = dict(zip(names, map(id, jaxpr.invars), strict=False))
         moving = {id(jaxpr.invars[len(names)])}
         numbers: dict[Any, int] = {}
         copies: dict[int, int] = {}
@@ -144,7 +159,7 @@ class TracedForm:
             coordinates = problem.fields[request.field]
             number = numbers.setdefault((coordinates, request.piece, *operands), len(numbers))
             if number == len(self.sites):
-                is_own = operands == [own[name] for name in coordinates]
+                is_own = operands == [point[name] for name in coordinates]
                 shape = np.shape(equation.outvars[0].aval)
                 self.sites.append(Site(coordinates, request.piece, [], shape, is_own))
             axes = [axis for axis, operand in enumerate(operands) if operand in moving]
@@ -173,7 +188,7 @@ class TracedForm:
         (residuals,) = interpret(self._jaxpr, [*point, unknowns, *jax.tree.leaves(extra)], answer)
         return residuals, places
 
-    def _linearised(self, unknowns: Any, reads: Any, point: Any, extra: Any) -> Evaluation:
+    def _linearised(self, reads: Any, unknowns: Any, point: Any, extra: Any) -> Evaluation:
         def call(reads: list[jax.Array], unknowns: jax.Array) -> Any:
             residuals, places = self.at_point(reads, unknowns, point, extra)
             return residuals, (residuals, places)
@@ -181,6 +196,22 @@ class TracedForm:
         jacobian = jax.jacfwd if self._inputs <= _MOST_FORWARD else jax.jacrev
         (slopes, by_unknowns), aux = jacobian(call, (0, 1), has_aux=True)(reads, unknowns)
         return Evaluation(aux[0], slopes, by_unknowns, aux[1])
+
+
+class Forms:
+    """Traces each function once, for the checks and for every method."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self._traced: dict[Any, TracedForm] = {}
+
+    def of(self, function: Callable[..., Any], batch: Batch, key: Any = None) -> TracedForm:
+        """`key` identifies a function that is made anew for each call."""
+        extra = jax.tree.map(lambda array: np.zeros(array.shape[1:]), batch.extra)
+        key = key or function, *((name, array.shape) for name, array in extra.items())
+        if key not in self._traced:
+            self._traced[key] = TracedForm(self.problem, function, extra)
+        return self._traced[key]
 
 
 def selection(problem: Problem, reads: Sequence[Request], is_jump: bool) -> Callable[..., Any]:

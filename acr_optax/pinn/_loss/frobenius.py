@@ -29,11 +29,12 @@ def find_free_power(symbol: Symbol) -> Gap | None:
         stated = 0
         order = 0
         for name, term in symbol.terms.items():
+            usage = symbol.usages[name]
             is_equation = name in symbol.equations
             depths = np.unique(side * (symbol.sample(name, 64) - point) / symbol.spans)
             if not is_equation:
-                count = len(depths) if term.usage.elsewhere else np.sum(depths > _NEAR)
-                stated += term.usage.components * count
+                count = len(depths) if usage.elsewhere else np.sum(depths > _NEAR)
+                stated += usage.components * count
             # A power counts if it has every derivative that is read at the point.
             if len(sides) == 2 if is_equation else abs(depths).min() <= _NEAR:
                 order = max([order, *(len(jet.axes) for jet in term.jets)])

@@ -9,9 +9,9 @@ import itertools
 
 import numpy as np
 
+from acr_optax.pinn._loss.frozen import FrozenTerm
 from acr_optax.pinn._loss.symbol import Symbol
-from acr_optax.pinn._model.materials import place_in_words, survey
-from acr_optax.pinn._model.pointwise import Pointwise, any_state
+from acr_optax.pinn._model.materials import place_in_words
 
 _DISTANCES = 10.0 ** -np.arange(8, 12)  # over the span
 _LEVEL = 0.98  # the least ratio from one distance to the next that counts as no fall
@@ -19,13 +19,9 @@ _LEVEL = 0.98  # the least ratio from one distance to the next that counts as no
 
 def find_divergence(symbol: Symbol) -> dict[str, str] | None:
     """The first condition that asks for a value which an equation's source makes infinite."""
-    conditions = [
-        name
-        for name, term in symbol.terms.items()
-        if name not in symbol.equations and not term.usage.elsewhere
-    ]
+    conditions = [name for name in symbol.conditions if not symbol.usages[name].elsewhere]
     for condition, equation in itertools.product(conditions, symbol.equations):
-        places = survey(symbol.sets[condition], symbol.coordinates, 16)[:64]
+        places = symbol.sample(condition, 16)[:64]
         for axis, sign in itertools.product(range(len(symbol.spans)), (1, -1)):
             points = np.repeat(places[:, None], len(_DISTANCES), axis=1)
             points[..., axis] += sign * _DISTANCES * symbol.spans[axis]
@@ -41,13 +37,13 @@ def find_divergence(symbol: Symbol) -> dict[str, str] | None:
 
 
 def _diverges(
-    symbol: Symbol, equation: Pointwise, condition: Pointwise, points: np.ndarray, axis: int
+    symbol: Symbol, equation: FrozenTerm, condition: FrozenTerm, points: np.ndarray, axis: int
 ) -> np.ndarray:
     """For each row of `points`, which have the axes (place, distance, coordinate)."""
     flat = points.reshape(-1, points.shape[2])
-    rest = any_state(symbol.problem, len(flat), size=0)
-    sources = equation.residuals(flat, rest).reshape(*points.shape[:2], -1)
-    slopes = equation.slopes(flat, rest).reshape(*sources.shape, -1)[..., : len(equation.jets)]
+    sources, slopes = equation.linearised(flat, symbol.generic_state(len(flat), size=0))
+    sources = sources.reshape(*points.shape[:2], -1)
+    slopes = slopes.reshape(*sources.shape, -1)[..., : len(equation.jets)]
     orders = np.array([jet.axes.count(axis) for jet in equation.jets])
     responses = abs(slopes) / _DISTANCES[:, None, None] ** orders
 

@@ -8,14 +8,18 @@ import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
+import jax
+import jax.core
+import jax.numpy as jnp
 import numpy as np
 
 from acr_optax.pinn._geometry import spatial
-from acr_optax.pinn._loss.symbol import Symbol
-from acr_optax.pinn._model import sides
+from acr_optax.pinn._loss.frozen import FrozenTerm
+from acr_optax.pinn._loss.symbol import Symbol, Values
+from acr_optax.pinn._model import derivatives, sides
 from acr_optax.pinn._model.materials import place_in_words
-from acr_optax.pinn._model.pointwise import Pointwise, Values
 from acr_optax.pinn._model.switches import Switches
 
 JUMP = (
@@ -53,7 +57,7 @@ def _in_terms(symbol: Symbol) -> Iterator[tuple[str, np.ndarray]]:
     for name in symbol.equations:
         bounds = {axis: symbol.sets[name].bounds[axis] for axis in symbol.coordinates}
         switches = Switches(symbol.terms[name].residual, bounds, problem.fields, problem.unknowns)
-        if switches.is_smooth and not symbol.terms[name].usage.branches:
+        if switches.is_smooth and not symbol.usages[name].branches:
             continue
         breakpoints = [np.zeros(0)] * len(bounds)
         with contextlib.suppress(ValueError):  # too many to list
@@ -72,6 +76,7 @@ def _in_term(
 def _quantities(symbol: Symbol, name: str, axis: int, values: Values | None) -> list[Quantities]:
     """What the user differentiates, and the factors on second and higher derivatives in space."""
     term = symbol.terms[name]
+    usage = symbol.usages[name]
     found = []
 
     def state(points: np.ndarray) -> np.ndarray:
@@ -85,13 +90,45 @@ def _quantities(symbol: Symbol, name: str, axis: int, values: Values | None) -> 
         # Where a field switches the equation off, as an obstacle does, no flux is meant.
         return slopes if values is None else np.where(slopes == 0, np.nan, slopes)
 
-    if term.usage.elsewhere and (values is None or term.usage.branches or not symbol.is_linear):
-        fluxes = term.fluxes(axis)
-        found.append(lambda points: fluxes(points, state(points)))
+    if usage.elsewhere and (values is None or usage.branches or not symbol.is_linear):
+        function = functools.partial(_fluxes, symbol.problem.fields, term, symbol.coordinates[axis])
+        fluxes = FrozenTerm(symbol.forms, function, symbol.sets[name].has_normals)
+        found.append(lambda points: fluxes.residuals(points, state(points)))
     columns = _leading(symbol, term, axis)
-    if columns and (values is None or (term.usage.branches and not symbol.is_linear)):
+    if columns and (values is None or (usage.branches and not symbol.is_linear)):
         found.append(coefficients)
     return found
+
+
+def _fluxes(
+    fields: derivatives.Fields, term: FrozenTerm, along: str, /, **values: Any
+) -> list[jax.Array]:
+    """Written like a residual: all that a term differentiates along a coordinate.
+
+    `jax.grad` computes its function's value and drops it. So a flux is an unused variable of the
+    trace that depends on a read which moves along the coordinate. A factor marks those reads.
+    """
+
+    def marked(mark: jax.Array) -> jax.Array:
+        def answer(request: derivatives.Request, at: list[Any] | None) -> jax.Array:
+            names = fields[request.field]
+            place = dict(zip(names, at or map(values.get, names), strict=True))
+            value = values[request.field].of(request)(**place)
+            return value if place.get(along, values[along]) is values[along] else value * mark
+
+        result = derivatives.call_with_answers(term.residual, fields, values, answer)
+        return derivatives.components(result)
+
+    program = jax.make_jaxpr(marked)(1.0)
+    jaxpr = program.jaxpr
+    dependent = {id(jaxpr.invars[0]): jaxpr.invars[0]}
+    for equation in jaxpr.eqns:
+        if any(id(atom) in dependent for atom in equation.invars):
+            dependent |= {id(variable): variable for variable in equation.outvars}
+    used = {*map(id, jaxpr.outvars), *(id(atom) for each in jaxpr.eqns for atom in each.invars)}
+    unused = [variable for key, variable in dependent.items() if key not in used]
+    results = jax.core.eval_jaxpr(jaxpr.replace(outvars=unused), program.consts, jnp.ones(()))
+    return [jnp.zeros(()), *(result for result in results if result.dtype == float)]
 
 
 def _between_terms(symbol: Symbol) -> Iterator[tuple[str, np.ndarray]]:
@@ -122,16 +159,16 @@ def _between_terms(symbol: Symbol) -> Iterator[tuple[str, np.ndarray]]:
 def _on_interfaces(symbol: Symbol) -> Iterator[tuple[str, np.ndarray]]:
     """Where a coefficient that differs on two sides multiplies the fields of both."""
     problem = symbol.problem
-    for name, term in symbol.terms.items():
-        if term.usage.branches and (both := sides.from_both(problem.terms[name], problem.pieces)):
+    for name, usage in symbol.usages.items():
+        if usage.branches and (both := sides.from_both(problem.terms[name], problem.pieces)):
             points, normals = sides.with_normals(symbol.sets[name], symbol.coordinates)
-            state = symbol.state(points)
-            slopes = Pointwise(problem, both, term.usage).slopes(points, state, normals)
+            term = FrozenTerm(symbol.forms, both, symbol.sets[name].has_normals)
+            slopes = term.slopes(points, symbol.state(points), normals)
             first, second = np.split(slopes, 2, axis=1)
             yield name, points[(abs(first - second) > _LEAST_STEP * abs(first)).any(axis=(1, 2))]
 
 
-def _leading(symbol: Symbol, term: Pointwise, axis: int) -> list[int]:
+def _leading(symbol: Symbol, term: FrozenTerm, axis: int) -> list[int]:
     """The jets along an axis in space that are of second or higher order in space."""
     is_space = np.isin(symbol.coordinates, spatial(symbol.problem.domain))
     return [
@@ -159,7 +196,7 @@ def _jumps(
     is_steep &= abs(right - left) > _ROUNDING * np.nan_to_num(abs(typical)).max(0)
     is_ramp = (is_level & is_steep).any(1)
     is_ramp &= symbol.holding(name, around[1]) & symbol.holding(name, around[2])
-    is_step = (steps > _LEAST_STEP) & symbol.terms[name].usage.branches
+    is_step = (steps > _LEAST_STEP) & symbol.usages[name].branches
     is_step &= (bounds[0] < found[:, axis] - 1e-3 * width[axis]) & symbol.holding(name, found)
     is_step &= found[:, axis] + 1e-3 * width[axis] < bounds[1]
     return _within_a_piece(symbol, found[is_step | is_ramp], axis)

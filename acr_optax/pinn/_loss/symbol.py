@@ -1,17 +1,17 @@
 """The symbol of a problem's equations: their action on `exp(k . x)`, with frozen coefficients."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from acr_optax.pinn._geometry import host_sample
 from acr_optax.pinn._loss.conditions import Condition
+from acr_optax.pinn._loss.forms import Forms
+from acr_optax.pinn._loss.frozen import FrozenTerm
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.integrals import Summed
-from acr_optax.pinn._model.materials import holds
-from acr_optax.pinn._model.pointwise import Pointwise, Values, any_state, state_of
+from acr_optax.pinn._model.materials import holds, survey
 from acr_optax.pinn._model.problem import Problem
 from acr_optax.pinn._model.terms import Term
 
@@ -21,6 +21,10 @@ _SCALES = 35.917 * _BAND ** np.arange(4)
 _SHIFT = 0.61 + 0.77j  # of the spectral transformation; no root is likely to lie there
 _MOST_CONDITION = 1e7  # a shifted matrix that is worse conditioned counts as singular
 LEAST_DAMPING = 1e-2  # the real part of a root, over its size, that rounding cannot explain
+_STEP = 1e-5  # of a span, for the differences that give a solution's gradient
+
+Values = Callable[[np.ndarray], np.ndarray]
+"""From points to the fields before their transforms, with the axes (point, field)."""
 
 
 class Symbol:
@@ -29,7 +33,7 @@ class Symbol:
     Call the methods inside `precision.on_host()`.
 
     Attributes:
-        terms: Every term but the measurements.
+        terms: Every term but the measurements. `sets` and `usages` have the same keys.
         equations: The names of those that hold in the interior.
         conditions: The names of the others.
         instants: The time of each condition that holds at only one.
@@ -37,17 +41,21 @@ class Symbol:
         box: The domain's bounds, with the axes (end, coordinate).
     """
 
-    def __init__(self, problem: Problem, conditions: Mapping[str, Condition]) -> None:
+    def __init__(
+        self, problem: Problem, conditions: Mapping[str, Condition], forms: Forms | None = None
+    ) -> None:
         self.problem = problem
+        self.forms = forms or Forms(problem)
         self.coordinates = problem.domain.coordinates
         self.sets = {
             name: term.where
             for name, term in problem.terms.items()
             if isinstance(term, Term) and term.weight
         }
+        self.usages = {name: conditions[name].usage for name in self.sets}
         self.terms = {
-            name: Pointwise(problem, conditions[name].residual, conditions[name].usage)
-            for name in self.sets
+            name: FrozenTerm(self.forms, conditions[name].residual, where.has_normals)
+            for name, where in self.sets.items()
         }
         self.equations = [
             name
@@ -79,7 +87,7 @@ class Symbol:
     @functools.cached_property
     def inside(self) -> np.ndarray:
         """A few points of the domain."""
-        return host_sample(self.problem.domain, self.problem.domain.size or 128)[0]
+        return survey(self.problem.domain, self.coordinates, 128)
 
     @functools.cached_property
     def is_linear(self) -> bool:
@@ -99,22 +107,42 @@ class Symbol:
     @functools.cached_property
     def _two_slopes(self) -> dict[str, list[np.ndarray]]:
         """Each equation's coefficients inside the domain, at two very different states."""
-        states = [any_state(self.problem, len(self.inside), size) for size in (1, -1e3)]
-        return {n: [self.terms[n].slopes(self.inside, s) for s in states] for n in self.equations}
+        return {
+            name: [self.slopes(name, self.inside, size=size) for size in (1, -1e3)]
+            for name in self.equations
+        }
 
     def sample(self, name: str, count: int) -> np.ndarray:
         """Points of a term's set; all of them, if it is finite."""
-        return host_sample(self.sets[name], self.sets[name].size or count, self.coordinates)[0]
+        return survey(self.sets[name], self.coordinates, count)
 
-    def state(self, points: np.ndarray, values: Values | None = None) -> np.ndarray:
-        """Values and gradients of a solution. For a linear problem, generic ones will do."""
+    def generic_state(self, count: int, size: float = 1) -> np.ndarray:
+        """Values and gradients that are in no special relation."""
+        shape = len(self.problem.fields), len(self.coordinates) + 1
+        return np.tile(size * np.random.default_rng(0).uniform(0.5, 1, shape), (count, 1, 1))
+
+    def state(
+        self, points: np.ndarray, values: Values | None = None, box: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Values and gradients of a solution. For a linear problem, generic ones will do.
+
+        The differences are towards the middle of the `box` in which the solution is known.
+        """
         if values is None:
-            return any_state(self.problem, len(points))
-        return state_of(values, points, self.box)
+            return self.generic_state(len(points))
+        box = self.box if box is None else box
+        steps = _STEP * np.ptp(box, axis=0) * np.where(points < box.mean(0), 1, -1)
+        moves = np.eye(points.shape[1] + 1, points.shape[1], -1)
+        stencils = points[:, None] + steps[:, None] * moves
+        state = values(np.vstack(stencils)).reshape(*stencils.shape[:2], -1).swapaxes(1, 2).copy()
+        state[..., 1:] = (state[..., 1:] - state[..., :1]) / steps[:, None]
+        return state
 
-    def slopes(self, name: str, points: np.ndarray, normals: Any = 1.0) -> np.ndarray:
-        """A term's coefficients at a generic state, as `Pointwise.slopes` has them."""
-        return self.terms[name].slopes(points, self.state(points), normals)
+    def slopes(
+        self, name: str, points: np.ndarray, normals: Any = 1.0, size: float = 1
+    ) -> np.ndarray:
+        """A term's coefficients at a generic state, as `FrozenTerm.slopes` has them."""
+        return self.terms[name].slopes(points, self.generic_state(len(points), size), normals)
 
     def holding(self, name: str, points: np.ndarray) -> np.ndarray:
         return holds(self.sets[name], self.coordinates, points)
@@ -157,7 +185,7 @@ class Symbol:
         size = len(self.fields)
         matrix = np.zeros((len(points), max(order, 1) + 1, size, size), complex)
         for rows, names, fields in self.systems(points if inner is None else inner):
-            counts = [self.terms[name].usage.components for name in names]
+            counts = [self.usages[name].components for name in names]
             if not fields or sum(counts) != len(fields):
                 matrix[rows] = np.nan
                 continue

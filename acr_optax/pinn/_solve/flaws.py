@@ -81,7 +81,7 @@ def of_failure(symbol: Symbol, answer: Answer) -> Flaw | None:
 def _outside_a_law(symbol: Symbol, solution: Solution) -> Flaw | None:
     for law, (low, high) in symbol.problem.notation.laws.items():
         for name, term in symbol.terms.items():
-            if coefficients_of(law)[0] not in term.usage.unknowns:
+            if coefficients_of(law)[0] not in symbol.usages[name].unknowns:
                 continue
             residual = functools.partial(term.residual, **{strict(law): True})
             points, normals = host_sample(symbol.sets[name], _PROBES, symbol.coordinates)

@@ -9,7 +9,6 @@ import numpy as np
 from acr_optax.pinn._loss.symbol import Symbol, roots
 from acr_optax.pinn._methods.spectral.spaces import Expansion
 from acr_optax.pinn._model.derivatives import TIME
-from acr_optax.pinn._model.pointwise import state_of
 
 SLACK = 1.3  # by which a block may be longer than the longest, to spare a try
 _E_FOLDINGS = 0.55  # in a block, for each degree of its polynomials in time
@@ -30,7 +29,7 @@ def longest_block(symbol: Symbol, block: Expansion) -> float:
     shares = np.random.default_rng(0).permutation(np.linspace(0.001, 0.999, _POINTS))
     points[:, is_time] = window[0] + length * shares[:, None]
     box = np.where(is_time, np.reshape(window, (2, 1)), symbol.box)
-    state = state_of(block.at, points, box)
+    state = symbol.state(points, block.at, box)
 
     numbers = _WAVE_NUMBERS if len(is_time) > 1 else (0,)
     points, state = (np.repeat(array, len(numbers), axis=0) for array in (points, state))

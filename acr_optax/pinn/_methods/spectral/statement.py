@@ -1,17 +1,16 @@
 """A problem, traced once for every method that solves it."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from acr_optax.pinn._loss import blocks, forms, review
 from acr_optax.pinn._loss.blocks import HANDOVER
 from acr_optax.pinn._loss.collocation import CollocationPoints
 from acr_optax.pinn._loss.conditions import TARGET, Batch, measured_rows
-from acr_optax.pinn._loss.forms import SHIFT, Selection, TracedForm
+from acr_optax.pinn._loss.forms import SHIFT, Forms, Selection, TracedForm
 from acr_optax.pinn._loss.readings import Readings
 from acr_optax.pinn._loss.symbol import Symbol
 from acr_optax.pinn._methods.spectral.spaces import Expansion, Space
@@ -23,8 +22,6 @@ from acr_optax.pinn._model.models import MLP
 from acr_optax.pinn._model.network import Network
 from acr_optax.pinn._model.problem import Problem
 
-_ROWS = 1024  # that a form takes at once
-_ROWS_ON_A_LINE = 128
 _ROUNDINGS = 4  # by which a transform is read on its own side of a switch
 
 
@@ -44,11 +41,11 @@ class Statement:
         self.collocation = CollocationPoints(problem, seed)
         self.objective = blocks.whole(problem, self.network(MLP(1, 1)), 1)
         self.conditions = {n: own for n, own in self.objective.conditions.items() if own.weight}
-        self._forms: dict[Any, TracedForm] = {}
+        self._forms = Forms(problem)
 
     @functools.cached_property
     def symbol(self) -> Symbol:
-        return Symbol(self.problem, self.objective.conditions)
+        return Symbol(self.problem, self.objective.conditions, self._forms)
 
     @functools.cached_property
     def readings(self) -> Readings | None:
@@ -81,7 +78,7 @@ class Statement:
         return Network(self.layout, model, self.problem.transforms)
 
     def form(self, name: str, batch: Batch) -> TracedForm:
-        return self._form(name, self.objective.conditions[name].residual, batch)
+        return self._forms.of(self.objective.conditions[name].residual, batch)
 
     def measurements(self, space: Space) -> dict[str, DiscreteTerm]:
         """Each with all its rows, in their order."""
@@ -175,16 +172,7 @@ class Statement:
         is_jump = role is Role.CONTINUITY
         if any(read.field in self.problem.transforms for read in reads):
             function = forms.selection(self.problem, reads, is_jump)
-            form = self._form((is_jump, *reads), function, patches[0].batch)
+            form = self._forms.of(function, patches[0].batch, key=(is_jump, *reads))
         else:
             form = Selection(self.layout.fields, reads, is_jump)
         return DiscreteTerm(form, role, space, patches)
-
-    def _form(self, name: Any, function: Callable[..., Any], batch: Batch) -> TracedForm:
-        extra = jax.tree.map(lambda array: np.zeros(array.shape[1:]), batch.extra)
-        key = name, *((own, array.shape) for own, array in extra.items())
-        if key not in self._forms:
-            is_short = batch.points.shape[1] == 1 and len(batch.points) < 8 * _ROWS
-            rows = _ROWS_ON_A_LINE if is_short else _ROWS
-            self._forms[key] = TracedForm(self.problem, function, extra, rows)
-        return self._forms[key]
