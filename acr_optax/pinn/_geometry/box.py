@@ -13,12 +13,13 @@ from acr_optax.pinn._geometry.columns import (
     Bounds,
     Columns,
     Draw,
-    all_of,
     namespace,
     pick,
 )
 from acr_optax.pinn._geometry.points import PointSet
 from acr_optax.pinn._geometry.shape import Shape, distinct
+
+_MOST_SLACK = 1e-3  # of a range, so that a short one far from the origin keeps its inside
 
 
 class Cuboid(Shape):
@@ -62,11 +63,7 @@ class Cuboid(Shape):
         return Draw(points, self.normal)
 
     def holds(self, points: Columns, tolerance: float) -> Array:
-        slack = {name: tolerance * scale for name, scale in self.scales.items()}
-        return all_of(
-            (points[name] >= low - slack[name]) & (points[name] <= high + slack[name])
-            for name, (low, high) in self.bounds.items()
-        )
+        return self.may_meet(points, points, tolerance)
 
     def extruded(self) -> bool:
         return True
@@ -96,7 +93,7 @@ class Cuboid(Shape):
         faces = {}
         for name, (start, stop) in window.items():
             low, high = bounds[name]
-            slack = min(SINGLE * self.scales[name], 1e-3 * (high - low) or math.inf)
+            slack = min(SINGLE * self.scales[name], _MOST_SLACK * (high - low) or math.inf)
             if start < stop and low < high:
                 bounds[name] = (max(low, start), min(high, stop))
                 if bounds[name][0] >= bounds[name][1]:

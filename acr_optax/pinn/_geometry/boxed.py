@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from acr_optax.pinn._geometry.columns import DOUBLE, Draw
+from acr_optax.pinn._geometry.columns import Draw
 from acr_optax.pinn._geometry.cut_surfaces import CutSurface, Planes, Segments, Triangles, planes
 from acr_optax.pinn._geometry.domain import Domain
-from acr_optax.pinn._geometry.quadrature import QuadratureRule, charts_of, on_triangles
+from acr_optax.pinn._geometry.host import holds_exactly
+from acr_optax.pinn._geometry.quadrature import BY_WALLS, QuadratureRule, charts_of, on_triangles
 from acr_optax.pinn._geometry.quadrature_sweep import Chart, sweep
 
 ROUNDING = 1e-13  # of a coordinate's size; a wall this near to a box counts as on it
@@ -28,18 +29,15 @@ class Boxed:
     ) -> None:
         self._shape = where._shape
         self._names = tuple(coordinates)
+        self.holds = functools.partial(holds_exactly, where, coordinates=coordinates)
         self.bounds = np.array([where.bounds[name] for name in coordinates]).T
         self._slack = ROUNDING * abs(self.bounds).max(0)
         self._charts = [
             chart._replace(surfaces=list(dict.fromkeys([*chart.surfaces, *cuts])))
-            for chart in charts_of(self._shape, 0, ())
+            for chart in charts_of(self._shape, BY_WALLS, ())
         ]
         self.is_swept = all(c.facets or len(c.steps) >= where.dimension for c in self._charts)
         self._edges = [s for s in self._shape.surfaces() if isinstance(s, Segments)]
-
-    def holds(self, points: np.ndarray) -> np.ndarray:
-        columns = dict(zip(self._names, points.T, strict=True))
-        return np.asarray(self._shape.closure_holds(columns, DOUBLE))
 
     def may_meet(self, boxes: np.ndarray) -> np.ndarray:
         low, high = self._widened(self.bounds)

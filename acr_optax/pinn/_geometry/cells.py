@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from acr_optax.pinn._geometry.cells_split import Triangulation, split, split_by_plane, times
-from acr_optax.pinn._geometry.columns import DOUBLE, SINGLE, Bounds
+from acr_optax.pinn._geometry.columns import DOUBLE, SINGLE, Bounds, any_of
 from acr_optax.pinn._geometry.cut_surfaces import (
     CutSurface,
     Ellipsoid,
     Planes,
     Segments,
-    bisect,
+    changes_along,
     sliced,
 )
 from acr_optax.pinn._geometry.domain import Domain
@@ -28,6 +28,10 @@ from acr_optax.pinn._geometry.simplices import MeshPart
 MAX_CELLS = 20_000_000
 _USUAL_RESOLUTION = {0: 1, 1: 512, 2: 128, 3: 24}  # by the dimension
 _MOST_EDGES = 256  # of a polygon whose corners are kept sharp; each costs a pass over the grid
+_ROUND_EDGE = 8  # radii, over the resolution: the longest edge on an ellipsoid
+_GRADING = 1.5  # an edge near an ellipsoid may be this many times as long as it is far away
+_LEAST_IN_LAYER = 4  # cells, so that a thin layer shows its profile
+_INWARD_STEPS = (1e-5, 1e-4, 1e-3)  # of a coordinate's size; a sharp corner needs the longer ones
 
 
 class ViewMesh(NamedTuple):
@@ -83,7 +87,7 @@ def _grids(
     free = [name for name, (low, high) in bounds.items() if low < high]
     resolution = resolution or _USUAL_RESOLUTION[min(len(free), 3)]
     if all(map(_has_cells, shapes)) or shapes[0].dimension < len(free):
-        return [_own_cells(shape, names, resolution) for shape in shapes]
+        return [_given_cells(shape, names, resolution) for shape in shapes]
 
     found = dict.fromkeys(surface for shape in shapes for surface in shape.surfaces())
     surfaces = [surface for surface in found if surface and _is_followed(surface)]
@@ -93,9 +97,10 @@ def _grids(
     grid = _box(bounds, surfaces, resolution)
     ellipsoids = [s for s in surfaces if isinstance(s, Ellipsoid) and s.names[1:]]
     for surface in ellipsoids:
-        grid = _refined(grid, names, surface, 8 / resolution)
+        grid = _refined(grid, names, surface, _ROUND_EDGE / resolution)
     for surface in surfaces:
-        grid = _split_by_edges(grid, names, surface) if isinstance(surface, Segments) else grid
+        if isinstance(surface, Segments):
+            grid = _split_by_edges(grid, names, surface)
     for surface in ellipsoids:
         grid = _split_where_changed(grid, functools.partial(_in_ellipsoid, surface, names))
     for shape in () if all_followed else shapes:
@@ -110,7 +115,7 @@ def _has_cells(shape: Shape) -> bool:
     return isinstance(shape, MeshPart) or (isinstance(shape, PointSet) and shape.length > 1)
 
 
-def _own_cells(shape: Shape, names: Sequence[str], resolution: int) -> Triangulation:
+def _given_cells(shape: Shape, names: Sequence[str], resolution: int) -> Triangulation:
     if isinstance(shape, Product):
         factors = (_grids([factor], factor.coordinates, resolution) for factor in shape.operands)
         grid = times(*itertools.chain(*factors))
@@ -124,7 +129,8 @@ def _own_cells(shape: Shape, names: Sequence[str], resolution: int) -> Triangula
 
 def _is_followed(surface: CutSurface | None) -> bool:
     """Whether the cells are split along it exactly, and not where bisection finds it."""
-    return len(surface.edges) <= _MOST_EDGES if isinstance(surface, Segments) else bool(surface)
+    is_long = isinstance(surface, Segments) and surface.corners.shape[1] > _MOST_EDGES
+    return surface is not None and not is_long
 
 
 def _box(bounds: Bounds, surfaces: Sequence[CutSurface], resolution: int) -> Triangulation:
@@ -156,7 +162,7 @@ def _ticks(
     found = [surface.crossings(name, {}, *np.array([ends]).T)[1] for surface in across]
     levels = np.unique(np.concatenate([ends, *found]).clip(low, high))
     levels = levels[np.diff(levels, prepend=-np.inf) > DOUBLE * abs(levels).max()]
-    least = 4 if 4 * len(levels) <= resolution else 1  # so that a thin layer shows its profile
+    least = _LEAST_IN_LAYER if _LEAST_IN_LAYER * len(levels) <= resolution else 1
     stretches = [
         np.linspace(start, stop, max(round(resolution * (stop - start) / (high - low)), least) + 1)
         for start, stop in itertools.pairwise(levels)
@@ -178,7 +184,7 @@ def _refined(
         length = np.linalg.norm(stop - start, axis=0)
         distance = abs(np.linalg.norm(start + stop, axis=0) / 2 - 1)
         is_near = ((np.minimum(start, stop) < 2) & (np.maximum(start, stop) > -2)).all(axis=0)
-        return np.where(is_near & (length > np.maximum(longest, 1.5 * distance)), 0.5, np.nan)
+        return np.where(is_near & (length > np.maximum(longest, _GRADING * distance)), 0.5, np.nan)
 
     while True:
         axes = _in_radii(grid.points, names, surface)
@@ -197,15 +203,13 @@ def _split_where_changed(
     grid: Triangulation, test: Callable[[np.ndarray], np.ndarray]
 ) -> Triangulation:
     def places(start: np.ndarray, stop: np.ndarray) -> np.ndarray:
-        answers = test(start)
-        rows = np.flatnonzero(answers != test(stop))
-        spans = (stop - start)[rows]
+        def on_edges(edges: np.ndarray, fractions: np.ndarray) -> np.ndarray:
+            shares = fractions[:, None]
+            return test((1 - shares) * start[edges] + shares * stop[edges])
 
-        def is_unchanged(fractions: np.ndarray) -> np.ndarray:
-            return test(start[rows] + fractions[:, None] * spans) == answers[rows]
-
-        fractions = np.full(len(stop), np.nan)
-        fractions[rows] = bisect(is_unchanged, np.zeros(len(rows)), np.ones(len(rows)))
+        _, edges, found = changes_along(on_edges, np.tile([0.0, 1.0], (len(start), 1)))
+        fractions = np.full(len(start), np.nan)
+        fractions[edges] = found
         return fractions
 
     passes = test(grid.points)
@@ -217,7 +221,7 @@ def _split_by_edges(grid: Triangulation, names: Sequence[str], surface: Segments
     plane = np.eye(len(names))[[names.index(name) for name in surface.names]]
     spans = abs(np.diff(grid.points[grid.cells], axis=1)).max(axis=(0, 1))
     margin = np.where(plane.any(axis=0), 2 * spans, np.inf)
-    for start, stop in surface.edges.reshape(-1, 2, 2):
+    for start, stop in surface.corners.swapaxes(0, 1):
         normal = (stop - start)[::-1] * [1, -1]
         ends = np.stack([start, stop]) @ plane
         rounding = DOUBLE * abs(normal) @ np.maximum(abs(start), abs(stop))
@@ -245,11 +249,11 @@ def _inner(
     def is_shared(rows: np.ndarray) -> np.ndarray:
         columns = dict(zip(names, inner[rows].T, strict=True))
         held = (s.closure_holds(columns, SINGLE) & (owner[rows] != n) for n, s in enumerate(shapes))
-        return functools.reduce(np.logical_or, held)
+        return any_of(held)
 
     inner = grid.points.copy()
     rows = np.flatnonzero(length)
-    for step in (1e-5, 1e-4, 1e-3):
+    for step in _INWARD_STEPS:
         rows = rows[is_shared(rows)]
         inner[rows] = grid.points[rows] + step * scales * inward[rows] / length[rows]
     return inner

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 _AT_END = 1e-6  # of an edge's length; a place this near to an end is that end
+_OFF_CORNER = 1e-3  # the share of each other corner in a probe, which keeps it off the cell's faces
 
 Places = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """From the two ends of some edges, the fraction of the way at which to split each, or NaN."""
@@ -29,7 +30,7 @@ class Triangulation(NamedTuple):
 
     def probes(self) -> np.ndarray:
         """A point in each cell, near a corner that is off all curves, which chords may cross."""
-        weights = np.full(self.cells.shape, 1e-3)
+        weights = np.full(self.cells.shape, _OFF_CORNER)
         is_off = ~self.on_curve[self.cells]
         weights[np.arange(len(weights)), is_off.argmax(axis=1)] += is_off.any(axis=1)
         weights /= weights.sum(axis=1, keepdims=True)

@@ -24,6 +24,8 @@ TIME = "t"
 SINGLE = 1e-6
 DOUBLE = 1e-12
 
+OFF_CENTRE = 2**0.5 - 1  # a fraction that avoids the round numbers of a drawing
+
 
 class Draw(NamedTuple):
     """Candidate points. Components missing from `normals` are zero; `kept=None` keeps all."""

@@ -17,6 +17,8 @@ from acr_optax.pinn._geometry.cells_split import Triangulation, split_by_plane
 from acr_optax.pinn._geometry.columns import DOUBLE, Columns, ranges
 
 _HALVINGS = 44  # to 6e-14 of the first bracket
+_GRAZING = 1e-9  # of a facet; a line that misses by less crosses it, so none slips between two
+_ON_CIRCLE = 1e-6  # a double root, where two ellipses touch, has only half the digits
 
 Crossings: TypeAlias = tuple[np.ndarray, np.ndarray]  # the line of each, and its coordinate
 
@@ -67,30 +69,48 @@ class Planes(CutSurface):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Segments(CutSurface):
-    """Rows `(x0, y0, x1, y1)` in two coordinates."""
+class _Faceted(CutSurface):
+    """Segments in a plane or triangles in space, with the axes (corner, facet, coordinate)."""
 
     names: tuple[str, ...]
-    edges: np.ndarray
+    corners: np.ndarray
 
     def ends(self, name: str) -> np.ndarray:
-        return self.edges[:, self.names.index(name) :: 2].T
+        return self.corners[..., self.names.index(name)]
 
     def crossings(self, name: str, known: Columns, low: np.ndarray, high: np.ndarray) -> Crossings:
-        other = _other(self.names, name)
-        x0, x1 = self.ends(other)
-        y0, y1 = self.ends(name)
-        by_size = np.argsort(known[other])
-        x = known[other][by_size]
-        first = np.searchsorted(x, np.minimum(x0, x1))
-        last = np.where(x0 == x1, first, np.searchsorted(x, np.maximum(x0, x1), side="right"))
-        edge, index = ranges(first, last)
-        along = (x[index] - x0[edge]) / (x1 - x0)[edge]
-        return by_size[index], y0[edge] + along * (y1 - y0)[edge]
+        across = [other for other in self.names if other != name]
+        by_size = np.argsort(known[across[0]])
+        lines = known[across[0]][by_size]
+        ends = self.ends(across[0])
+        facet, index = ranges(
+            lines.searchsorted(ends.min(0)), lines.searchsorted(ends.max(0), "right")
+        )
+        rows = by_size[index]
+        shares = _barycentric(
+            *(self.ends(other)[:, facet] - known[other][rows] for other in across)
+        )
+        is_hit = abs(shares.sum(0)) > (1 - _GRAZING) * abs(shares).sum(0)
+        shares = shares[:, is_hit]
+        heights = self.ends(name)[:, facet[is_hit]]
+        return rows[is_hit], heights[0] + (shares * (heights - heights[0])).sum(0) / shares.sum(0)
 
+    def levels(self, name: str) -> np.ndarray:
+        heights = self.ends(name)
+        return np.unique(heights[0, np.ptp(heights, axis=0) <= DOUBLE * abs(heights).max()])
+
+    def _reaching(self, box: Columns) -> np.ndarray:
+        """The corners of the facets whose bounds reach a box."""
+        low, high = np.transpose([box[name] for name in self.names])
+        return self.corners[
+            :, ((self.corners.min(0) <= high) & (low <= self.corners.max(0))).all(1)
+        ]
+
+
+class Segments(_Faceted):
     def within(self, box: Columns) -> CutSurface | None:
-        meets = _may_meet(self.edges.reshape(-1, 2, 2).swapaxes(0, 1), self.names, box)
-        return Segments(self.names, self.edges[meets]) if meets.any() else None
+        corners = self._reaching(box)
+        return Segments(self.names, corners) if corners.size else None
 
     def section(self, name: str, value: float) -> list[CutSurface]:
         other = _other(self.names, name)
@@ -101,8 +121,27 @@ class Segments(CutSurface):
         other = _other(self.names, name)
         return [planes(other, self.ends(other).ravel())]
 
-    def levels(self, name: str) -> np.ndarray:
-        return _flat_levels(self.ends(name))
+
+class Triangles(_Faceted):
+    def within(self, box: Columns) -> "Triangles | None":
+        """They are cut to the box, and keep their winding."""
+        points = self._reaching(box).swapaxes(0, 1).reshape(-1, 3)
+        grid = Triangulation.of(points, np.arange(len(points)).reshape(-1, 3))
+        low, high = np.transpose([box[name] for name in self.names])
+        for normal, level in zip([*-np.eye(3), *np.eye(3)], [*-low, *high], strict=True):
+            grid = split_by_plane(grid, normal, level, 0)
+            is_inside = grid.points[grid.cells].mean(1) @ normal <= level
+            grid = grid._replace(cells=grid.cells[is_inside])
+        cells = grid.cells[topology.measures_of(grid.points, grid.cells) > 0]
+        return Triangles(self.names, grid.points[cells.T]) if len(cells) else None
+
+    def silhouette(self, name: str) -> list[CutSurface]:
+        """Only the flat walls and a box around all, since every crease would cost too many points.
+
+        So a rule has a few digits where the triangles lie askew.
+        """
+        columns = zip(self.names, self.corners.T, strict=True)
+        return [planes(n, [c.min(), c.max(), *self.levels(n)]) for n, c in columns if n != name]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -152,51 +191,6 @@ class Ellipsoid(CutSurface):
         return [Ellipsoid(names, centre, tuple(factor * radius for radius in radii), tangent)]
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Triangles(CutSurface):
-    """Corners with the axes (corner, triangle, coordinate), in three coordinates.
-
-    Their silhouette is only the flat walls and a box around them, since every crease would cost too
-    many points. So a rule has a few digits where they lie askew.
-    """
-
-    names: tuple[str, ...]
-    corners: np.ndarray
-
-    def crossings(self, name: str, known: Columns, low: np.ndarray, high: np.ndarray) -> Crossings:
-        plane = [other for other in self.names if other != name]
-        x, y, z = (self.corners[..., self.names.index(axis)] for axis in (*plane, name))
-        by_size = np.argsort(known[plane[0]])
-        first = np.searchsorted(known[plane[0]][by_size], x.min(0))
-        facet, index = ranges(first, np.searchsorted(known[plane[0]][by_size], x.max(0), "right"))
-        rows = by_size[index]
-        x = x[:, facet] - known[plane[0]][rows]
-        y = y[:, facet] - known[plane[1]][rows]
-        areas = np.roll(x, 1, 0) * np.roll(y, 2, 0) - np.roll(x, 2, 0) * np.roll(y, 1, 0)
-        is_hit = abs(areas.sum(0)) > (1 - 1e-9) * abs(areas).sum(0)
-        areas = areas[:, is_hit]
-        return rows[is_hit], (areas * z[:, facet[is_hit]]).sum(0) / areas.sum(0)
-
-    def within(self, box: Columns) -> "Triangles | None":
-        """They are cut to the box, and keep their winding."""
-        points = self.corners[:, _may_meet(self.corners, self.names, box)].swapaxes(0, 1)
-        grid = Triangulation.of(points.reshape(-1, 3), np.arange(3 * len(points)).reshape(-1, 3))
-        low, high = np.transpose([box[name] for name in self.names])
-        for normal, level in zip([*-np.eye(3), *np.eye(3)], [*-low, *high], strict=True):
-            grid = split_by_plane(grid, normal, level, 0)
-            is_inside = grid.points[grid.cells].mean(1) @ normal <= level
-            grid = grid._replace(cells=grid.cells[is_inside])
-        cells = grid.cells[topology.measures_of(grid.points, grid.cells) > 0]
-        return Triangles(self.names, grid.points[cells.T]) if len(cells) else None
-
-    def silhouette(self, name: str) -> list[CutSurface]:
-        columns = zip(self.names, self.corners.T, strict=True)
-        return [planes(n, [c.min(), c.max(), *self.levels(n)]) for n, c in columns if n != name]
-
-    def levels(self, name: str) -> np.ndarray:
-        return _flat_levels(self.corners[..., self.names.index(name)])
-
-
 def planes(name: str, values: Iterable[float], tangent: bool = False) -> Planes:
     return Planes((name,), tuple(sorted(set(map(float, values)))), tangent)
 
@@ -231,16 +225,25 @@ def projected(surfaces: Sequence[CutSurface], name: str) -> list[CutSurface]:
     return list(dict.fromkeys(found))
 
 
-def bisect(
-    test: Callable[[np.ndarray], np.ndarray], passing: np.ndarray, failing: np.ndarray
-) -> np.ndarray:
-    """The last values that pass, on the way from `passing` to `failing`."""
-    for _ in range(_HALVINGS if len(passing) else 0):
-        middle = (passing + failing) / 2
-        passes = test(middle)
-        passing = np.where(passes, middle, passing)
-        failing = np.where(passes, failing, middle)
-    return passing
+def changes_along(
+    test: Callable[[np.ndarray, np.ndarray], np.ndarray], stops: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Finds by bisection where `test(lines, values)` changes. `stops` has a row for each line.
+
+    Returns:
+        The answers at the stops, and the line and the value of each change, in order.
+    """
+    count, width = stops.shape
+    answers = test(np.repeat(np.arange(count), width), stops.ravel()).reshape(stops.shape)
+    lines, stop = np.nonzero(answers[:, 1:] != answers[:, :-1])
+    before = stops[lines, stop]
+    after = stops[lines, stop + 1]
+    for _ in range(_HALVINGS if len(lines) else 0):
+        middle = (before + after) / 2
+        is_unchanged = test(lines, middle) == answers[lines, stop]
+        before = np.where(is_unchanged, middle, before)
+        after = np.where(is_unchanged, after, middle)
+    return answers, lines, before
 
 
 def _meetings(
@@ -272,18 +275,15 @@ def _meetings(
             across = np.array([a, second.scaled(x, x0), a])
             up = np.array([-1j * b, second.scaled(y, y0), 1j * b])
             z = np.roots(np.convolve(across, across) + np.convolve(up, up) - [0, 0, 1, 0, 0])
-            return x0 + width * np.cos(np.angle(z[abs(abs(z) - 1) < 1e-6]))
+            return x0 + width * np.cos(np.angle(z[abs(abs(z) - 1) < _ON_CIRCLE]))
     return _meetings(second, first, x, y)
 
 
-def _may_meet(corners: np.ndarray, names: Sequence[str], box: Columns) -> np.ndarray:
-    """Which facets reach a box. `corners` has the axes (corner, facet, coordinate)."""
-    low, high = np.transpose([box[name] for name in names])
-    return ((corners.min(0) <= high) & (low <= corners.max(0))).all(1)
-
-
-def _flat_levels(heights: np.ndarray) -> np.ndarray:
-    return np.unique(heights[0, np.ptp(heights, axis=0) <= DOUBLE * abs(heights).max()])
+def _barycentric(x: np.ndarray, y: np.ndarray | None = None) -> np.ndarray:
+    """The origin's coordinates in each segment or triangle, times its signed size."""
+    if y is None:
+        return np.stack([x[1], -x[0]])
+    return np.roll(x, 1, 0) * np.roll(y, 2, 0) - np.roll(x, 2, 0) * np.roll(y, 1, 0)
 
 
 def _other(names: Sequence[str], name: str) -> str:

@@ -25,7 +25,7 @@ from acr_optax.pinn._geometry.columns import (
     normal_without,
     tolerance_of,
 )
-from acr_optax.pinn._geometry.cut_surfaces import CutSurface, Planes, bisect, planes
+from acr_optax.pinn._geometry.cut_surfaces import CutSurface, Planes, changes_along, planes
 from acr_optax.pinn._geometry.lattice import fixed_lattice
 from acr_optax.pinn._geometry.points import PointSet
 from acr_optax.pinn._geometry.shape import Shape, distinct, usable, widest_scales
@@ -219,12 +219,8 @@ class Where(Filtered):
         def passes(lines: np.ndarray, values: np.ndarray) -> np.ndarray:
             return self._passes({n: c[lines] for n, c in starts.items()} | {name: values}, DOUBLE)
 
-        stops = np.linspace(*self.bounds[name], _STOPS)
-        lines, stop = np.indices((_LINES, _STOPS)).reshape(2, -1)
-        answers = passes(lines, stops[stop])
-        changes = np.flatnonzero((answers[1:] != answers[:-1]) & (stop[1:] > 0))
-        ends = stops[stop[changes]], stops[stop[changes] + 1]
-        found = bisect(lambda values: passes(lines[changes], values) == answers[changes], *ends)
+        stops = np.tile(np.linspace(*self.bounds[name], _STOPS), (_LINES, 1))
+        *_, found = changes_along(passes, stops)
         values, counts = np.unique(found, return_counts=True)
         return planes(name, values[counts > 1])
 

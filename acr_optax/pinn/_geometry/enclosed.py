@@ -7,7 +7,7 @@ import numpy as np
 from acr_optax.pinn._geometry import topology
 from acr_optax.pinn._geometry.box import box_like
 from acr_optax.pinn._geometry.columns import SINGLE, Array, Columns, Draw, pick
-from acr_optax.pinn._geometry.facets import Facets, unit_normals
+from acr_optax.pinn._geometry.facets import unit_normals
 from acr_optax.pinn._geometry.shape import Shape
 from acr_optax.pinn._geometry.simplices import MeshPart, Simplices
 
@@ -28,15 +28,16 @@ class Enclosed(Shape):
             )
         measures = topology.measures_of(vertices, walls)
         walls, sheets, measures = (array[measures > 0] for array in (walls, sheets, measures))
-        self._facets = Facets(vertices, walls, float(abs(vertices).max()))
+        unturned = MeshPart(names, vertices, walls)
 
         # The largest wall of each sheet says which way it faces, and others must agree.
         by_size = np.argsort(-measures)
         largest = by_size[np.unique(sheets[by_size], return_index=True)[1]]
-        is_inward, _ = _facing(self._facets, vertices, walls[largest])
+        is_inward, _ = _facing(unturned, walls[largest])
         walls = topology.turned(walls, np.isin(sheets, sheets[largest[is_inward]]))
         self.skin = MeshPart(names, vertices, walls, wound=True)
-        if place := misoriented_wall(self.skin, self._facets):
+        self.skin.facets = unturned.facets  # dear to build, and the same in any winding
+        if place := misoriented_wall(self.skin):
             raise ValueError(
                 f"Its surfaces cross or touch each other near {place}. Merge the bodies into one, "
                 "or save each in a file of its own and join them with |."
@@ -55,11 +56,10 @@ class Enclosed(Shape):
 
     def place(self, unit: Sequence[Array]) -> Draw:
         draw = self._box.place(unit)
-        return draw.where(self._facets.enclose(list(draw.points.values())))
+        return draw.where(self.skin.encloses(draw.points))
 
     def holds(self, points: Columns, tolerance: float) -> Array:
-        columns = [points[name] for name in self.coordinates]
-        return self._facets.enclose(columns) | self._facets.touch(columns, tolerance)
+        return self.skin.encloses(points) | self.skin.holds(points, tolerance)
 
     def volume(self) -> float:
         """By the divergence theorem."""
@@ -73,20 +73,21 @@ class Enclosed(Shape):
         return [self.skin]
 
 
-def misoriented_wall(surface: Simplices, facets: Facets) -> str | None:
+def misoriented_wall(surface: Simplices) -> str | None:
     """A place where the normals do not point out of the solid, if one is found."""
     spaced, _ = pick(surface.measures, np.linspace(0, 1, _PROBES, endpoint=False))
     walls = surface.cells[np.unique(spaced)]
-    ahead, behind = _facing(facets, surface.vertices, walls)
+    ahead, behind = _facing(surface, walls)
     wrong = walls[ahead | ~behind]
     return middle_of(surface.vertices[wrong[0]]) if len(wrong) else None
 
 
-def _facing(facets: Facets, vertices: np.ndarray, walls: np.ndarray) -> np.ndarray:
+def _facing(surface: Simplices, walls: np.ndarray) -> np.ndarray:
     """Whether the solid is just ahead of each wall, and whether it is just behind."""
-    corners = vertices[walls.T]
-    step = SINGLE * np.ptp(vertices, axis=0).max() * unit_normals(corners)
-    return facets.enclose(list((corners.mean(axis=0) + np.stack([step, -step])).transpose(2, 0, 1)))
+    corners = surface.vertices[walls.T]
+    step = SINGLE * np.ptp(surface.vertices, axis=0).max() * unit_normals(corners)
+    probes = corners.mean(axis=0) + np.stack([step, -step])
+    return surface.encloses(surface.named(probes.transpose(2, 0, 1)))
 
 
 def middle_of(corners: np.ndarray) -> str:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acr_optax.pinn._geometry.columns import DOUBLE, TIME, stacked, without_time
+from acr_optax.pinn._geometry.columns import DOUBLE, TIME, Columns, stacked, without_time
 from acr_optax.pinn._geometry.cuts import Boundary
 from acr_optax.pinn._geometry.domain import Domain
 from acr_optax.pinn._geometry.lattice import golden_stride, shifted_lattice
@@ -67,6 +67,13 @@ def holds_exactly(domain: Domain, points: np.ndarray, coordinates: Sequence[str]
     """`contains` without its margin for float32, on points whose columns are `coordinates`."""
     columns = dict(zip(coordinates, points.T, strict=True))
     return np.asarray(domain._shape.closure_holds(columns, DOUBLE))
+
+
+def holds_behind(domain: Domain, points: Columns, normals: Columns) -> np.ndarray:
+    """Whether a domain holds the points just behind some on a boundary, to the last digits."""
+    steps = domain._shape.steps(normals, 10 * DOUBLE)  # farther than a closure reaches
+    behind = {name: points[name] - step * normals[name] for name, step in steps.items()}
+    return domain._shape.closure_holds({**points, **behind}, DOUBLE)
 
 
 def host_sample(

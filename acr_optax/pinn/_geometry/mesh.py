@@ -119,7 +119,7 @@ def _solid(names: tuple[str, ...], drawing: Drawing) -> tuple[Shape, Simplices]:
         place = middle_of(vertices[flat[0]])
         raise ValueError(f"{len(flat):,} of its cells are flat, one near {place}. Mesh it anew.")
     assert solid.skin
-    if place := misoriented_wall(solid.skin, solid.skin.facets):
+    if place := misoriented_wall(solid.skin):
         raise ValueError(
             f"Near {place}, its cells overlap, or touch without sharing their nodes. In Gmsh, "
             "join the parts with BooleanFragments or Coherence before meshing."

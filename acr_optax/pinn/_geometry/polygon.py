@@ -65,10 +65,10 @@ class Filled(Simplices):
         """An edge that lies at one time is a start or an end, and no wall."""
         if TIME not in self.bounds:
             return [self._edges]
-        start, stop = self.segments().ends(TIME)
+        start, stop = self.outline().ends(TIME)
         return [self._edges.like(self._edges.cells[start != stop], wound=True)]
 
 
 def _described(edges: Edges) -> str:
-    digest = hashlib.sha256(edges.segments().edges.astype("<f8").tobytes()).hexdigest()[:12]
+    digest = hashlib.sha256(edges.vertices[edges.cells].astype("<f8").tobytes()).hexdigest()[:12]
     return f"{len(edges.cells)} edges in {', '.join(edges.coordinates)}; {digest}"

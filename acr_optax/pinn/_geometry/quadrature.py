@@ -43,7 +43,11 @@ from acr_optax.pinn._geometry.simplices import Simplices
 from acr_optax.pinn._geometry.union import Union
 
 ORDERS = tuple(ORDER_STEP * n for n in (1, 2, 3, 4, 6, 9, 14, 21, 32, 48, 72, 108, 162, 243))
+BY_WALLS = (
+    0  # in place of an order: a mesh is swept too, as the polygon or polyhedron that it fills
+)
 _MOST_GAUSS_DIMENSIONS = 6  # beyond, the second of the `ORDERS` would pass the limit on points
+_LEAST_LATTICE = 64  # points for each unit of the order, since a lattice converges slowly
 
 
 class QuadratureRule(NamedTuple):
@@ -89,25 +93,16 @@ def quadrature(
     return QuadratureRule.of(parts, coordinates or shape.coordinates, shape.has_normals)
 
 
-def holds_behind(domain: Domain, points: Columns, normals: Columns) -> np.ndarray:
-    """Whether a domain holds the points just behind some on a boundary, to the last digits."""
-    steps = domain._shape.steps(normals, 10 * DOUBLE)  # farther than a closure reaches
-    behind = {name: points[name] - step * normals[name] for name, step in steps.items()}
-    return domain._shape.closure_holds({**points, **behind}, DOUBLE)
-
-
 def charts_of(shape: Shape, order: int, cuts: Sequence[CutSurface | None]) -> Iterator[Chart]:
-    """The charts that cover a shape. A mesh needs the caller's `cuts` now, to split its cells.
-
-    With an `order` of 0 a mesh is swept too, as the polygon or the polyhedron that it fills.
-    """
+    """The charts that cover a shape. A mesh needs the caller's `cuts` now, to split its cells."""
+    has_walls = shape.dimension >= len(shape.bounds) - 1
     match shape:
-        case Edges() | Filled():
+        case Simplices() if isinstance(shape, Edges | Filled) or (order == BY_WALLS and has_walls):
             yield from _by_its_walls(shape)
-        case Simplices() | Enclosed() if not order and shape.dimension >= len(shape.bounds) - 1:
-            yield from _by_its_walls(shape)
+        case Enclosed() if order == BY_WALLS:
+            yield _inside(shape, shape.skin.outline())
         case Simplices():
-            # Each cell gets `order / 6` points across, or more if there are few cells.
+            # Each cell gets `order / ORDER_STEP` points across, or more if there are few cells.
             cells_across = min(len(shape.cells) ** (1 / shape.dimension), ORDER_STEP)
             across = math.ceil(max(order, 1) / cells_across)
             check_size(len(shape.cells) * across**shape.dimension, order)
@@ -144,12 +139,13 @@ def on_triangles(triangles: Triangles, order: int) -> Nodes:
 
 
 def _may_overlap(first: Shape, second: Shape) -> bool:
+    are_boxes = isinstance(first, Cuboid) and isinstance(second, Cuboid)
+
     def meet(ours: tuple[float, float], theirs: tuple[float, float]) -> bool:
-        if ours[0] == ours[1] or theirs[0] == theirs[1]:
-            return bool(np.allclose(ours, theirs, rtol=DOUBLE, atol=0)) or not is_flat
+        if ours[0] == ours[1] or theirs[0] == theirs[1]:  # two faces overlap only in one plane
+            return not are_boxes or bool(np.allclose(ours, theirs, rtol=DOUBLE, atol=0))
         return max(ours[0], theirs[0]) < min(ours[1], theirs[1])
 
-    is_flat = isinstance(first, Cuboid) and isinstance(second, Cuboid)
     return all(meet(ends, second.bounds[name]) for name, ends in first.bounds.items())
 
 
@@ -211,18 +207,14 @@ def _edges(surface: Segments) -> Iterator[Chart]:
             yield Chart(start, [SweepStep(x), SweepStep(y, functools.partial(lift, x, y))])
 
 
-def _by_its_walls(shape: Simplices | Enclosed) -> Iterator[Chart]:
-    walls = shape.skin or shape
-    assert isinstance(walls, Simplices)
-    names = shape.coordinates
-    is_plane = len(names) == 2
-    surface = walls.segments() if is_plane else Triangles(names, walls.vertices[walls.cells.T])
+def _by_its_walls(shape: Simplices) -> Iterator[Chart]:
+    surface = shape.outline()
     if shape.skin:
         yield _inside(shape, surface)
     elif isinstance(surface, Segments):
         yield from _edges(surface)
     else:
-        yield Chart(Nodes(np.zeros(0), dict.fromkeys(names, np.zeros(0))), facets=surface)
+        yield Chart(Nodes(np.zeros(0), dict.fromkeys(shape.bounds, np.zeros(0))), facets=surface)
 
 
 def _in_cells(mesh: Simplices, across: int) -> Nodes:
@@ -279,7 +271,7 @@ def _product(left: Chart, right: Chart, order: int) -> Chart:
 
 
 def _lattice(shape: Shape, order: int) -> Chart:
-    count = max(order ** min(shape.dimension, 3), 64 * order)
+    count = max(order ** min(shape.dimension, 3), _LEAST_LATTICE * order)
     check_size(count, order)
     points, normals, kept = shape.on_lattice(count)
     points, normals = jax.tree.map(lambda column: np.broadcast_to(column, count), (points, normals))

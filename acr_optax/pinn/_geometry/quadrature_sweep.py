@@ -12,13 +12,21 @@ import jax
 import numpy as np
 import scipy
 
-from acr_optax.pinn._geometry.columns import Bounds, Columns, Draw, ranges
-from acr_optax.pinn._geometry.cut_surfaces import CutSurface, Planes, bisect, projected, sliced
+from acr_optax.pinn._geometry.columns import OFF_CENTRE, Bounds, Columns, Draw, ranges
+from acr_optax.pinn._geometry.cut_surfaces import (
+    CutSurface,
+    Planes,
+    changes_along,
+    projected,
+    sliced,
+)
 
 MAX_POINTS = 2**24  # about 1 GB of points, weights and normals
 ORDER_STEP = 6  # a rise of the order by this much adds points to even the smallest part
 _PROBES = 2**14  # over all lines, to find where a shape of unknown surfaces ends
-_OFF_CENTRE = 2**0.5 - 1  # the middle is where a point or a line might have been cut out
+_LEAST_PROBES = 16  # on each line
+_INSET = 1e-9  # of a stretch; at its very ends a test could go either way
+_ROUNDING = 1e-14  # of a coordinate's size; a shorter stretch is one crossing, found twice
 
 
 class Nodes(NamedTuple):
@@ -164,7 +172,7 @@ def _split(nodes: Nodes, name: str, surfaces: Sequence[CutSurface]) -> _Stretche
     before = nearest(np.maximum.accumulate(np.where(tangent, position, 0)))
     after = nearest(np.minimum.accumulate(np.where(tangent, position, len(rows) - 1)[::-1])[::-1])
     found = _Stretches(rows[:-1], values[:-1], values[1:], before[:-1], after[1:])
-    rounding = 1e-14 * np.maximum(abs(low), abs(high))[found.rows]
+    rounding = _ROUNDING * np.maximum(abs(low), abs(high))[found.rows]
     within = (found.low >= low[found.rows]) & (found.high <= high[found.rows])
     return found.take((found.rows == rows[1:]) & within & (found.high - found.low > rounding))
 
@@ -183,14 +191,11 @@ def _kept(
     _, low, high, *_ = stretches
     every = np.arange(len(low))
     if chart.has_known_surfaces or not len(every):
-        return stretches.take(passes(every, low + _OFF_CENTRE * (high - low)))
-    fractions = np.linspace(1e-9, 1 - 1e-9, max(_PROBES // len(every), 16))
-    probes = low[:, None] + np.outer(high - low, fractions)
-    kept = passes(np.repeat(every, len(fractions)), probes.ravel()).reshape(probes.shape)
-    index, probe = np.nonzero(kept[:, 1:] != kept[:, :-1])
-    brackets = probes[index, probe], probes[index, probe + 1]
-    changes = bisect(lambda values: passes(index, values) == kept[index, probe], *brackets)
-    begins = np.concatenate([kept[:, 0], kept[index, probe + 1], np.zeros(len(every), bool)])
+        return stretches.take(passes(every, low + OFF_CENTRE * (high - low)))
+    fractions = np.linspace(_INSET, 1 - _INSET, max(_PROBES // len(every), _LEAST_PROBES))
+    kept, index, changes = changes_along(passes, low[:, None] + np.outer(high - low, fractions))
+    after_changes = kept[:, 1:][kept[:, 1:] != kept[:, :-1]]
+    begins = np.concatenate([kept[:, 0], after_changes, np.zeros(len(every), bool)])
     index = np.concatenate([every, index, every])
     by_line = np.argsort(index, kind="stable")
     ends = np.concatenate([low, changes, high])[by_line]
@@ -202,6 +207,7 @@ def _filled(stretches: _Stretches, nodes: Nodes, name: str, order: int, length: 
     # Between tangent surfaces, the substitution x = sin(angle) removes both square roots.
     is_arc = np.isfinite(stretches.before + stretches.after)
     share = np.where(is_arc, 1, (stretches.high - stretches.low) / length)
+    # A Gauss rule's error falls with a high power of the length, so the count falls slowly.
     counts = np.ceil(order * np.clip(share**0.25, 1 / ORDER_STEP, 1)).astype(int)
     check_size(counts.sum(), order)
     index, node = ranges(np.zeros_like(counts), counts)

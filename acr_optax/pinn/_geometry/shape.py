@@ -54,7 +54,10 @@ class Shape(abc.ABC):
 
     @abc.abstractmethod
     def place(self, unit: Sequence[Array]) -> Draw:
-        """Maps columns that are uniform on [0, 1] to candidates that are uniform by measure."""
+        """Maps columns that are uniform on [0, 1] to candidates that are uniform by measure.
+
+        Run folders know a `where` by the candidates that it picks, so the map cannot change.
+        """
 
     @abc.abstractmethod
     def holds(self, points: Columns, tolerance: float) -> Array:
@@ -91,11 +94,11 @@ class Shape(abc.ABC):
         """Its parts in and out of another shape, if they are whole cells of one mesh."""
         return None
 
-    def may_meet(self, lows: Columns, highs: Columns) -> np.ndarray:
+    def may_meet(self, lows: Columns, highs: Columns, tolerance: float = SINGLE) -> Array:
         """Which of some boxes reach its bounds."""
         return all_of(
-            (lows[name] <= high + SINGLE * self.scales[name])
-            & (highs[name] >= low - SINGLE * self.scales[name])
+            (lows[name] <= high + tolerance * self.scales[name])
+            & (highs[name] >= low - tolerance * self.scales[name])
             for name, (low, high) in self.bounds.items()
             if name in lows
         )

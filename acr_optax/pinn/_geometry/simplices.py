@@ -9,7 +9,7 @@ import numpy as np
 
 from acr_optax.pinn._geometry import topology
 from acr_optax.pinn._geometry.columns import SINGLE, Array, Bounds, Columns, Draw, namespace, pick
-from acr_optax.pinn._geometry.cut_surfaces import CutSurface, Segments
+from acr_optax.pinn._geometry.cut_surfaces import CutSurface, Segments, Triangles
 from acr_optax.pinn._geometry.facets import Facets, unit_normals
 from acr_optax.pinn._geometry.shape import Shape, Split
 
@@ -61,21 +61,25 @@ class Simplices(Shape):
         return Draw(self.named(point.T), self.named(normal))
 
     def holds(self, points: Columns, tolerance: float) -> Array:
-        columns = [points[name] for name in self.coordinates]
         if self.skin:
-            return self.skin.facets.enclose(columns) | self.skin.holds(points, tolerance)
-        return self.facets.touch(columns, tolerance)
+            return self.skin.encloses(points) | self.skin.holds(points, tolerance)
+        return self.facets.touch([points[name] for name in self.coordinates], tolerance)
+
+    def encloses(self, points: Columns) -> Array:
+        """Whether it surrounds points, as closed walls. A point on a wall may fall either way."""
+        return self.facets.enclose([points[name] for name in self.coordinates])
 
     def walls(self) -> Sequence[Shape]:
         return [self.skin] if self.skin else []
 
     def surfaces(self) -> list[CutSurface | None]:
-        return [self.segments()] if len(self.bounds) == 2 else [None]
+        return [self.outline()] if len(self.bounds) == 2 else [None]
 
-    def segments(self) -> Segments:
-        """In a plane, its cells or else those of its boundary."""
+    def outline(self) -> Segments | Triangles:
+        """Its boundary if it is solid, and else its cells."""
         walls = self.skin or self
-        return Segments(self.coordinates, walls.vertices[walls.cells].reshape(-1, 4))
+        kind = Segments if len(self.bounds) == 2 else Triangles
+        return kind(self.coordinates, walls.vertices[walls.cells.T])
 
     def near(self, other: Shape) -> Shape | None:
         corners = self.vertices[self.cells.T]
@@ -89,9 +93,9 @@ class Simplices(Shape):
         return self.subset(is_level) if low == high and not others else None
 
     def subset(self, chosen: Array) -> "Simplices | None":
-        if chosen.all() or not chosen.any():
-            return self if chosen.any() else None
-        return self.like(self.cells[chosen], wound=self.has_normals)
+        if not chosen.any():
+            return None
+        return self if chosen.all() else self.like(self.cells[chosen], wound=self.has_normals)
 
     @functools.cached_property
     def skin(self) -> "Simplices | None":

@@ -7,12 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acr_optax.pinn._geometry.columns import Array, all_of, namespace, ranges
+from acr_optax.pinn._geometry.columns import OFF_CENTRE, Array, all_of, namespace, ranges
 
 _LEAST_VOXELS = 2**14  # a grid of this size costs next to nothing
 _FEW = 32  # so few items compile and run faster if every point is tested against all
 _HOST_BATCH = 2**14  # pairs at a time, which then stay in the cache
-_SHIFT = math.sqrt(2) - 1  # keeps the planes of the grid off the round numbers of a drawing
 
 
 class Voxels:
@@ -26,10 +25,11 @@ class Voxels:
     def __init__(self, lows: np.ndarray, highs: np.ndarray) -> None:
         low = lows.min(axis=0)
         high = highs.max(axis=0)
+        # From a quarter of an item, voxels grow until they and their lists are linear in the items.
         size = (highs - lows).mean(axis=0) / 4
         most = max(4 * len(lows), _LEAST_VOXELS)
         while True:
-            origin = low - _SHIFT * size
+            origin = low - OFF_CENTRE * size
             shape = ((high - origin) / size).astype(int) + 1
             if shape.prod(dtype=float) <= most:
                 first = ((lows - origin) / size).astype(int)

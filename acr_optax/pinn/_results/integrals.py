@@ -13,7 +13,8 @@ from acr_optax.pinn._core import checks, precision
 from acr_optax.pinn._geometry import Box, Domain, host_sample
 from acr_optax.pinn._geometry.columns import without_time
 from acr_optax.pinn._geometry.cut_surfaces import Planes
-from acr_optax.pinn._geometry.quadrature import ORDERS, QuadratureRule, holds_behind, quadrature
+from acr_optax.pinn._geometry.host import holds_behind
+from acr_optax.pinn._geometry.quadrature import ORDERS, QuadratureRule, quadrature
 from acr_optax.pinn._model.cells import Cells
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.integrals import cuts_of
