@@ -96,8 +96,7 @@ def reads_other_times(objective: Objective) -> bool:
 
 def state_of_system(objective: Objective) -> list[Request]:
     """What fixes the future: each field's time derivatives below the highest in any residual."""
-    usages = [term.usage for term in objective.conditions.values()]
-    requests = [request for usage in usages for request in usage.here | usage.elsewhere]
+    requests = [request for term in objective.conditions.values() for request in term.usage.reads]
     state = []
     for field, coordinates in objective.network.layout.fields.items():
         if TIME in coordinates:
@@ -112,7 +111,7 @@ def _in_window(
 ) -> Condition:
     layout, coordinates = Layout.of(problem), problem.domain.coordinates
     if isinstance(term, Data):
-        if not any(TIME in layout.fields[request.field] for request in condition.usage.here):
+        if not any(TIME in layout.fields[request.field] for request in condition.usage.reads):
             return condition
         return _from_table(condition, measured_rows(term, problem), layout, windows)
     where = term.where

@@ -24,13 +24,19 @@ class FrozenTerm:
     """Call the methods inside `precision.on_host()`.
 
     A `state` has the fields' values and then their gradients, before any transform, with the axes
-    (point, field, entry). Higher derivatives are zero. Reads at other points get the same state.
+    (point, field, entry). Reads at other points get the same state.
+
+    Args:
+        curvature: The value of every higher derivative.
     """
 
-    def __init__(self, forms: Forms, residual: Callable[..., Any], has_normals: bool) -> None:
+    def __init__(
+        self, forms: Forms, residual: Callable[..., Any], has_normals: bool, curvature: float = 0
+    ) -> None:
         self.residual = residual
         self._forms = forms
         self._has_normals = has_normals
+        self._curvature = curvature
         self._problem = problem = forms.problem
         self._coordinates = problem.domain.coordinates
         self._unknowns = np.array([guess or 1.0 for guess in problem.unknowns.values()])
@@ -83,7 +89,7 @@ class FrozenTerm:
         fields = list(self._problem.fields)
         reads = []
         for site in self._form.sites:
-            values = np.zeros((len(state), 1, len(site.reads)))
+            values = np.full((len(state), 1, len(site.reads)), self._curvature, float)
             for number, (field, axes, _) in enumerate(self._jets_at(site)):
                 if len(axes) < 2:
                     values[:, 0, number] = state[:, fields.index(field), axes[0] + 1 if axes else 0]

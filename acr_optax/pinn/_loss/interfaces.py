@@ -27,7 +27,7 @@ def review(problem: Problem, conditions: Mapping[str, Condition]) -> None:
     _warn_of_unused(layout, [term for term in conditions.values() if term.weight])
 
     equations = [conditions[name] for name in terms if conditions[name].interior]
-    requests = [r for term in equations for r in _divided(term.usage.here, layout)]
+    requests = [r for term in equations for r in _divided(term.usage.reads, layout)]
     if not (needed := max((_order_across(request, layout) for request in requests), default=0)):
         return
     boundaries = {name: term for name, term in terms.items() if not conditions[name].interior}
@@ -75,7 +75,7 @@ def _check_sides(name: str, term: Term, requests: list[Request], layout: Layout)
 
 
 def _warn_of_unused(layout: Layout, conditions: list[Condition]) -> None:
-    read = [r for term in conditions for r in term.usage.here | term.usage.elsewhere]
+    read = [r for term in conditions for r in term.usage.reads]
     for field, axes in layout.fields.items():
         sides = {request.piece for request in read if request.field == field}
         for piece in layout.materials.of_field(axes) if sides and None not in sides else ():

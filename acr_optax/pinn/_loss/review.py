@@ -24,7 +24,7 @@ def unused(objective: Objective) -> list[str]:
     usages = [term.usage for term in objective.conditions.values() if term.weight]
     if not usages:
         raise ValueError("every term has weight 0, so there is nothing to train")
-    used = {request.field for usage in usages for request in usage.here | usage.elsewhere}
+    used = {request.field for usage in usages for request in usage.reads}
     for name, transform in objective.network.transforms.items():
         alone = Layout({c: layout.bounds[c] for c in layout.fields[name]}, (), {}, layout.guesses)
 
@@ -49,7 +49,7 @@ def warn_of_mistakes(objective: Objective, dtype: np.dtype) -> None:
                 f"count {name} from {low!r}, so that it starts at 0"
             )
     usages = [term.usage for term in objective.conditions.values()]
-    curved = any(len(r.axes) > 1 for usage in usages for r in usage.here | usage.elsewhere)
+    curved = any(len(r.axes) > 1 for usage in usages for r in usage.reads)
     is_known_smooth = getattr(network.model, "activation", None) in ("tanh", "sin")
     module = next(iter(network.modules.values()))
     if curved and not is_known_smooth and module.is_piecewise_linear():

@@ -17,7 +17,7 @@ from jax.extend.core import Literal
 from acr_optax._jaxprs import bind
 from acr_optax.pinn._core import programs
 from acr_optax.pinn._model.derivatives import TIME, Field, Request
-from acr_optax.pinn._model.reads import PARTIAL, READ, idle_reads, interpret, is_copy
+from acr_optax.pinn._model.reads import PARTIAL, READ, idle_reads, interpret, is_copy, read_at
 
 Function = Callable[[Mapping[str, Any]], Any]
 
@@ -177,7 +177,7 @@ def _differentiated(
 
         def answer(request: Request, at: list[Any] | None) -> jax.Array:
             at = at or [place[name] for name in fields[request.field].coordinates]
-            return READ.bind(*(jnp.asarray(x, float).reshape(()) for x in at), request=request)
+            return read_at(request, at)
 
         symbols = {name: own.answered_by(place, answer) for name, own in fields.items()}
         return function({**values, **place, **symbols})

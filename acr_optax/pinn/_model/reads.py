@@ -6,7 +6,7 @@ the derivative of any expression along a coordinate.
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -73,8 +73,23 @@ def _inner(equation: Any) -> list[Any]:
 
 
 def _has_reads(equation: Any) -> bool:
-    inner = (own for program in _inner(equation) for own in program.eqns)
-    return equation.primitive in (READ, PARTIAL) or any(map(_has_reads, inner))
+    return any(each.primitive in (READ, PARTIAL) for each in _nested([equation]))
+
+
+def _nested(equations: Sequence[Any]) -> Iterator[Any]:
+    for equation in equations:
+        yield equation
+        for program in _inner(equation):
+            yield from _nested(program.eqns)
+
+
+def requests_in(jaxpr: Any) -> frozenset[Request]:
+    reads = (equation for equation in _nested(jaxpr.eqns) if equation.primitive is READ)
+    return frozenset(equation.params["request"] for equation in reads)
+
+
+def read_at(request: Request, place: Iterable[Any]) -> jax.Array:
+    return READ.bind(*(jnp.asarray(x, float).reshape(()) for x in place), request=request)
 
 
 def differentiated(request: Request, axis: int) -> Request:

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from acr_optax.pinn._core import checks, precision, programs, rounding
 from acr_optax.pinn._model import derivatives
 from acr_optax.pinn._model.derivatives import Request
 from acr_optax.pinn._model.layout import Layout
+from acr_optax.pinn._model.reads import read_at, requests_in
 from acr_optax.pinn._model.terms import NORMAL
 
 _NOT_JAX = (
@@ -26,8 +26,9 @@ class Usage(NamedTuple):
     """What a residual or a transform reads and returns.
 
     Attributes:
-        here: The derivatives that it reads at its own point.
-        elsewhere: Those that it reads at other points.
+        here: The derivatives that it asks for at its own point.
+        elsewhere: Those that it asks for at other points, or under `jax.grad`.
+        reads: All of them, with those that `jax.grad` adds.
         reads_other_times: Whether any of those points is at another time.
         unknowns: Those that its result depends on.
         branches: Whether it has an operation that can jump, such as `where` or `sign`.
@@ -35,6 +36,7 @@ class Usage(NamedTuple):
 
     here: frozenset[Request]
     elsewhere: frozenset[Request]
+    reads: frozenset[Request]
     reads_other_times: bool
     unknowns: frozenset[str]
     components: int
@@ -58,9 +60,9 @@ def usage_of(
             if request.piece is not None:
                 checks.one_of("piece", request.piece, layout.materials)
             (here if at is None else elsewhere).add(request)
-            time = derivatives.other_time(layout.fields[request.field], values, at)
-            other_times.append(time is not None)
-            return sum(map(jnp.sum, at or []), jnp.zeros(()))
+            coordinates = layout.fields[request.field]
+            other_times.append(derivatives.other_time(coordinates, values, at) is not None)
+            return read_at(request, at or map(values.get, coordinates))
 
         result = derivatives.call_with_answers(function, layout.fields, values, answer)
         return derivatives.components(result)
@@ -76,10 +78,16 @@ def usage_of(
     if NORMAL in extra:
         _check_normal(what, lambda u, o: call(u, o | {NORMAL: others[NORMAL]}), unknowns, others)
     needed = _needed(jaxpr)
-    used = frozenset(n for n, atom in zip(unknowns, jaxpr.invars, strict=False) if atom in needed)
-    size = jaxpr.outvars[0].aval.size  # pyright: ignore[reportAttributeAccessIssue]
-    branches = programs.can_jump(jaxpr)
-    return Usage(frozenset(here), frozenset(elsewhere), any(other_times), used, size, branches)
+    inputs = zip(unknowns, jaxpr.invars, strict=False)
+    return Usage(
+        here=frozenset(here),
+        elsewhere=frozenset(elsewhere),
+        reads=requests_in(jaxpr),
+        reads_other_times=any(other_times),
+        unknowns=frozenset(name for name, atom in inputs if atom in needed),
+        components=program.out_avals[0].size,
+        branches=programs.can_jump(jaxpr),
+    )
 
 
 @contextlib.contextmanager

@@ -7,10 +7,10 @@ import optax
 import pytest
 
 from acr_optax import pinn
-from acr_optax.pinn._loss.blocks import HANDOVER
+from acr_optax.pinn._loss.blocks import HANDOVER, state_of_system
 from acr_optax.pinn._train.options import Options
 from acr_optax.pinn._train.plan import Plan
-from tests.pinn.helpers import SPAN, STRIP, TINY, decay, stop_at, train
+from tests.pinn.helpers import SPAN, STRIP, TINY, decay, objective_of, stop_at, train
 
 T = np.linspace(0, 2, 21)
 FINISH = pinn.GaussNewton(steps=30, batch_size=48)
@@ -50,6 +50,12 @@ def test_earlier_blocks_answer_for_a_volterra_integral():
 
     run = train(decay(decay=pinn.Term(memory, SPAN)), steps=200, march=3, polish=FINISH)
     np.testing.assert_allclose(run.predict(t=T)["u"], np.cos(T), atol=1e-4)
+
+
+def test_a_block_hands_on_the_speed_under_a_derivative_by_jax_grad():
+    swing = pinn.Term(lambda u, t: jax.grad(u.d("t"))(t) + u(t), SPAN)
+    state = state_of_system(objective_of(decay(decay=swing)))
+    assert [request.axes for request in state] == [(), (0,)]
 
 
 def test_a_term_that_reads_later_blocks_gets_a_warning():

@@ -28,6 +28,7 @@ def stokes(u, v, p, x, y):
         (stokes, SQUARE, ("u", "v", "p"), [[0, 0, -1], [0, 1, 0], [-1, 0, 0]]),
         (lambda u, t, x: u.d("x", "x")(t, x) - u.d("t")(t, x), STRIP, "u", [[-1]]),
         (lambda u, x: u.d("x", "x", "x", "x")(x) + u.d("x", "x")(x), LINE, "u", [[1]]),
+        (lambda u, x: jax.grad(lambda s: (1 + s) * u.d("x")(s))(x) + u(x), LINE, "u", [[-1]]),
     ],
 )
 def test_each_equation_is_paired_with_the_field_and_sign_that_damp(residual, domain, fields, pairs):

@@ -4,6 +4,7 @@ Component `k` of the equations becomes `R_k + w_k (u_k - u_k of the step before)
 towards a stable steady state. A false solution with a small residual is not one.
 """
 
+import copy
 import dataclasses
 import functools
 from typing import Any, NamedTuple
@@ -12,8 +13,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acr_optax.pinn._core.programs import Compiled
+from acr_optax.pinn._core import precision
 from acr_optax.pinn._geometry import host_sample
+from acr_optax.pinn._loss.forms import Forms
+from acr_optax.pinn._loss.frozen import FrozenTerm
 from acr_optax.pinn._loss.objective import Objective, on_all, total
 from acr_optax.pinn._loss.weighting.protocol import Step, Weighting, by_component
 from acr_optax.pinn._model import derivatives
@@ -22,9 +25,10 @@ from acr_optax.pinn._model.layout import BlockParams, Params
 from acr_optax.pinn._model.problem import Problem
 
 _MOMENTUM = 0.9
-_LEAST, _MOST = 0.01, 100.0
+_WEIGHTS = (0.01, 100.0)  # the least and the most
 _DECADES = (2, 6)  # of the loss's fall, over which the weights are lowered
 _LAST_SHARE = 0.1
+_PROBE = 0.5  # every field and derivative, where an equation's coefficients are taken
 
 
 class PseudoTimeState(NamedTuple):
@@ -74,7 +78,7 @@ class PseudoTime(Weighting):
             share = _share(first_loss / loss)
             weights = {}
             for name, weight in state.weights.items():
-                goal = jnp.clip(share * self._stiffness(step, name, state.previous), _LEAST, _MOST)
+                goal = jnp.clip(share * self._stiffness(step, name, state.previous), *_WEIGHTS)
                 moved = _MOMENTUM * weight + (1 - _MOMENTUM) * goal
                 weights[name] = jnp.where(jnp.isnan(goal), weight, moved)
             return weights
@@ -125,7 +129,7 @@ def paired_fields(problem: Problem, objective: Objective) -> dict[str, np.ndarra
     has neither, such as continuity, takes a field that no other has, such as the pressure.
     """
     terms = objective.conditions
-    names = [n for n in problem.terms if terms[n].interior and terms[n].usage.here]
+    names = [n for n in problem.terms if terms[n].interior and terms[n].usage.reads]
     leading = {name: _leading_terms(problem, objective, name) for name in names}
     taken = {term.field for terms in leading.values() for term in terms if term.evolves}
     free = (field for field in problem.fields if field not in taken)
@@ -145,31 +149,25 @@ class _LeadingTerm(NamedTuple):
 
 def _leading_terms(problem: Problem, objective: Objective, name: str) -> list[_LeadingTerm]:
     where = problem.terms[name].where  # pyright: ignore[reportAttributeAccessIssue]
-    term = objective.conditions[name]
-    requests = sorted(term.usage.here, key=repr)
-
-    def residual(point: jax.Array, answers: jax.Array) -> jax.Array:
-        def answer(request: Request, elsewhere: Any) -> jax.Array:
-            return jnp.ones(()) if elsewhere else answers[requests.index(request)]
-
-        values = dict(zip(where.coordinates, point, strict=True)) | problem.unknowns
-        result = derivatives.call_with_answers(term.residual, problem.fields, values, answer)
-        return derivatives.components(result)
-
-    answers = np.full(len(requests), 0.5)
-    slopes = Compiled(jax.jacfwd(residual, 1))(host_sample(where, 1)[0][0], answers)
+    coordinates = problem.domain.coordinates
+    untransformed = copy.copy(problem)  # pseudo-time moves the fields that the residual sees
+    untransformed.transforms = {}
+    term = FrozenTerm(Forms(untransformed), objective.conditions[name].residual, False, _PROBE)
+    state = np.full((1, len(problem.fields), len(coordinates) + 1), _PROBE)
+    with precision.on_host():
+        (slopes,) = term.slopes(host_sample(where, 1, coordinates)[0], state)
 
     def leading(slopes: np.ndarray) -> _LeadingTerm:
         def rank(number: int) -> tuple[Any, ...]:
-            field, axes, _ = requests[number]
-            in_time = sum(problem.fields[field][axis] == TIME for axis in axes)
+            axes = term.jets[number].axes
+            in_time = sum(coordinates[axis] == TIME for axis in axes)
             diffuses = len(set(axes)) == 1 and len(axes) % 2 == 0
             return slopes[number] != 0, in_time, diffuses, len(axes), abs(slopes[number])
 
-        best = max(range(len(requests)), key=rank)
+        best = max(range(len(term.jets)), key=rank)
         _, in_time, diffuses, order, _ = rank(best)
         flips = order // 2 if diffuses and not in_time else 0  # -u_xx and +u_xxxx both damp
         sign = float(np.sign(slopes[best])) * (-1) ** flips
-        return _LeadingTerm(requests[best].field, sign, bool(in_time or diffuses))
+        return _LeadingTerm(term.jets[best].field, sign, bool(in_time or diffuses))
 
-    return [leading(row) for row in np.nan_to_num(np.asarray(slopes))]
+    return [leading(row) for row in np.nan_to_num(slopes)]
