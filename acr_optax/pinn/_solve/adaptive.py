@@ -214,7 +214,9 @@ class Adaptive(Method):
     def _solved(self, system: System) -> Fit | Space:
         state, goal = self.state, self._aim.goal
         if self._fitting:
-            return self._fitting.solve(system, state.start, goal, lambda own: self._system(own, ()))
+            return self._fitting.solve(
+                system, state.start, goal, lambda space: self._system(space, ())
+            )
         vector = self._controller.start(system, state.start, state.blocks.fine)
         if isinstance(vector, Space):
             return vector
@@ -355,8 +357,8 @@ class Adaptive(Method):
         probe = self._controller.probe(fit.system)
         probes = probe, statement.probe(coarse.system.space, probe.patches)
         ours, theirs = (
-            statement.fields_at(own).at(each.vector).residuals
-            for own, each in zip(probes, (fit, coarse), strict=True)
+            statement.fields_at(term).at(each.vector).residuals
+            for term, each in zip(probes, (fit, coarse), strict=True)
         )
         scales = fit.linear.scales.whole * ours.any()  # a block at rest says nothing of sizes
         comparison = Comparison.of(ours, theirs, scales, space.share, probe.batch.weights)
@@ -379,7 +381,9 @@ class Adaptive(Method):
             residuals=residuals,
             comparison=comparison,
             squares={
-                name: own.mean_square for name, own in terms.items() if name in statement.conditions
+                name: term.mean_square
+                for name, term in terms.items()
+                if name in statement.conditions
             },
             finding=finding and finding.name,
             details=details,

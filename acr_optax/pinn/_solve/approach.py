@@ -170,11 +170,11 @@ def _common_factors(system: System) -> list[int]:
     def is_factor(chosen: np.ndarray) -> bool:
         """By Euler's theorem: it scales each exact term or leaves it alone, as it does readings."""
         return bool(chosen.any()) and all(
-            min(norm(slopes @ chosen), norm(slopes @ chosen - own * (role is not Role.DATA)))
-            <= 1e-12 * norm(own)
-            for role, own, slopes in parts
+            min(norm(slopes @ chosen), norm(slopes @ chosen - rows * (role is not Role.DATA)))
+            <= 1e-12 * norm(rows)
+            for role, rows, slopes in parts
         )
 
-    equations = [(own, slopes) for role, own, slopes in parts if role is Role.EQUATION]
-    sets = [np.linalg.lstsq(slopes, own)[0] > 0.5 for own, slopes in equations]
+    equations = [(rows, slopes) for role, rows, slopes in parts if role is Role.EQUATION]
+    sets = [np.linalg.lstsq(slopes, rows)[0] > 0.5 for rows, slopes in equations]
     return [space.unknowns.start + chosen.argmax() for chosen in sets if is_factor(chosen)]

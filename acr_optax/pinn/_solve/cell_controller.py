@@ -184,7 +184,7 @@ class CellController(Controller):
         length = min(length, stop - start) if candidate.fit.iterations > 3 else length
         length = max(length, least) if least else min(length, longest)
         widths[:, self._time] = widths[:, self._time].clip(least)
-        guide = dataclasses.replace(space, cells=[space.cells[own] for own in last.tolist()])
+        guide = dataclasses.replace(space, cells=[space.cells[n] for n in last.tolist()])
         return self.block(guide, stop, length, widths)
 
     def _of_degree(self, degree: int) -> CellQuadrature:
@@ -247,7 +247,9 @@ class CellController(Controller):
         for chosen in (set(marked), set(marked[: len(marked) // 3])):
             families = [split[n] if n in chosen else [cell] for n, cell in enumerate(space.cells)]
             sizes = np.array(list(map(len, families)))
-            finer = dataclasses.replace(space, cells=[cell for own in families for cell in own])
+            finer = dataclasses.replace(
+                space, cells=[cell for family in families for cell in family]
+            )
             if sizes.max() > 1 and self._quadrature.bytes_for(finer) < MOST_BYTES:
                 before = candidate.indicators.rough * (sizes > 1) / levels
                 self.memory = np.repeat(before, sizes).tolist()

@@ -135,8 +135,8 @@ def may_leak(conditions: Iterable[Condition], residual: float) -> bool:
 
     Least squares then lets heat leak everywhere, and by much the same at any resolution.
     """
-    on_walls = [own for own in conditions if not (own.interior or own.size)]
-    return residual > ROUGH and any(read.axes for own in on_walls for read in own.usage.here)
+    on_walls = [term for term in conditions if not (term.interior or term.size)]
+    return residual > ROUGH and any(read.axes for term in on_walls for read in term.usage.here)
 
 
 class BlockRecord(NamedTuple):
@@ -206,7 +206,7 @@ class ErrorEstimator:
         margin = MARGIN if len(self.records) == 1 else _MARGIN_IN_TIME
         factor = margin * self._factor(comparisons)
         layout = self.fine[-1].space.layout
-        unknowns = (own[-1].unknowns for own in (self.fine, self.coarse))
+        unknowns = (blocks[-1].unknowns for blocks in (self.fine, self.coarse))
         errors = distances(layout, comparisons, *unknowns, tolerance=tolerance, factor=factor)
         # The two may have an error in common, above all where more modes gained nothing.
         common = (0.1 if share > 0.95 else 1e-3) * self.residual
@@ -226,9 +226,9 @@ class ErrorEstimator:
         for record, comparison in zip(self.records, comparisons, strict=True):
             ours, theirs = record.residuals
             share = ours / theirs if 0 < theirs < math.inf else 1
-            own = 1 / (1 / np.clip(share, 3e-3, 0.8) - 1)
+            fresh = 1 / (1 / np.clip(share, 3e-3, 0.8) - 1)
             added = min(theirs, 1) * np.max(np.divide(comparison.scale, scales)) + 1e-300
-            factor = (before * factor + added * own) / (before + added)
+            factor = (before * factor + added * fresh) / (before + added)
             before = np.nan_to_num(np.max(np.divide(comparison.distance, scales)), posinf=1)
             factors.append(factor)
             weights.append(comparison.share * min(before, 1) ** 2 + 1e-300)
@@ -239,7 +239,7 @@ class ErrorEstimator:
         missed = [(Finding[record.finding], record) for record in self.records if record.finding]
         worst = max(self.records, key=lambda record: record.residuals[0])
         comparisons = [Comparison(*record.comparison) for record in self.records]
-        if not self.residual and not np.any([(own.mean, own.spread) for own in comparisons]):
+        if not self.residual and not np.any([(block.mean, block.spread) for block in comparisons]):
             return Finding.ZERO, {}
         for finding, record in missed:
             if finding is Finding.ENDS_EARLY and not _has_grown(comparisons):
@@ -255,14 +255,16 @@ class ErrorEstimator:
                 squares.setdefault(name, []).append((square, record.comparison[0]))
         columns = {name: np.transpose(pairs) for name, pairs in squares.items()}
         return {
-            n: math.sqrt(np.average(own, weights=shares)) for n, (own, shares) in columns.items()
+            n: math.sqrt(np.average(rows, weights=shares)) for n, (rows, shares) in columns.items()
         }
 
 
 def _has_grown(comparisons: Sequence[Comparison]) -> bool:
     """Whether a field ends far larger than it was for most of the time."""
-    sizes = np.array([np.hypot(own.mean, own.spread) for own in comparisons])
+    sizes = np.array([np.hypot(block.mean, block.spread) for block in comparisons])
     usual = (
-        np.average(sizes[:-1], 0, [own.share for own in comparisons[:-1]]) if sizes[1:].size else 0
+        np.average(sizes[:-1], 0, [block.share for block in comparisons[:-1]])
+        if sizes[1:].size
+        else 0
     )
     return len(sizes) > 1 and bool(np.any(sizes[-2] > 3 * usual))

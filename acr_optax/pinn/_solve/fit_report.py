@@ -115,9 +115,9 @@ def report_of(
         rivals = in_a_list(list(map(repr, blame.rivals)), "or")
         doubts.append(f"A smooth change to term {rivals} would explain the suspects about as well.")
     doubts += [
-        f"The readings of {readings.label(own)} are {noise[own] / readings.stated[own]:.2g} "
+        f"The readings of {readings.label(n)} are {noise[n] / readings.stated[n]:.2g} "
         "times as far from the fit as their stated noise, and the error bars are widened for that."
-        for own in np.flatnonzero(noise > readings.stated)
+        for n in np.flatnonzero(noise > readings.stated)
     ]
     if misfit > floor and not doubts and likeness > max(0.3, 4 / np.sqrt((~is_suspect).sum())):
         doubts.append(
@@ -132,9 +132,9 @@ def report_of(
     blurs = [
         *np.linalg.norm(reduced.constraints.field_sizes(steps), axis=1),
         *(
-            own / abs(values[name])
-            for name, own in constants(summary["standard_errors"]).items()
-            if own
+            error / abs(values[name])
+            for name, error in constants(summary["standard_errors"]).items()
+            if error
         ),
     ]
     has_step = bool(weighing.smoothing and smoothing.has_step(reduced.priors(weighing)))
@@ -215,8 +215,8 @@ def _error_bars(
     space: smoothing.Columns, steps: np.ndarray, without: Sequence[str]
 ) -> dict[str, Any]:
     units = dict(zip(space.layout.guesses, steps[space.unknowns], strict=True))
-    moves = {name: own for name, own in units.items() if name not in without}
-    errors = {name: float(np.linalg.norm(own)) for name, own in moves.items()}
+    moves = {name: move for name, move in units.items() if name not in without}
+    errors = {name: float(np.linalg.norm(move)) for name, move in moves.items()}
     ways = {name: moves[name] / errors[name] for name in moves if errors[name]}
     return {
         "standard_errors": {name: errors.get(name) for name in units},
@@ -228,7 +228,7 @@ def _error_bars(
 
 def _by_column(readings: Readings, levels: np.ndarray, is_aside: np.ndarray) -> dict[str, Any]:
     noise, aside = {}, {}
-    rows = np.concatenate([own.nonzero()[0] for own in readings.present.values()])
+    rows = np.concatenate([mask.nonzero()[0] for mask in readings.present.values()])
     for number, (term, name, _) in enumerate(readings.quantities):
         noise.setdefault(term, {})[name] = (
             None if np.isnan(levels[number]) else float(levels[number])
@@ -243,15 +243,15 @@ def _groups(
     """The suspect readings by fault, each in words and as a mask."""
     groups, rest = [], is_suspect.copy()
     for group in blame.faults.groups:
-        if (own := group & rest).any():
-            groups.append((readings.in_words(own), own))
-            rest &= ~own
+        if (mask := group & rest).any():
+            groups.append((readings.in_words(mask), mask))
+            rest &= ~mask
     for number in np.unique(readings.owners[rest]):
-        own = rest & (readings.owners == number)
-        if own.sum() > _MOST_NAMED:
-            groups.append((f"{own.sum():,} scattered readings of {readings.label(number)}", own))
+        mask = rest & (readings.owners == number)
+        if mask.sum() > _MOST_NAMED:
+            groups.append((f"{mask.sum():,} scattered readings of {readings.label(number)}", mask))
         else:
-            singles = [np.arange(len(own)) == index for index in np.flatnonzero(own)]
+            singles = [np.arange(len(mask)) == index for index in np.flatnonzero(mask)]
             groups += [(readings.in_words(single), single) for single in singles]
     return groups
 
@@ -281,7 +281,7 @@ def _remarks(
     if not has_noise:
         yield "The readings are too few to show their noise; for error bars, give Data a noise=."
     elif len(estimated):
-        levels = [f"{noise[own]:.3g} in {readings.label(own)}" for own in estimated]
+        levels = [f"{noise[n]:.3g} in {readings.label(n)}" for n in estimated]
         yield f"The noise is estimated as {in_a_list(levels)}."
     if open_fields:
         yield (

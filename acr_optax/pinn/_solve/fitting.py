@@ -148,7 +148,9 @@ class Fitting:
             elimination = reduced.constraints
             assert isinstance(elimination, Elimination)
             responses = elimination.responses().items()
-            by_term = {name: likelihood.slopes(elimination.vector, own) for name, own in responses}
+            by_term = {
+                name: likelihood.slopes(elimination.vector, steps) for name, steps in responses
+            }
             self._blame = blame_of(reduced, weighing, by_term, self._floor)
         return self._blame
 

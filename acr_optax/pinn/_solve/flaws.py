@@ -85,7 +85,7 @@ def _outside_a_law(symbol: Symbol, solution: Solution) -> Flaw | None:
                 continue
             residual = functools.partial(term.residual, **{strict(law): True})
             points, normals = host_sample(symbol.sets[name], _PROBES, symbol.coordinates)
-            rows = solution.evaluator(lambda f=residual, **own: components(f(**own)))(
+            rows = solution.evaluator(lambda f=residual, **values: components(f(**values)))(
                 points, normals
             )
             if (is_outside := np.isnan(rows[0]).any(1)).any():

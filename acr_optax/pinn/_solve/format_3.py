@@ -77,5 +77,5 @@ def _on_modes(
         in_time = plain["control"]["time"] is not None
         window = tuple(map(float, layout.window(piece.frame))) if in_time else None
         space = Space(layout, tuple(degrees.tolist()), window)  # pyright: ignore[reportArgumentType]
-        modes = [own.basis.coefficients(tensors[own.key]).ravel() for own in space.elements]
+        modes = [e.basis.coefficients(tensors[e.key]).ravel() for e in space.elements]
         yield Expansion(space, np.concatenate([*modes, list(layout.unknowns(piece).values())]))

@@ -146,11 +146,11 @@ class ModeController(Controller):
             if name in self._statement.conditions:
                 kept = jax.tree.map(operator.itemgetter(worst), term.batch)
                 self._statement.collocation.keep(name, kept)
-            own = system.terms[name].batch
+            batch = system.terms[name].batch
             mass = np.cumsum(np.nan_to_num(sizes, nan=0, posinf=0))
-            marks = np.linspace(0, mass[-1], len(own.points) // 3, endpoint=False)
+            marks = np.linspace(0, mass[-1], len(batch.points) // 3, endpoint=False)
             added = operator.itemgetter(np.unique(np.searchsorted(mass, marks)))
-            both = joined([own, jax.tree.map(added, term.batch)])
+            both = joined([batch, jax.tree.map(added, term.batch)])
             batches[name] = both._replace(weights=np.ones(len(both.points)))
         return system.on(batches)
 
@@ -352,8 +352,8 @@ def _tails(space: Space, loads: np.ndarray) -> np.ndarray:
         is_last = (degrees / coarser) ** 2 @ ~is_apart > 1
         parts = (degrees / np.take(space.degrees, axes)) ** 2 * ~is_apart
         parts *= is_last[:, None] / np.maximum(parts.sum(1, keepdims=True), 1e-9)
-        own = np.sum(loads[element.columns].reshape(len(degrees), -1) ** 2, axis=1)
-        squares[axes] += own @ np.where(is_apart, degrees > coarser, parts)
+        by_mode = np.sum(loads[element.columns].reshape(len(degrees), -1) ** 2, axis=1)
+        squares[axes] += by_mode @ np.where(is_apart, degrees > coarser, parts)
     return np.sqrt(squares)
 
 

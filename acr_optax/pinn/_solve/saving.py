@@ -53,15 +53,15 @@ class Saver:
         others: Sequence[Problem],
     ) -> None:
         problem = statement.problem
-        own = {"the driver": "solve", "seed": config["seed"], "guess": identity.of_guess(problem)}
+        parts = {"the driver": "solve", "seed": config["seed"], "guess": identity.of_guess(problem)}
         with np.errstate(all="ignore"):
-            own |= {
+            parts |= {
                 f"another experiment's {name} ({number})": part
                 for number, other in enumerate(others, start=1)
                 for name, part in identity.of_problem(other).items()
             }
-            own |= {"the number of experiments": len(others) + 1}
-            self.record = Record(out, problem, {"model": None, "identity": own}, config)
+            parts |= {"the number of experiments": len(others) + 1}
+            self.record = Record(out, problem, {"model": None, "identity": parts}, config)
         self.record.folder.manifest()  # a folder of other files is refused before its lock
         self.seconds = 0.0
         self._statement = statement
@@ -86,7 +86,9 @@ class Saver:
         }
         if report := best and best.report:
             notes["account"] = report.plain()
-            arrays |= {error_bars.IN_CHECKPOINT + name: own for name, own in report.arrays.items()}
+            arrays |= {
+                error_bars.IN_CHECKPOINT + name: array for name, array in report.arrays.items()
+            }
         self.record.checkpoint(dataclasses.replace(progress, notes=notes), answer.solution, arrays)
         self._saved_at = time.monotonic()
         self.seconds = self._saved_at - began

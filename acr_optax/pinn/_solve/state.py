@@ -80,8 +80,8 @@ def _expansions(
     vectors = np.asarray(arrays["vectors"])
     expansions = []
     for degrees, window, count, degree in spaces:
-        own = list(itertools.islice(cells, count))
-        space = Space(layout, tuple(degrees), window and tuple(window), own, degree)
+        tiling = list(itertools.islice(cells, count))
+        space = Space(layout, tuple(degrees), window and tuple(window), tiling, degree)
         vector, vectors = np.split(vectors, [space.size])
         expansions.append(Expansion(space, vector))
     return expansions

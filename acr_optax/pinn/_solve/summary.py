@@ -36,7 +36,7 @@ def verdict_on(
     estimates = statement.problem.notation.grouped(estimates)
     entries = {
         "success": success,
-        "error_estimate": {name: max(own) for name, own in estimates.items()},
+        "error_estimate": {name: max(errors) for name, errors in estimates.items()},
         "message": " ".join([answer.message(tolerance), *doubts, *remarks]),
         "tolerance": tolerance,
         "residuals": dict(answer.residuals),
@@ -52,7 +52,7 @@ def _with_error_of_rules(answer: Answer, problem: Problem) -> Answer:
         if isinstance(term, Summed) and term.weight and not answer.finding.voids:
             places = host_sample(term.where, term.where.size or 4)[0]
             doubt = min(float(answer.solution.evaluate(term.doubt, places).max()), 1)
-            errors = {own: max(error, doubt) for own, error in answer.errors.items()}
+            errors = {key: max(error, doubt) for key, error in answer.errors.items()}
             if doubt > answer.error:
                 details = {**answer.details, "term": name}
                 answer = dataclasses.replace(answer, finding=Finding.COARSE_RULE, details=details)

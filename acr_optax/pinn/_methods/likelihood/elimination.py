@@ -104,7 +104,7 @@ class Elimination:
             offsets = np.einsum("sp,cd->pcsd", shapes, components).reshape(
                 *linear.rows[name].shape, -1
             )
-            rows = {n: np.zeros((*own.shape, offsets.shape[2])) for n, own in linear.rows.items()}
+            rows = {n: np.zeros((*part.shape, offsets.shape[2])) for n, part in linear.rows.items()}
             forcings = linear.stacked(rows | {name: linear.weighted(name, offsets)})
             responses[name] = self._solved(-forcings / np.linalg.norm(forcings, axis=0))
         return responses
@@ -184,7 +184,7 @@ def _open_fields(system: System, shapes: np.ndarray) -> tuple[int, ...]:
     if shapes.shape[2] <= sum(orders):
         return ()
     # The fields that follow an unknown one smooth it out, so most of the changes are its own.
-    owned = [np.sum(np.linalg.svdvals(own) ** 2 > 0.5) for own in shapes.swapaxes(0, 1)]
+    owned = [np.sum(np.linalg.svdvals(values) ** 2 > 0.5) for values in shapes.swapaxes(0, 1)]
     excess = np.subtract(owned, orders)
     return tuple(np.flatnonzero(excess > excess.max() / 3).tolist()) or (int(excess.argmax()),)
 
@@ -201,7 +201,7 @@ def _undecided(elimination: Elimination) -> np.ndarray:
 
 def _polynomials(points: np.ndarray, is_interior: bool) -> list[np.ndarray]:
     """At the points: up to the second degree for an equation, and the first for a condition."""
-    columns = [(own - own.mean()) / own.std() for own in points.T if np.ptp(own)]
+    columns = [(column - column.mean()) / column.std() for column in points.T if np.ptp(column)]
     degree = (3 if len(columns) == 1 else 2) if is_interior else 1
     products = itertools.combinations_with_replacement([np.ones(len(points)), *columns], degree)
     return [np.prod(factors, axis=0) for factors in products]

@@ -84,13 +84,13 @@ class Likelihood:
 
     def residuals(self, vector: np.ndarray) -> np.ndarray:
         return self.readings.listed(
-            {n: own.at(vector).residuals for n, own in self.measured.items()}
+            {n: term.at(vector).residuals for n, term in self.measured.items()}
         )
 
     def slopes(self, vector: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """Of each reading along each column of `steps`."""
         return self.readings.listed(
-            {n: own.at(vector).times(steps) for n, own in self.measured.items()}
+            {n: term.at(vector).times(steps) for n, term in self.measured.items()}
         )
 
     def _reduced(self, elimination: Elimination, weighing: Weighing) -> Reduced | None:

@@ -100,13 +100,13 @@ class Reduced:
 
     def rows(self, weighing: Weighing) -> np.ndarray:
         """Weighted slopes, with residuals as a last column: the readings', then a prior's."""
-        own = np.column_stack([self.slopes, self.residuals])
-        own *= weighing.weights(self.readings)[:, None]
+        rows = np.column_stack([self.slopes, self.residuals])
+        rows *= weighing.weights(self.readings)[:, None]
         if not weighing.smoothing:
-            return own
+            return rows
         weights = weighing.smoothing.weights(self._space)
         prior = weights[:, None] * np.column_stack([self.directions, self.modes])
-        return np.vstack([own, prior[weights > 0]])
+        return np.vstack([rows, prior[weights > 0]])
 
     def cost(self, weighing: Weighing, residuals: np.ndarray, step: np.ndarray) -> float:
         """Chi-squared and the prior's penalty, where `step` has given these residuals."""

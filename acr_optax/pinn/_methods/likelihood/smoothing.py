@@ -91,7 +91,7 @@ def candidates(
         return [(0, Smoothing(scales, 1))]
     basis, sizes, _ = np.linalg.svd(slopes @ flat, full_matrices=False)
     basis = basis[:, sizes > 1e-9 * np.linalg.norm(slopes)]
-    slopes, residuals = (own - basis @ (basis.T @ own) for own in (slopes @ held, residuals))
+    slopes, residuals = (part - basis @ (basis.T @ part) for part in (slopes @ held, residuals))
 
     def best_for(decay: float, power: float) -> tuple[float, Smoothing]:
         weights = Smoothing(scales, decay, power).weights(space)

@@ -67,9 +67,9 @@ class Triangle(NamedTuple):
             halfway.append(_divided(rows, loads, transposed=True))
             values[columns] -= rows[:, len(rows) :].T @ halfway[-1]
         for columns, rows in self.mergers:
-            own, later = np.split(columns, [len(rows)])
-            values[own] = _divided(rows, values[own], transposed=True)
-            values[later] -= rows[:, len(rows) :].T @ values[own]
+            pivots, later = np.split(columns, [len(rows)])
+            values[pivots] = _divided(rows, values[pivots], transposed=True)
+            values[later] -= rows[:, len(rows) :].T @ values[pivots]
         values[-1] = 0
         return self._back(halfway, values)
 
@@ -80,11 +80,11 @@ class Triangle(NamedTuple):
         self, cells: Sequence[np.ndarray], values: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         for columns, rows in reversed(self.mergers):
-            own, later = np.split(columns, [len(rows)])
-            values[own] = _divided(rows, values[own] - rows[:, len(rows) :] @ values[later])
+            pivots, later = np.split(columns, [len(rows)])
+            values[pivots] = _divided(rows, values[pivots] - rows[:, len(rows) :] @ values[later])
         found = [
-            _divided(rows, own - rows[:, len(rows) :] @ values[columns])
-            for (columns, rows), own in zip(self.cells, cells, strict=True)
+            _divided(rows, loads - rows[:, len(rows) :] @ values[columns])
+            for (columns, rows), loads in zip(self.cells, cells, strict=True)
         ]
         return np.stack(found), values[-1 - self.shared : -1]
 
@@ -111,7 +111,7 @@ def factor(
         np.fill_diagonal(triangles[-1][: len(pull)], diagonal)
         triangles[-1][: len(pull), -1] = pull
     sides, sizes = _by_cell(rows, triangles)
-    slacks = [{slack for side in own for slack in side.signs} for own in sides]
+    slacks = [{slack for side in group for slack in side.signs} for group in sides]
     order = Order(slacks, sizes, len(shared) + 1)
     if order.bytes > MOST_BYTES:
         raise MemoryError(f"the factorisation would take {order.bytes / 1e9:.0f} GB")
@@ -133,8 +133,8 @@ def _by_cell(
     for cells, blocks, tail in rows:
         deadline.check()
         if len(cells) == 1:
-            own = np.hstack([blocks[0], tail])
-            triangles[cells[0]] = fronts.folded(triangles[cells[0]], own)[0]
+            part = np.hstack([blocks[0], tail])
+            triangles[cells[0]] = fronts.folded(triangles[cells[0]], part)[0]
             continue
         first = len(sizes)
         sizes += [len(tail)] * (len(cells) - 1)
@@ -142,8 +142,8 @@ def _by_cell(
             signs = {
                 s: sign for s, sign in [(slack - 1, -1), (slack, 1)] if first <= s < len(sizes)
             }
-            own = np.hstack([block, tail * (slack == first)]) * len(cells) ** 0.5
-            sides[cell].append(_Side(own, signs))
+            part = np.hstack([block, tail * (slack == first)]) * len(cells) ** 0.5
+            sides[cell].append(_Side(part, signs))
     return sides, np.array(sizes, int)
 
 
@@ -159,11 +159,11 @@ def _eliminated(
     def front_of(part: int) -> Front:
         if part in waiting:
             return waiting.pop(part)
-        columns, own = order.columns(part), sides[part]
-        rows = np.vstack([0 * triangles[part][:1], *(side.rows for side in own)])
-        ends = 1 + np.cumsum([0, *(len(side.rows) for side in own)])
+        columns, group = order.columns(part), sides[part]
+        rows = np.vstack([0 * triangles[part][:1], *(side.rows for side in group)])
+        ends = 1 + np.cumsum([0, *(len(side.rows) for side in group)])
         ties = np.zeros((len(rows), len(columns) - len(shared) - 1), order="F")
-        for side, start, stop in zip(own, ends, ends[1:], strict=False):
+        for side, start, stop in zip(group, ends, ends[1:], strict=False):
             for slack, sign in side.signs.items():
                 np.fill_diagonal(
                     ties[start:stop, np.searchsorted(columns, order.starts[slack]) :], sign

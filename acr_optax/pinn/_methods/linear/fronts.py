@@ -61,9 +61,9 @@ class ByCholesky:
         ]
         sparse = scipy.sparse.csr_array(ties.T)
         coupled = (sparse @ basis).T
-        own = np.hstack([(sparse @ sparse.T).toarray(), sparse @ rows[:, size:]])
-        rest = np.zeros([own.shape[1]] * 2, order="F")
-        rest[:-tail] = own - coupled.T @ np.hstack([coupled, top[:size, size:]])
+        gram = np.hstack([(sparse @ sparse.T).toarray(), sparse @ rows[:, size:]])
+        rest = np.zeros([gram.shape[1]] * 2, order="F")
+        rest[:-tail] = gram - coupled.T @ np.hstack([coupled, top[:size, size:]])
         rest[-tail:, -tail:] = top[size:, size:].T @ top[size:, size:]
         return np.hstack([top[:size, :size], coupled, top[:size, size:]]), rest
 
@@ -105,8 +105,8 @@ def _summed(columns: np.ndarray, parts: Sequence[Front]) -> np.ndarray:
         runs = [
             (slice(a, b), slice(places[a], places[b - 1] + 1)) for a, b in itertools.pairwise(cuts)
         ]
-        for (rows, to_rows), (own, to_columns) in itertools.combinations_with_replacement(runs, 2):
-            front[to_rows, to_columns] += part.matrix[rows, own]
+        for (rows, to_rows), (run, to_columns) in itertools.combinations_with_replacement(runs, 2):
+            front[to_rows, to_columns] += part.matrix[rows, run]
     return front
 
 

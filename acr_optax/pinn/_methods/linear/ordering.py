@@ -41,7 +41,7 @@ class Order:
 
     def columns(self, part: int) -> np.ndarray:
         """Those that are left of a part."""
-        spans = [self.starts[own] + np.arange(self._sizes[own]) for own in self._slacks[part]]
+        spans = [self.starts[slack] + np.arange(self._sizes[slack]) for slack in self._slacks[part]]
         return np.sort(np.concatenate([*spans, self._shared]))
 
     def _size(self, slacks: set[int]) -> int:
@@ -49,8 +49,8 @@ class Order:
 
     def _merge(self) -> None:
         slacks, ends, used = self._slacks, dict[int, set[int]](), set[int]()
-        for cell, own in enumerate(slacks):
-            for slack in own:
+        for cell, around in enumerate(slacks):
+            for slack in around:
                 ends.setdefault(slack, set()).add(cell)
 
         def offer(a: int, b: int) -> tuple[int, int, int]:

@@ -101,6 +101,8 @@ class Collocation:
             batch.points[:, space.layout.time_axis] = space.window[0]
             batches[HANDOVER] = batch
         patches = {
-            name: [Patch((0,), own)] for name, own in batches.items() if isinstance(own, Batch)
+            name: [Patch((0,), batch)]
+            for name, batch in batches.items()
+            if isinstance(batch, Batch)
         }
         return self._statement.terms(space, patches, earlier)

@@ -48,7 +48,7 @@ def nearest_mode(system: System) -> np.ndarray | None:
         return np.append(modes, unknowns + shift * nonzero(abs(unknowns)))
 
     def weighted(vector: np.ndarray) -> np.ndarray:
-        parts = [(term.at(vector).residuals.T * own).ravel() for term, own in weights.items()]
+        parts = [(term.at(vector).residuals.T * weight).ravel() for term, weight in weights.items()]
         return np.concatenate(parts)[:, None]
 
     modes = np.random.default_rng(0).normal(size=len(lengths)) * space.smoothness[is_field] ** 0.1

@@ -36,13 +36,15 @@ def params_of(block: Expansion, network: Network) -> BlockParams:
         shape = module.shapes["modes"].shape
         piece = layout.materials.of_field(part.coordinates).index(part.piece)
         key = part.coordinates, piece
-        elements = [own for own in space.elements if (own.coordinates, own.piece) == key]
+        elements = [e for e in space.elements if (e.coordinates, e.piece) == key]
         if not space.is_on_cells(part.coordinates):
             networks[module.name] = {"modes": _padded(elements[0].tensor(vector), shape)}
             continue
-        modes = [vector[own.columns].reshape(len(own.basis), -1) for own in elements]
+        modes = [vector[element.columns].reshape(len(element.basis), -1) for element in elements]
         low, high = network.ends_of(part, frame)
-        boxes = (np.array([own.frame for own in elements]) - (low + high) / 2) * (2 / (high - low))
+        boxes = (np.array([element.frame for element in elements]) - (low + high) / 2) * (
+            2 / (high - low)
+        )
         cells = np.resize(np.arange(len(elements)), shape[0])  # those that it lacks repeat others
         modes = _padded(np.array(modes)[cells], shape)
         networks[module.name] = {"tiles": boxes[cells], "frames": boxes[cells], "modes": modes}

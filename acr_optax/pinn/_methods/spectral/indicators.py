@@ -36,7 +36,7 @@ class Indicators(NamedTuple):
         peaks = space.tiles.frames.mean(1) if space.cells else np.zeros((1, len(space.degrees)))
         terms = np.full(count, "", object)
         for name, term, rows in _exact_rows(linear):
-            squares += [by_cell(term, own**2) for own in (rows, _rough(term, rows))]
+            squares += [by_cell(term, part**2) for part in (rows, _rough(term, rows))]
             for cells, _, height, point in _peaks(term, rows):
                 # With one cell, the term that is worst as a whole says more than one point.
                 height = height if space.cells else scaling.norm(rows)
@@ -93,8 +93,8 @@ def hidden_layers(linear: Linearisation) -> tuple[np.ndarray, np.ndarray, np.nda
     points = np.array([cell.frame[0] for cell in cells])
     axes = np.zeros(points.shape, bool)
     for _, term, rows in _exact_rows(linear):
-        for own, size, _, peak in _peaks(term, rows) if term.role is Role.CONDITION else ():
-            for cell in (cell for cell in own if size > sizes[cell]):
+        for beside, size, _, peak in _peaks(term, rows) if term.role is Role.CONDITION else ():
+            for cell in (cell for cell in beside if size > sizes[cell]):
                 is_wall = (abs(cells[cell].frame - peak) < 1e-6 * cells[cell].widths).any(0)
                 sizes[cell] = size
                 points[cell] = peak
@@ -114,14 +114,14 @@ def _peaks(term: DiscreteTerm, rows: np.ndarray) -> Iterator[tuple]:
     squares = np.nan_to_num(np.sum(rows**2, axis=1), nan=np.inf, posinf=np.inf)
     heights = np.split(np.nan_to_num(squares / term.shares, posinf=np.inf), term.starts[1:])
     sizes = np.sqrt(term.by_patch(squares))
-    for patch, size, own in zip(term.patches, sizes, heights, strict=True):
+    for patch, size, height in zip(term.patches, sizes, heights, strict=True):
         if term.role is not Role.CONTINUITY:
-            yield patch.cells, size, own.max(), patch.batch.points[own.argmax()]
+            yield patch.cells, size, height.max(), patch.batch.points[height.argmax()]
 
 
 def _rough(term: DiscreteTerm, rows: np.ndarray) -> np.ndarray:
     pairs = zip(term.patches, np.split(rows, term.starts[1:]), strict=True)
     return np.concatenate([
-        0 * own if patch.smooth is None else own - patch.smooth @ (patch.smooth.T @ own)
-        for patch, own in pairs
+        0 * part if patch.smooth is None else part - patch.smooth @ (patch.smooth.T @ part)
+        for patch, part in pairs
     ])  # fmt: skip

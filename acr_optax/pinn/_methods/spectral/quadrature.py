@@ -47,7 +47,7 @@ def can_tile(statement: Statement) -> bool:
     terms = [problem.terms[name] for name in statement.conditions]
     sets = [term.where for term in terms if not isinstance(term, Data) and not term.where.size]
     sets += problem.pieces.values() or [problem.domain]
-    return names in problem.fields.values() and all(Boxed(own, names).is_swept for own in sets)
+    return names in problem.fields.values() and all(Boxed(where, names).is_swept for where in sets)
 
 
 class CellQuadrature:
@@ -168,7 +168,7 @@ class CellQuadrature:
         """One over all coordinates gets the cells' rules, which see every layer that they do."""
         collocation = self._statement.collocation
         if name not in self._integrals:
-            across = np.add([len(np.unique(own)) for own in space.tiles.boxes.T], -1)
+            across = np.add([len(np.unique(ends)) for ends in space.tiles.boxes.T], -1)
             count = collocation.count_for(term.where, across * (self.degree + 1), density=2)
             batch = collocation.of_term(name, count, space.window, crowded=False)
             return [Patch((), batch)] if batch else []
@@ -284,7 +284,7 @@ class CellQuadrature:
 
     def _reach(self, cell: Cell, points: np.ndarray, among: Sequence[Cell]) -> np.ndarray:
         """Whether the cell's part of its piece comes up to each point, if that is on a wall."""
-        step = _NUDGE * np.min([own.widths for own in among], axis=0)
+        step = _NUDGE * np.min([other.widths for other in among], axis=0)
         low, high = cell.tile + np.outer([1e-3, -1e-3], step)
         inward = (points < low) * 1 - (points > high)
         if not inward.any() or cell.volume * self.spans.prod() > (1 - 1e-9) * np.prod(high - low):
@@ -309,7 +309,8 @@ class CellQuadrature:
                 points = box[0] + unit * (box[1] - box[0])
                 sides = [(cell, np.where(others, points, wall)) for cell, wall in walls]
                 kept = np.all(
-                    [self._reach(cell, own, [below or above, above]) for cell, own in sides], axis=0
+                    [self._reach(cell, side, [below or above, above]) for cell, side in sides],
+                    axis=0,
                 )
                 if kept.all():
                     break
@@ -338,8 +339,8 @@ def _thinned(weights: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """
     priorities = weights**0.5 / (1 - np.random.default_rng(0).random(len(weights)))
     *kept, first_out = np.argsort(-priorities)[: count + 1]
-    own = weights[kept]
-    return np.array(kept), np.maximum(own, own**0.5 * priorities[first_out])
+    before = weights[kept]
+    return np.array(kept), np.maximum(before, before**0.5 * priorities[first_out])
 
 
 def _tensor_rule(order: int, axes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -365,10 +366,10 @@ def _touching(pieces: Sequence[int], tiles: Tiles, where: Boxed) -> list[tuple[i
         return [(cell,) for cell in np.flatnonzero(near).tolist()]
     groups = [((), np.outer([-np.inf, np.inf], np.ones(tiles.boxes.shape[2])))]
     for piece in pieces:
-        own = np.flatnonzero(near & (tiles.pieces == piece))
+        in_piece = np.flatnonzero(near & (tiles.pieces == piece))
         groups = [
             ((*group, cell), shared_box(box, tiles.boxes[cell]))
             for group, box in groups
-            for cell in own[meet(tiles.boxes[own], box)].tolist()
+            for cell in in_piece[meet(tiles.boxes[in_piece], box)].tolist()
         ]
     return [group for group, _ in groups]

@@ -25,7 +25,7 @@ def breakpoints_in(quadrature: CellQuadrature, cell: Cell) -> list[np.ndarray]:
     least = _NARROWEST / 100 * np.maximum(quadrature.spans, abs(quadrature.bounds).max(0))
     margins = np.maximum(least, 0 if quadrature.is_line else 0.1 * cell.widths)
     ends = (cell.frame + np.outer([1, -1], margins)).T
-    return [quadrature.breakpoints.between(axis, *own) for axis, own in enumerate(ends)]
+    return [quadrature.breakpoints.between(axis, *span) for axis, span in enumerate(ends)]
 
 
 def graded(
@@ -45,11 +45,11 @@ def tiling(
 
     def finished(cell: Cell) -> list[Cell]:
         halves = _halves(quadrature, cell, too_wide(cell))
-        return [own for half in halves for own in finished(half)] or [cell]
+        return [part for half in halves for part in finished(half)] or [cell]
 
     roots = (
-        quadrature.cell(piece, np.clip(box, *own.bounds))
-        for piece, own in enumerate(quadrature.solids)
+        quadrature.cell(piece, np.clip(box, *solid.bounds))
+        for piece, solid in enumerate(quadrature.solids)
     )
     return [cell for root in roots if root for cell in finished(root)]
 
@@ -70,9 +70,9 @@ def projected(
             places[:, space.layout.time_axis] = time
         ends = np.cumsum(list(map(len, points)))[:-1]
         values = np.split(np.nan_to_num(source.at(places, name)), ends)
-        for number, own, targets in zip(cells, points, values, strict=True):
+        for number, inside, targets in zip(cells, points, values, strict=True):
             element = space.elements[number]
-            modes = element.basis.at(element.frame, own).matrix()
+            modes = element.basis.at(element.frame, inside).matrix()
             vector[element.columns] = _nearest(modes, targets[:, element.fields]).ravel()
     return Expansion(space, vector)
 
@@ -91,7 +91,7 @@ def _halves(quadrature: CellQuadrature, cell: Cell, axes: np.ndarray) -> Iterato
         [(low, middle), (middle, high)] if is_split else [(low, high)]
         for (low, high), middle, is_split in zip(cell.tile.T, middles, axes, strict=True)
     ]
-    parts = (quadrature.cell(cell.piece, np.transpose(own)) for own in itertools.product(*ranges))
+    parts = (quadrature.cell(cell.piece, np.transpose(ends)) for ends in itertools.product(*ranges))
     return filter(None, parts)
 
 

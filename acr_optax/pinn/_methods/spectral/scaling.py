@@ -94,8 +94,8 @@ def scales_of(responses: Iterable[Response], sizes: np.ndarray, cells: int) -> S
     local = np.full((max(cells, 1) + 1, len(sizes)), np.inf)
     for response in responses:
         term, by_field = response.term, response.by_field
-        own = by_field * sizes
-        others = own @ (1 - np.eye(len(sizes)))
+        alone = by_field * sizes
+        others = alone @ (1 - np.eye(len(sizes)))
         if cells and term.role is Role.EQUATION:
             ratios = np.where((by_field > 0) & (others > 0), others / by_field, np.inf)
             np.minimum.at(local, term.cells[:, 0], ratios.min(1))
@@ -105,7 +105,7 @@ def scales_of(responses: Iterable[Response], sizes: np.ndarray, cells: int) -> S
             sizes = np.maximum(sizes, np.where(strengths > 0, 0.1 / strengths, 0))
         if term.role is Role.EQUATION or not cells:
             others += np.sqrt(term.means(response.linear.sources**2))[..., None]
-            ratios = np.where((by_field > 0) & (others > 1e-6 * own), others / by_field, np.inf)
+            ratios = np.where((by_field > 0) & (others > 1e-6 * alone), others / by_field, np.inf)
             needed = np.minimum(needed, ratios.min((0, 1)))
     needed = np.nan_to_num(needed, posinf=0)
     whole = np.where(sizes > 0, np.maximum(sizes, _NEGLIGIBLE * needed), nonzero(needed))

@@ -67,34 +67,34 @@ class Space:
         layout = self.layout
         found: list[Element] = []
 
-        def add(key: Hashable, own: tuple[str, ...], piece: int, *shape: Any) -> None:
-            fields = [number for number, has in enumerate(layout.fields.values()) if has == own]
+        def add(key: Hashable, names: tuple[str, ...], piece: int, *shape: Any) -> None:
+            fields = [number for number, has in enumerate(layout.fields.values()) if has == names]
             start = found[-1].columns.stop if found else 0
-            found.append(Element(key, own, piece, fields, *shape, start))  # pyright: ignore
+            found.append(Element(key, names, piece, fields, *shape, start))  # pyright: ignore
 
         for cell in self.cells:
             basis = total_degree(len(layout.bounds), self.degree)
             add(cell.key, layout.coordinates, cell.piece, cell.frame, basis)
-        for own in dict.fromkeys(layout.fields.values()):
-            if self.is_on_cells(own):
+        for names in dict.fromkeys(layout.fields.values()):
+            if self.is_on_cells(names):
                 continue
-            for piece, name in enumerate(layout.materials.of_field(own)):
+            for piece, name in enumerate(layout.materials.of_field(names)):
                 inner = layout.materials[name].bounds if name else layout.bounds
-                inner = {n: inner[n] for n in own if inner[n] != layout.bounds[n]}
-                frame = np.transpose([inner.get(n, self.bounds[n]) for n in own])
-                periodic = tuple(n in layout.periodic and n not in inner for n in own)
-                add((own, piece), own, piece, frame, self.global_basis(own, periodic))
+                inner = {n: inner[n] for n in names if inner[n] != layout.bounds[n]}
+                frame = np.transpose([inner.get(n, self.bounds[n]) for n in names])
+                periodic = tuple(n in layout.periodic and n not in inner for n in names)
+                add((names, piece), names, piece, frame, self.global_basis(names, periodic))
         return found
 
-    def global_basis(self, own: tuple[str, ...], periodic: tuple[bool, ...]) -> Basis:
-        degrees = tuple(self.degrees[axis] for axis in self.axes_of(own))
-        return ellipsoid(degrees, periodic, own.index(TIME) if self.window else None)
+    def global_basis(self, names: tuple[str, ...], periodic: tuple[bool, ...]) -> Basis:
+        degrees = tuple(self.degrees[axis] for axis in self.axes_of(names))
+        return ellipsoid(degrees, periodic, names.index(TIME) if self.window else None)
 
-    def is_on_cells(self, own: tuple[str, ...]) -> bool:
-        return bool(self.cells) and own == self.layout.coordinates
+    def is_on_cells(self, names: tuple[str, ...]) -> bool:
+        return bool(self.cells) and names == self.layout.coordinates
 
-    def axes_of(self, own: Sequence[str]) -> list[int]:
-        return [self.layout.coordinates.index(name) for name in own]
+    def axes_of(self, names: Sequence[str]) -> list[int]:
+        return [self.layout.coordinates.index(name) for name in names]
 
     @property
     def global_elements(self) -> list[Element]:
@@ -131,7 +131,7 @@ class Space:
     @functools.cached_property
     def smoothness(self) -> np.ndarray:
         """Each column's size in a smooth function of size 1, and 0 for an unknown."""
-        parts = [np.repeat(own.basis.smoothness, len(own.fields)) for own in self.elements]
+        parts = [np.repeat(e.basis.smoothness, len(e.fields)) for e in self.elements]
         return np.concatenate([*parts, np.zeros(len(self.layout.guesses))])
 
     def with_degrees(self, degrees: Any) -> "Space":
@@ -200,10 +200,10 @@ class Expansion(NamedTuple):
         """By (point, field)."""
         fields = self.space.layout.fields
         values = np.empty((len(points), len(fields)))
-        for own in set(fields.values()):
-            is_own = [has == own for has in fields.values()]
-            reads = [Request(name, ()) for name in fields if fields[name] == own]
-            sample = Sampler(self.space, Site(own, piece, reads), points)
+        for names in set(fields.values()):
+            is_own = [has == names for has in fields.values()]
+            reads = [Request(name, ()) for name in fields if fields[name] == names]
+            sample = Sampler(self.space, Site(names, piece, reads), points)
             values[:, is_own] = sample.reads(self.vector)
         return values
 
@@ -241,7 +241,7 @@ class Sampler:
     ) -> None:
         self._space = space
         self._site = site
-        names = [name for name, own in space.layout.fields.items() if own == site.coordinates]
+        names = [name for name, has in space.layout.fields.items() if has == site.coordinates]
         self.fields = np.array([names.index(read.field) for read in site.reads])
         self.derivatives = list(dict.fromkeys(read.axes for read in site.reads))
         self.kinds = np.array([self.derivatives.index(read.axes) for read in site.reads])
@@ -256,8 +256,8 @@ class Sampler:
         for label, chosen in grouped(patches[rows] * len(space.elements) + elements):
             patch, element = divmod(label, len(space.elements))
             for start in range(0, len(chosen), _CHUNK):
-                own = rows[chosen[start : start + _CHUNK]]
-                self.groups[patch].append(self._group(element, own, points[own]))
+                chunk = rows[chosen[start : start + _CHUNK]]
+                self.groups[patch].append(self._group(element, chunk, points[chunk]))
         self._keeps_tables = np.bincount(patches).max() <= _MOST_KEPT
 
     def reads(self, vector: np.ndarray) -> np.ndarray:
@@ -277,10 +277,10 @@ class Sampler:
     def add_transposed(self, loads: np.ndarray, total: np.ndarray) -> None:
         """Adds the transpose of `times`, applied to some loads, to a `total`."""
         for element, rows, modes in self._all_groups():
-            own = total[element.columns].reshape(len(element.basis), len(element.fields), -1)
+            part = total[element.columns].reshape(len(element.basis), len(element.fields), -1)
             matrices = [modes.matrix(axes).T for axes in self.derivatives]
             for read, (kind, field) in enumerate(zip(self.kinds, self.fields, strict=True)):
-                own[:, field] += matrices[kind] @ loads[rows, read]
+                part[:, field] += matrices[kind] @ loads[rows, read]
 
     def _all_groups(self) -> Any:
         for groups in self.groups:

@@ -40,7 +40,7 @@ class Statement:
         self.layout = Layout.of(problem)
         self.collocation = CollocationPoints(problem, seed)
         self.objective = blocks.whole(problem, self.network(MLP(1, 1)), 1)
-        self.conditions = {n: own for n, own in self.objective.conditions.items() if own.weight}
+        self.conditions = {n: term for n, term in self.objective.conditions.items() if term.weight}
         self._forms = Forms(problem)
 
     @functools.cached_property
@@ -55,7 +55,7 @@ class Statement:
     def time_axis(self) -> int | None:
         """`None` unless the start decides all that follows, so that blocks can follow in turn."""
         layout = self.layout
-        is_timed = all(TIME in own for own in layout.fields.values())
+        is_timed = all(TIME in names for names in layout.fields.values())
         if not is_timed or TIME in layout.periodic or layout.guesses or not self._state:
             return None
         for term in self.problem.terms.values():
@@ -84,22 +84,24 @@ class Statement:
         """Each with all its rows, in their order."""
         names = [name for name, condition in self.conditions.items() if condition.measured]
         batches = {name: self.collocation.of_term(name, 1, None, crowded=False) for name in names}
-        return self.terms(space, {n: [Patch((), own)] for n, own in batches.items() if own}, ())
+        return self.terms(
+            space, {n: [Patch((), batch)] for n, batch in batches.items() if batch}, ()
+        )
 
     def terms(
         self, space: Space, patches: Mapping[str, Sequence[Patch]], earlier: Sequence[Expansion]
     ) -> dict[str, DiscreteTerm]:
         """Of the user's, and the `HANDOVER` from the last of the `earlier` blocks."""
         terms = {}
-        for name, own in patches.items():
-            if own and name == HANDOVER:
-                terms[name] = self._handover(space, own, earlier[-1])
-            elif own:
+        for name, placed in patches.items():
+            if placed and name == HANDOVER:
+                terms[name] = self._handover(space, placed, earlier[-1])
+            elif placed:
                 condition = self.objective.conditions[name]
                 role = Role.EQUATION if condition.interior else Role.CONDITION
                 role = Role.DATA if condition.measured else role
-                form = self.form(name, own[0].batch)
-                terms[name] = DiscreteTerm(form, role, space, own, earlier, condition.weight)
+                form = self.form(name, placed[0].batch)
+                terms[name] = DiscreteTerm(form, role, space, placed, earlier, condition.weight)
         return terms
 
     def probe(self, space: Space, patches: Sequence[Patch]) -> DiscreteTerm:
@@ -121,8 +123,8 @@ class Statement:
         """What may not jump along an axis: the derivatives below the highest in the equations."""
         return [
             Request(field, (axis,) * order)
-            for field, own in self.layout.fields.items()
-            if own == self.layout.coordinates
+            for field, names in self.layout.fields.items()
+            if names == self.layout.coordinates
             for order in range(self._orders.get((field, axis), 0))
         ]
 

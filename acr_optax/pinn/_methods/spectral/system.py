@@ -130,8 +130,10 @@ class Linearisation:
         unknowns = abs(vector[space.unknowns])
         self.units[space.unknowns] = np.where(unknowns > 0, unknowns, guesses)
         self.factors = {
-            name: scaling.row_factors(own, self.scales, self.units[space.unknowns], system.weights)
-            for name, own in self.responses.items()
+            name: scaling.row_factors(
+                response, self.scales, self.units[space.unknowns], system.weights
+            )
+            for name, response in self.responses.items()
         }
         self._stresses = None
         if system.weights.holds_balances:
@@ -144,7 +146,7 @@ class Linearisation:
         return bool(is_weighted) and all(term.is_finite() for term in self.terms.values())
 
     def size_of(self, *roles: Role) -> float:
-        rows = [own for name, own in self.rows.items() if self.system.terms[name].role in roles]
+        rows = [part for name, part in self.rows.items() if self.system.terms[name].role in roles]
         return norm(list(map(norm, rows)))
 
     def residuals_at(self, vector: np.ndarray) -> np.ndarray:
@@ -155,7 +157,7 @@ class Linearisation:
         return self._stressed(name, (rows.T * self.factors[name].T).T)
 
     def stacked(self, rows: Mapping[str, np.ndarray]) -> np.ndarray:
-        parts = [own.swapaxes(0, 1).reshape(-1, *own.shape[2:]) for own in rows.values()]
+        parts = [part.swapaxes(0, 1).reshape(-1, *part.shape[2:]) for part in rows.values()]
         return np.concatenate([*parts, np.zeros((len(self.system.pins), *parts[0].shape[1:]))])
 
     def changes(self, steps: np.ndarray) -> dict[str, np.ndarray]:
@@ -210,7 +212,7 @@ class Linearisation:
 
     def _weighted_rows(self, vector: np.ndarray) -> dict[str, np.ndarray]:
         return {
-            name: self.weighted(name, own) for name, own in self.system.residuals(vector).items()
+            name: self.weighted(name, rows) for name, rows in self.system.residuals(vector).items()
         }
 
     def _stress(self, term: DiscreteTerm, patch: int) -> float:
@@ -223,9 +225,9 @@ class Linearisation:
         term = self.system.terms[name]
         for number, patch in enumerate(term.patches if self._stresses is not None else ()):
             if (stress := self._stress(term, number)) > 1 and patch.balances is not None:
-                own = rows[term.starts[number] :][: len(patch.balances)]
-                moments = patch.balances.T @ own.reshape(len(own), -1)
-                own += (patch.balances @ ((stress - 1) * moments)).reshape(own.shape)
+                part = rows[term.starts[number] :][: len(patch.balances)]
+                moments = patch.balances.T @ part.reshape(len(part), -1)
+                part += (patch.balances @ ((stress - 1) * moments)).reshape(part.shape)
         return rows
 
     @functools.cached_property
@@ -316,7 +318,7 @@ class Linearisation:
         shared = np.zeros((*factors[rows].T.shape, len(units)))
         by_unknowns = linear.by_unknowns[rows] * factors[rows, :, None]
         shared[..., space.unknowns.start - first :] = by_unknowns.swapaxes(0, 1)
-        for element in [own for own in blocks if own >= len(space.cells)]:
+        for element in [read for read in blocks if read >= len(space.cells)]:
             columns = space.elements[element].columns
             shared[..., columns.start - first : columns.stop - first] = blocks.pop(element)
         blocks = blocks or {0: np.zeros((*shared.shape[:2], first // len(space.cells)))}

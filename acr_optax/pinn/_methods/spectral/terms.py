@@ -75,7 +75,7 @@ class DiscreteTerm:
         self.fields = np.array([list(space.layout.fields).index(r.field) for r in self.reads], int)
         self._places: list[np.ndarray | None] = [None] * len(form.sites)
         self._samples = [
-            self._sample(n) if own.is_own else None for n, own in enumerate(form.sites)
+            self._sample(n) if site.is_own else None for n, site in enumerate(form.sites)
         ]
         self._last: tuple[np.ndarray, tuple] | None = None
 

@@ -43,12 +43,12 @@ class Tiles:
 
     def owners(self, piece: int, points: np.ndarray) -> np.ndarray:
         """The cell of a piece that holds each point, or else the nearest."""
-        own, found = np.flatnonzero(self.pieces == piece), []
+        cells, found = np.flatnonzero(self.pieces == piece), []
         for chunk in np.array_split(points, len(points) // 512 + 1):
             # Points that come cell by cell have few cells near them.
             margin = np.outer([-1e-6, 1e-6], self._spans)
-            near = own[meet(self.boxes[own], margin + np.array([chunk.min(0), chunk.max(0)]))]
-            near = near if len(near) else own
+            near = cells[meet(self.boxes[cells], margin + np.array([chunk.min(0), chunk.max(0)]))]
+            near = near if len(near) else cells
             low, high = self.frames[near, 0], self.frames[near, 1]
             gaps = np.maximum(low - chunk[:, None], chunk[:, None] - high) / self._spans
             found.append(near[gaps.max(2).argmin(1)])
