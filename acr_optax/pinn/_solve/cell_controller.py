@@ -136,6 +136,7 @@ class CellController(Controller):
 
     def refine(self, candidate: Candidate, aim: Aim) -> Space | Finding:
         space, window = candidate.space, candidate.space.window
+        is_falling = not 0 < self._last_residual < 2 * candidate.residual
         self._last_residual = min(candidate.residual, 1e300)
         if self.memory and self.is_loose(candidate, None):
             return Finding.UNDETERMINED
@@ -150,6 +151,8 @@ class CellController(Controller):
         if window and is_long and window[1] < space.layout.bounds[TIME][1]:
             return Finding.OUT_OF_TIME  # or later blocks would get no time
         finer = self._split(candidate, aim.goal)
+        if finer in (Finding.NO_SOLUTION, Finding.SENSITIVE) and is_falling:
+            return space  # what Newton's method has yet to remove is smooth too
         if self._lacks_global_modes(candidate, aim.goal):
             finer = (finer if isinstance(finer, Space) else space).scaled(1.4)
             count = finer.size - finer.global_elements[0].start

@@ -87,6 +87,15 @@ def test_only_the_cell_with_a_cusp_is_split():
     assert sorted(cell.tile[0, 0] for cell in finer.cells) == [0, 0.25, 0.5]
 
 
+def test_on_cells_a_smooth_residual_is_a_contradiction_only_once_it_stays():
+    controller = of_cells(fit(lambda x: x))
+    space = controller.first()
+    unfinished = Linearisation(controller.system(space, ()), space.zero().vector)
+    candidate = Candidate.of(Fit(unfinished, None, converged=True, iterations=1))
+    assert controller.refine(candidate, AIM) is space
+    assert controller.refine(candidate, AIM) is Finding.NO_SOLUTION
+
+
 @pytest.mark.parametrize("work", [600, 1e-3])
 def test_counted_work_decides_whether_a_block_may_be_refined(work):
     problem = decay(decay=pinn.Term(lambda u, t: u.d("t")(t) + 3000 * u(t), SPAN))
