@@ -4,9 +4,12 @@ Least squares does not follow a growth that its polynomials cannot resolve: it d
 the cost of a residual as small as that seed. Both resolutions would lose it alike.
 """
 
+import functools
+
 import numpy as np
 
 from acr_optax.pinn._loss.symbol import Symbol, roots
+from acr_optax.pinn._methods.spectral.sampler import values_at
 from acr_optax.pinn._methods.spectral.spaces import Expansion
 from acr_optax.pinn._model.derivatives import TIME
 
@@ -29,7 +32,7 @@ def longest_block(symbol: Symbol, block: Expansion) -> float:
     shares = np.random.default_rng(0).permutation(np.linspace(0.001, 0.999, _POINTS))
     points[:, is_time] = window[0] + length * shares[:, None]
     box = np.where(is_time, np.reshape(window, (2, 1)), symbol.box)
-    state = symbol.state(points, block.at, box)
+    state = symbol.state(points, functools.partial(values_at, block), box)
 
     numbers = _WAVE_NUMBERS if len(is_time) > 1 else (0,)
     points, state = (np.repeat(array, len(numbers), axis=0) for array in (points, state))

@@ -1,6 +1,7 @@
 """Chooses global modes and blocks of time, as an ODE solver chooses its order and step."""
 
 import dataclasses
+import functools
 import operator
 from collections.abc import Sequence
 
@@ -15,6 +16,7 @@ from acr_optax.pinn._methods.spectral.collocation import WEAK_CONDITIONS, Colloc
 from acr_optax.pinn._methods.spectral.eigenmode import nearest_mode
 from acr_optax.pinn._methods.spectral.first_guess import at_rest, first_guess
 from acr_optax.pinn._methods.spectral.newton import ROUNDING, Fit, minimise, sensitivity_of
+from acr_optax.pinn._methods.spectral.sampler import values_at
 from acr_optax.pinn._methods.spectral.scaling import DATA_WEIGHT, norm
 from acr_optax.pinn._methods.spectral.spaces import Expansion, Space
 from acr_optax.pinn._methods.spectral.statement import Statement
@@ -184,7 +186,8 @@ class ModeController(Controller):
 
     def for_resonance(self, candidate: Candidate, aim: Aim) -> Space | None:
         """A natural mode that nothing excites is free, which shows only if the basis holds it."""
-        numbers = dispersion.wave_numbers(self._statement.symbol, candidate.fit.expansion.at)
+        fields = functools.partial(values_at, candidate.fit.expansion)
+        numbers = dispersion.wave_numbers(self._statement.symbol, fields)
         needed = np.where(
             self._is_periodic, numbers / np.pi + 2, numbers / 2 + 5 * np.cbrt(numbers)
         )

@@ -203,7 +203,7 @@ class CellQuadrature:
 
     def _faces(self, space: Space, axis: int) -> Iterator[Patch]:
         is_periodic = space.layout.coordinates[axis] in space.layout.periodic
-        orders = [len(read.axes) for read in self._statement.continuous(axis)]
+        orders = [len(read.axes) for read in self._statement.continuous(space, axis)]
         for number, cell in enumerate(space.cells if orders else ()):
             for other in space.tiles.faces(
                 number, axis, self.bounds[:, axis] if is_periodic else None

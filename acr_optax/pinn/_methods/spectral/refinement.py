@@ -7,6 +7,7 @@ import numpy as np
 import scipy
 
 from acr_optax.pinn._methods.spectral.quadrature import CellQuadrature
+from acr_optax.pinn._methods.spectral.sampler import values_at
 from acr_optax.pinn._methods.spectral.spaces import Expansion, Space
 from acr_optax.pinn._methods.spectral.tiling import Cell, Tiles
 
@@ -69,7 +70,7 @@ def projected(
         if time is not None:
             places[:, space.layout.time_axis] = time
         ends = np.cumsum(list(map(len, points)))[:-1]
-        values = np.split(np.nan_to_num(source.at(places, name)), ends)
+        values = np.split(np.nan_to_num(values_at(source, places, name)), ends)
         for number, inside, targets in zip(cells, points, values, strict=True):
             element = space.elements[number]
             modes = element.basis.at(element.frame, inside).matrix()

@@ -117,15 +117,15 @@ class Statement:
 
     def continuity(self, space: Space, axis: int, faces: Sequence[Patch]) -> DiscreteTerm:
         faces = [face._replace(batch=self._shifted(face.batch, axis)) for face in faces]
-        return self._selected(self.continuous(axis), Role.CONTINUITY, space, faces)
+        return self._selected(self.continuous(space, axis), Role.CONTINUITY, space, faces)
 
-    def continuous(self, axis: int) -> list[Request]:
+    def continuous(self, space: Space, axis: int) -> list[Request]:
         """What may not jump along an axis: the derivatives below the highest in the equations."""
+        names = [list(self.layout.fields)[field] for field in space.cell_fields]
         return [
-            Request(field, (axis,) * order)
-            for field, names in self.layout.fields.items()
-            if names == self.layout.coordinates
-            for order in range(self._orders.get((field, axis), 0))
+            Request(name, (axis,) * order)
+            for name in names
+            for order in range(self._orders.get((name, axis), 0))
         ]
 
     @functools.cached_property

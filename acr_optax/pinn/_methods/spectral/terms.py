@@ -11,7 +11,8 @@ import numpy as np
 from acr_optax.pinn._loss.collocation import joined
 from acr_optax.pinn._loss.conditions import Batch
 from acr_optax.pinn._loss.forms import Evaluation, Form
-from acr_optax.pinn._methods.spectral.spaces import Expansion, Sampler, Space
+from acr_optax.pinn._methods.spectral.sampler import Sampler
+from acr_optax.pinn._methods.spectral.spaces import Expansion, Space
 
 
 class Role(enum.Enum):
@@ -108,11 +109,10 @@ class DiscreteTerm:
                 for site, sample in zip(sites, self._samples, strict=True)
             ]
             evaluation = self.form(reads, vector[self.space.unknowns], self.batch)
+            pairs = enumerate(zip(evaluation.places, self._places, strict=True))
             moved = [
                 number
-                for number, (new, old) in enumerate(
-                    zip(evaluation.places, self._places, strict=True)
-                )
+                for number, (new, old) in pairs
                 if new is not None and (old is None or not np.array_equal(new, old, equal_nan=True))
             ]
             if not moved:
@@ -172,9 +172,7 @@ class LinearTerm:
         """The Jacobian times columns of steps, by (point, component, step)."""
         total = self.by_unknowns @ steps[self.term.space.unknowns]
         for sample, slopes, _ in self._sites:
-            changes = sample.times(steps).reshape(
-                len(slopes), slopes[0, 0].size, -1 if steps.size else 0
-            )
+            changes = sample.times(steps).reshape(len(slopes), slopes[0, 0].size, steps.shape[1])
             total += slopes.reshape(*slopes.shape[:2], -1) @ changes
         return total
 
@@ -197,14 +195,15 @@ class LinearTerm:
         shape = self.residuals.shape[1], len(term.patches[patch].batch.points)
         blocks: dict[int, np.ndarray] = {}
         for sample, slopes, _ in self._sites:
-            for number, rows, modes in sample.groups[patch]:
+            for number, rows, reads, modes in sample.groups[patch]:
                 element = term.space.elements[number]
                 if number not in blocks:
                     blocks[number] = np.zeros((*shape, len(element.basis), len(element.fields)))
                 points, nodes = np.divmod(rows, slopes.shape[2])
                 weighted = slopes[points, :, nodes] * factors[points, :, None]
                 matrices = [modes.matrix(axes) for axes in sample.derivatives]
-                for component, read in zip(*weighted.any(0).nonzero(), strict=True):
+                components, chosen = weighted.any(0)[:, reads].nonzero()
+                for component, read in zip(components, reads[chosen], strict=True):
                     part = weighted[:, component, read, None] * matrices[sample.kinds[read]]
                     block = blocks[number][component, ..., sample.fields[read]]
                     _add_rows(block, points - term.starts[patch], part)
