@@ -147,7 +147,7 @@ class Trial(NamedTuple):
 def trial_of(case, method, seed):
     problem, faulty, _ = CASES[case]
     random = np.random.default_rng(seed)
-    sensors, held_out = (points_and_values(problem.terms[n], problem)[0] for n in DATA)
+    sensors, held_out = (points_and_values(problem.terms[n])[0] for n in DATA)
     noise = [NOISE * random.standard_normal((len(rows), 1)) for rows in (sensors, held_out)]
     bad = faulty(sensors, random)
     kept = ~bad if method == "by_hand" else np.ones(len(bad))

@@ -113,7 +113,7 @@ def _in_window(
     if isinstance(term, Data):
         if not any(TIME in layout.fields[request.field] for request in condition.usage.reads):
             return condition
-        return _from_table(condition, measured_rows(term, problem), layout, windows)
+        return _from_table(condition, measured_rows(term), layout, windows)
     where = term.where
     if is_extruded(where):
         return _sliding(condition, where.bounds[TIME], layout)

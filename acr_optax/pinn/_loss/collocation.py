@@ -67,7 +67,7 @@ class CollocationPoints:
         """
         term = self._problem.terms[name]
         if isinstance(term, Data):
-            return self._within(*measured_rows(term, self._problem), window)
+            return self._within(*measured_rows(term), window)
         return self.of_set(term.where, count, window, crowded)
 
     def of_set(

@@ -128,7 +128,7 @@ def in_order(
     return points[:, order], {} if normals is None else {NORMAL: normals[:, normal_order]}
 
 
-def measured_rows(data: Data, problem: Problem) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+def measured_rows(data: Data) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """The points, and what the misfit takes beside them: a column for each quantity."""
     table = data.table
     values = np.stack(list(table.values.values()), axis=1)
@@ -152,7 +152,7 @@ def precisions(table: Table, quantity: str) -> tuple[np.ndarray, float]:
 
 
 def _measurements(name: str, data: Data, problem: Problem, batch_size: int) -> Condition:
-    rows = measured_rows(data, problem)
+    rows = measured_rows(data)
     table = data.table
     size = len(table.points)
 

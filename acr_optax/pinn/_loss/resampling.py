@@ -27,7 +27,7 @@ _CANDIDATES = 4  # for each point that is picked
 _LEAST_ODDS = 0.1  # as a share of the mean residual
 
 
-class Grid(NamedTuple):
+class VegasGrid(NamedTuple):
     """For each axis of the unit cube, bins that get equally many points.
 
     Attributes:
@@ -39,7 +39,7 @@ class Grid(NamedTuple):
     mass: jax.Array
 
 
-Grids = dict[str, Grid]
+Grids = dict[str, VegasGrid]
 
 
 class Resampler:
@@ -107,18 +107,18 @@ def adapt(
     """Takes in the residuals of step `number`, and renews the bins on every `every`-th."""
     due = (number + 1) % every == 0
 
-    def adapted(name: str) -> Grid:
+    def adapted(name: str) -> VegasGrid:
         grid = observe(grids[name], bins[name], means[name], squares[name])
         return parallel.either(due, lambda: renew(grid), lambda: grid)
 
     return alike.each(adapted, grids)
 
 
-def even_grid(rank: int) -> Grid:
-    return Grid(jnp.tile(jnp.linspace(0, 1, _BINS + 1), (rank, 1)), jnp.zeros((rank, _BINS)))
+def even_grid(rank: int) -> VegasGrid:
+    return VegasGrid(jnp.tile(jnp.linspace(0, 1, _BINS + 1), (rank, 1)), jnp.zeros((rank, _BINS)))
 
 
-def draw(grid: Grid, cube: UnitMap, key: jax.Array, count: int) -> tuple[Batch, jax.Array]:
+def draw(grid: VegasGrid, cube: UnitMap, key: jax.Array, count: int) -> tuple[Batch, jax.Array]:
     """A batch weighted by the inverse of its density, and each point's bin along each axis."""
     unit = cube.lattice(key, count)
     position = unit * _BINS
@@ -132,14 +132,14 @@ def draw(grid: Grid, cube: UnitMap, key: jax.Array, count: int) -> tuple[Batch, 
     return Batch(points, jax.nn.softmax(stretch, where=inside), {}), bins
 
 
-def observe(grid: Grid, bins: jax.Array, batch: Batch, squares: jax.Array) -> Grid:
+def observe(grid: VegasGrid, bins: jax.Array, batch: Batch, squares: jax.Array) -> VegasGrid:
     axes = np.arange(len(grid.mass))[None, :]
     sizes = jnp.broadcast_to((batch.weights * jnp.sqrt(squares))[:, None], bins.shape)
     return grid._replace(mass=grid.mass.at[axes, bins].add(sizes))
 
 
 @jax.vmap
-def renew(grid: Grid) -> Grid:
+def renew(grid: VegasGrid) -> VegasGrid:
     """New bins: along each axis most points go by the residual, and the rest stay uniform."""
     widths = jnp.diff(grid.edges)
     padded = jnp.pad(grid.mass / widths, 2, mode="edge")
@@ -151,4 +151,4 @@ def renew(grid: Grid) -> Grid:
     passed = jnp.linspace(0, cumulative[-1], _BINS + 1)[:, None] - cumulative[None, :-1]
     edges = jnp.sum(jnp.clip(passed / shares[None, :], 0, 1) * widths[None, :], axis=1)
     edges = edges / edges[-1]
-    return Grid(edges, jnp.zeros_like(grid.mass))
+    return VegasGrid(edges, jnp.zeros_like(grid.mass))

@@ -24,7 +24,7 @@ _RENEW_EVERY = 100
 
 class DescentState(NamedTuple):
     optimizer: optax.OptState
-    grids: dict[str, resampling.Grid]
+    grids: dict[str, resampling.VegasGrid]
     weights: dict[str, Any]
 
 

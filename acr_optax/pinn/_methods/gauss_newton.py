@@ -65,7 +65,7 @@ class FinishState(NamedTuple):
     held_out: Batches
     least: jax.Array
     stalled: jax.Array
-    grids: dict[str, resampling.Grid]
+    grids: dict[str, resampling.VegasGrid]
     weights: dict[str, Any]
 
 

@@ -43,7 +43,7 @@ _scope = contextvars.ContextVar[Scope]("scope")
 
 
 @dataclasses.dataclass(frozen=True)
-class Quantity:
+class FieldView:
     """A field as a residual sees it. Call it with coordinates, or without for the term's point.
 
     It is made of plain real fields: one for each component, and two for a complex one.
@@ -54,11 +54,11 @@ class Quantity:
     _is_vector: bool = False
     _is_complex: bool = False
 
-    def d(self, *coordinates: str) -> "Quantity":
+    def d(self, *coordinates: str) -> "FieldView":
         """The partial derivative along the named coordinates: `u.d("x", "x", "t")`."""
         return dataclasses.replace(self, _parts=[part.d(*coordinates) for part in self._parts])
 
-    def within(self, piece: str) -> "Quantity":
+    def within(self, piece: str) -> "FieldView":
         """The field on one side of an interface: `T.within("steel").d("x")()`."""
         return dataclasses.replace(self, _parts=[part.within(piece) for part in self._parts])
 
@@ -85,7 +85,7 @@ def div(flux: Any) -> jax.Array:
     It sums over the last axis, so that of a stress is a vector.
     """
     axes = _axes("div")
-    if isinstance(flux, Quantity):
+    if isinstance(flux, FieldView):
         shape = (len(axes),) * flux._is_vector
     else:
         flux = _value(flux)
@@ -96,7 +96,7 @@ def div(flux: Any) -> jax.Array:
             f"div needs a last axis with a component for each of {', '.join(axes)}, and got the "
             f"shape {shape}; a field is a vector only if it is named in vector_fields="
         )
-    if isinstance(flux, Quantity):
+    if isinstance(flux, FieldView):
         parts = (_partial(flux, name)[number] for number, name in enumerate(axes))
     else:
         parts = (_partial(flux[..., number], name) for number, name in enumerate(axes))
@@ -145,7 +145,7 @@ def _axes(caller: str) -> list[str]:
 def _partial(quantity: Any, name: str, order: int = 1) -> jax.Array:
     scope = _scope.get()
     is_constant = name in scope.constant
-    if isinstance(quantity, Quantity):
+    if isinstance(quantity, FieldView):
         is_constant |= name not in quantity._point
         return jnp.zeros_like(quantity()) if is_constant else quantity.d(*[name] * order)()
     value = _value(quantity)

@@ -14,10 +14,9 @@ import numpy as np
 
 from acr_optax.pinn._core import checks
 from acr_optax.pinn._geometry import Domain
+from acr_optax.pinn._model.materials import SLACK
 from acr_optax.pinn._model.notation import Notation
 from acr_optax.pinn._tables import read_table
-
-SLACK = 1e-3  # of a span, by which a point may be outside: files round their coordinates
 
 
 class Table(NamedTuple):
@@ -129,7 +128,7 @@ def read_measurements(data: Data, problem: Named) -> dict[str, np.ndarray]:
     return {name: np.nan_to_num(column) for name, column in columns.items()}
 
 
-def points_and_values(data: Data, problem: Named) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+def points_and_values(data: Data) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """The points as rows, and the fields, of a loaded `Data` that stands for a true solution."""
     if data.table.measures:
         raise ValueError("a reference holds the fields themselves, and takes no measures")

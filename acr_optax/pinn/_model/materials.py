@@ -11,8 +11,8 @@ import numpy as np
 
 from acr_optax.pinn._geometry import Domain, host_sample, spatial
 from acr_optax.pinn._geometry.host import holds_exactly
-from acr_optax.pinn._model.data import SLACK
 
+SLACK = 1e-3  # of a span, by which a point may be outside: files round their coordinates
 MAX_PIECES = 32  # every piece adds a network to each compiled step
 _SURVEY = 2**14
 _NEAR = 1e-5  # of a span; points this close to a boundary may count as on either side

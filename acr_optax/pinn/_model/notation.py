@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acr_optax.pinn._model.calculus import Quantity, Scope, call_in, needs_tracing
+from acr_optax.pinn._model.calculus import FieldView, Scope, call_in, needs_tracing
 from acr_optax.pinn._model.derivatives import TIME, Field, call_by_name
 from acr_optax.pinn._model.laws import LAW_SIZE, law_at
 
@@ -109,7 +109,7 @@ class Rewritten:
             parts = [values[name] for name in notation.parts(field)]
             point = {name: values[name] for name in parts[0].coordinates}
             kinds = field in notation.vector_fields, field in notation.complex_fields
-            seen[field] = Quantity(parts, point, *kinds)
+            seen[field] = FieldView(parts, point, *kinds)
         for name, ends in notation.laws.items():
             coefficients = [values[own] for own in coefficients_of(name)]
             seen[name] = functools.partial(law_at, ends, coefficients, strict(name) in values)

@@ -13,8 +13,8 @@ from acr_optax.pinn._geometry import Domain, is_extruded, topology
 from acr_optax.pinn._geometry.box import Cuboid
 from acr_optax.pinn._geometry.columns import TIME, neighbours
 from acr_optax.pinn._geometry.simplices import MeshPart
-from acr_optax.pinn._model.data import SLACK
 from acr_optax.pinn._model.layout import Layout
+from acr_optax.pinn._model.materials import SLACK
 
 _CHUNK = 2**15  # points at a time, since each is tested with all its neighbours
 _COARSEST_CELL = 1 / 24  # of an axis, for older folders that do not say how their cells cut corners

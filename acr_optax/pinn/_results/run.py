@@ -14,10 +14,9 @@ from numpy.typing import ArrayLike
 from acr_optax.pinn._core import checks, precision
 from acr_optax.pinn._geometry import Domain
 from acr_optax.pinn._model import laws
-from acr_optax.pinn._model.data import SLACK
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.layout import BlockParams, Layout
-from acr_optax.pinn._model.materials import place_in_words
+from acr_optax.pinn._model.materials import SLACK, place_in_words
 from acr_optax.pinn._model.modules import PureModule
 from acr_optax.pinn._model.notation import coefficients_of, constants
 from acr_optax.pinn._results import error_bars, integrals, paraview

@@ -30,7 +30,7 @@ def reference_at(problem: Problem, points: np.ndarray) -> dict[str, np.ndarray]:
     """The fields of the problem's reference; for a table, those of its nearest row."""
     assert problem.reference is not None
     if isinstance(problem.reference, Data):
-        rows, values = points_and_values(problem.reference, problem)
+        rows, values = points_and_values(problem.reference)
         spans = np.array([high - low or 1 for low, high in problem.domain.bounds.values()])
         _, nearest = scipy.spatial.KDTree(rows / spans).query(points / spans)
         return {name: column[nearest] for name, column in values.items()}
@@ -50,7 +50,7 @@ class Scorer:
     def __init__(self, problem: Problem) -> None:
         self._coordinates = problem.domain.coordinates
         if isinstance(problem.reference, Data):
-            self.points, self.values = points_and_values(problem.reference, problem)
+            self.points, self.values = points_and_values(problem.reference)
         else:
             self.points = _scoring_points(problem.domain)
             self.values = reference_at(problem, self.points)

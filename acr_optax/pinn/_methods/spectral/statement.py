@@ -60,7 +60,7 @@ class Statement:
             return None
         for term in self.problem.terms.values():
             if isinstance(term, Data):
-                last = measured_rows(term, self.problem)[0][:, layout.time_axis].max()
+                last = measured_rows(term)[0][:, layout.time_axis].max()
                 is_instant = True
             else:
                 first, last = term.where.bounds[TIME]
