@@ -26,7 +26,8 @@ CASES = {make.__name__: make for half in HALVES.values() for make in (*half.LINE
 def solve(name, seconds, method):
     problem, at, truth, tolerance = CASES[name]()
     if method:
-        Methods.first, Methods.after = method, lambda *_: None
+        Methods.first = method
+        Methods.after = Methods.relief = lambda *_: None
     began = time.monotonic()
     run = pinn.solve(problem, tolerance=tolerance, max_seconds=seconds, progress=False)
     result = {"seconds": time.monotonic() - began, "success": run.success, "message": run.message}

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
-from acr_optax.pinn import Box, Disk, Problem, Term
+from acr_optax.pinn import Ball, Box, Disk, Problem, Term
 from tests.benchmarks.everyday.tools import (
     CELLS,
     MODES,
@@ -349,6 +349,26 @@ def heat_spreader():
     return Case(Problem(plate, terms, fields="T"), grid(x=x, y=x, z=z), truth, 1e-2)
 
 
+def void_in_a_casting():
+    """Heat flows round a gas pore in a steel casting. Truth: a dipole in a uniform gradient."""
+    radius, gradient = 4e-3, 2e3
+    block = Box(x=(-0.01, 0.01), y=(-0.01, 0.01), z=(-0.015, 0.015))
+    pore = Ball(x=0, y=0, z=0, radius=radius)
+
+    def exact(x, y, z):
+        return 400 + gradient * z * (1 + radius**3 / (2 * (x**2 + y**2 + z**2) ** 1.5))
+
+    terms = {
+        "heat": Term(lambda T, x, y, z: laplacian(T, "xyz", x, y, z), block - pore),
+        "faces": Term(lambda T, x, y, z: T(x, y, z) - exact(x, y, z), block.boundary),
+        "pore": Term(lambda T, x, y, z, normal: outward(T, "xyz", normal, x, y, z), pore.boundary),
+    }
+    at = spread(block, 8000)
+    is_steel = at["x"] ** 2 + at["y"] ** 2 + at["z"] ** 2 > radius**2
+    at = {name: places[is_steel] for name, places in at.items()}
+    return Case(Problem(block - pore, terms, fields="T"), at, {"T": exact(**at)}, 1e-2)
+
+
 def annular_fins():
     """A fin on a tube, over metal, film, thickness and temperatures. Truth: Bessel functions."""
     inner, outer = 0.0125, 0.05
@@ -432,4 +452,11 @@ LINE = (
     water_hammer,
     green_light,
 )
-MANY = (irradiated_shaft, drifting_puff, heat_spreader, annular_fins, leaching_columns)
+MANY = (
+    irradiated_shaft,
+    drifting_puff,
+    heat_spreader,
+    void_in_a_casting,
+    annular_fins,
+    leaching_columns,
+)
