@@ -1,10 +1,13 @@
 """The complex Ginzburg-Landau equation: `A = u + i v` winds up into a spiral."""
 
+import functools
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
+from numpy.typing import ArrayLike
 
-from acr_optax.pinn._catalog import references
+from acr_optax.pinn._catalog.references import spectral
 from acr_optax.pinn._geometry import Box
 from acr_optax.pinn._model.problem import Problem
 from acr_optax.pinn._model.terms import Term
@@ -31,4 +34,24 @@ def problem() -> Problem:
         "equations": Term(equations, box, weight=1e-1),
         "start": Term(start, box.at(t=0), weight=10),
     }
-    return Problem(box, terms, fields=("u", "v"), reference=references.ginzburg_landau)
+    return Problem(box, terms, fields=("u", "v"), reference=solution)
+
+
+def solution(t: ArrayLike, x: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, ...]:
+    return tuple(np.moveaxis(solve()(t, x, y), -1, 0))
+
+
+@functools.cache
+def solve(points: int = 144, steps_per_snapshot: int = 2) -> spectral.Function:
+    def reaction(u: np.ndarray, v: np.ndarray) -> list[np.ndarray]:
+        square = u * u + v * v
+        return [10 * (u - square * (u - 1.5 * v)), 10 * (v - square * (v + 1.5 * u))]
+
+    return spectral.reaction_diffusion(
+        lambda x, y: 10 * np.stack([y, x]) * np.exp(-25 * (x**2 + y**2)),
+        reaction,
+        diffusivities=(0.004, 0.004),
+        stretches=[(0.8, 80)],
+        points=points,
+        steps_per_snapshot=steps_per_snapshot,
+    )

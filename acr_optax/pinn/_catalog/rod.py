@@ -15,7 +15,8 @@ STIFFNESS = 210e9 * 1e-3  # E A in N, for a section of 10 cm^2; the length is 1 
 def problem(load: float = 40e3, bounds: bool = False) -> Problem:
     """`load` is in N/m at the free end; `bounds` adds the prior of the DKNN baseline."""
     checks.positive("load", load)
-    unit, line = load / STIFFNESS / 2, Box(x=(0, 1))
+    unit = load / STIFFNESS / 2
+    line = Box(x=(0, 1))
 
     def out_of_bounds(u: Any, x: Any) -> Any:
         return u() / unit - jnp.clip(u() / unit, 1 - jnp.cos(x), jnp.sin(x))

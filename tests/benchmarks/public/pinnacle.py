@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from acr_optax.pinn import Ball, Box, Data, Disk, Problem, Term
-from acr_optax.pinn._catalog import references
+from acr_optax.pinn._catalog import burgers
 from tests.benchmarks.public import truths
 from tests.benchmarks.public.engineering import SQUARE, driven, navier_stokes, no_slip
 from tests.benchmarks.textbook.tools import laplacian
@@ -77,7 +77,7 @@ def burgers1d():
     from tests.benchmarks.textbook import CASES
 
     points = grid(t=np.linspace(0, 1, 11), x=np.linspace(-1, 1, 101))
-    return CASES["burgers"].make(), lambda: (points, {"u": references.burgers(**points)})
+    return CASES["burgers"].make(), lambda: (points, {"u": burgers.solution(**points)})
 
 
 @case(0.26)

@@ -10,7 +10,7 @@ import itertools
 import numpy as np
 from scipy import fft, sparse
 
-from acr_optax.pinn._catalog.references._spectral import etdrk4
+from acr_optax.pinn._catalog.references.spectral import etdrk4
 
 
 def kuramoto_sivashinsky(a, b, c, fine=1):

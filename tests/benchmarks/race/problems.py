@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from acr_optax import derivatives
-from acr_optax.pinn._catalog import references
+from acr_optax.pinn import builtin_problem
 from acr_optax.pinn._core import precision
 
 PI = np.pi
@@ -85,6 +85,11 @@ def fixed_to(truth):
     return lambda u, z: u(z)[: np.size(truth(np.zeros(len(z))))] - truth(z)
 
 
+def reference_of(name):
+    reference = builtin_problem(name).reference
+    return lambda z: reference(*z)
+
+
 def burgers():
     def equation(u, z):
         u, u_t, u_x, u_xx = derivatives(u, z, [(), (0,), (1,), (1, 1)])
@@ -95,7 +100,7 @@ def burgers():
         return -jnp.sin(PI * x) + t * (1 - x**2) * network(jnp.stack([2 * t - 1, x]))
 
     terms = [Term(equation, by_residual=True)]
-    return Problem([(0, 1), (-1, 1)], terms, lambda z: references.burgers(*z), field)
+    return Problem([(0, 1), (-1, 1)], terms, reference_of("burgers"), field)
 
 
 def kdv(end=0.5):
@@ -108,7 +113,7 @@ def kdv(end=0.5):
         return jnp.cos(PI * x) + t * network(on_circle(2 * t / end - 1, x))
 
     terms = [Term(equation)]
-    return Problem([(0, end), (-1, 1)], terms, lambda z: references.kdv(*z), field, first_gain=3)
+    return Problem([(0, end), (-1, 1)], terms, reference_of("kdv"), field, first_gain=3)
 
 
 def kovasznay():
@@ -186,7 +191,7 @@ def allen_cahn():
 
     terms = [Term(equation, share=3 / 4, by_residual=True), Term(start, at_start, 1 / 4, 100)]
     bounds = [(0, 1), (-1, 1)]
-    return Problem(bounds, terms, lambda z: references.allen_cahn(*z), field, first_gain=3)
+    return Problem(bounds, terms, reference_of("allen_cahn"), field, first_gain=3)
 
 
 def wave():

@@ -5,14 +5,13 @@ import pytest
 from scipy.integrate import trapezoid
 
 from acr_optax import pinn
-from acr_optax.pinn._catalog.references import (
-    _cavity,
-    _kuramoto_sivashinsky,
-    _reaction_diffusion,
-    cavity,
+from acr_optax.pinn._catalog import (
+    ginzburg_landau,
+    gray_scott,
     inviscid_burgers,
+    kuramoto_sivashinsky,
 )
-from acr_optax.pinn._catalog.references._spectral import evaluate
+from acr_optax.pinn._catalog.references.stream_function import cavity, extrapolated
 from acr_optax.pinn._model import derivatives
 from acr_optax.pinn._results.scoring import reference_at
 from tests.pinn.catalog.test_references import relative_l2
@@ -61,32 +60,26 @@ def test_the_reference_meets_the_terms_of_its_problem(name):
 @pytest.mark.parametrize(
     ("name", "solve", "finer", "error"),
     [
-        ("kuramoto_sivashinsky", _kuramoto_sivashinsky.solve, (512, 5600), 1e-8),
-        ("ginzburg_landau", _reaction_diffusion.solve_ginzburg_landau, (192, 3), 1e-5),
-        pytest.param(
-            "gray_scott",
-            _reaction_diffusion.solve_gray_scott,
-            (128, 8),
-            1e-4,
-            marks=pytest.mark.slow,
-        ),
+        ("kuramoto_sivashinsky", kuramoto_sivashinsky.solve, (512, 5600), 1e-8),
+        ("ginzburg_landau", ginzburg_landau.solve, (192, 3), 1e-5),
+        pytest.param("gray_scott", gray_scott.solve, (128, 8), 1e-4, marks=pytest.mark.slow),
     ],
 )
 def test_the_spectral_references_have_converged(name, solve, finer, error):
     points = inner_points(pinn.builtin_problem(name), 5000).T
-    assert relative_l2(evaluate(solve(), *points), evaluate(solve(*finer), *points)) < error
+    assert relative_l2(solve()(*points), solve(*finer)(*points)) < error
 
 
 def test_the_shock_conserves_mass():
     x = np.linspace(-1, 1, 10_001)
-    mass = trapezoid(inviscid_burgers(np.array([[0.2], [0.7], [1.5]]), x), x)
+    mass = trapezoid(inviscid_burgers.solution(np.array([[0.2], [0.7], [1.5]]), x), x)
     np.testing.assert_allclose(mass, np.sqrt(np.pi / 10), rtol=5e-4)
 
 
 @pytest.mark.slow
 def test_the_cavity_at_5000_has_converged_to_the_published_vortex():
     x, y = np.meshgrid(*[np.linspace(0, 1, 101)[1:-1]] * 2)
-    assert relative_l2(cavity(x, y, 5000), _cavity.extrapolated(x, y, 5000, cells=256)) < 2e-3
+    assert relative_l2(cavity(x, y, 5000), extrapolated(x, y, 5000, cells=256)) < 2e-3
     # The accepted value of the least stream function is -0.1222, at x = 0.515.
     heights = np.linspace(0, 1, 2001)
     assert np.cumsum(cavity(0.515, heights, 5000)[0]).min() / 2000 == pytest.approx(-0.1222, 3e-3)

@@ -8,16 +8,12 @@ import scipy.io
 from scipy.integrate import solve_ivp
 from scipy.special import ive
 
-from acr_optax.pinn._catalog.references import (
-    _allen_cahn,
-    _cavity,
-    _kdv,
-    allen_cahn,
-    burgers,
-    cavity,
-    kdv,
-)
-from acr_optax.pinn._catalog.references._spectral import evaluate
+from acr_optax.pinn._catalog.allen_cahn import solution as allen_cahn
+from acr_optax.pinn._catalog.allen_cahn import solve_smooth_part
+from acr_optax.pinn._catalog.burgers import solution as burgers
+from acr_optax.pinn._catalog.kdv import solution as kdv
+from acr_optax.pinn._catalog.kdv import solve as solve_kdv
+from acr_optax.pinn._catalog.references.stream_function import cavity, extrapolated
 
 PUBLISHED = Path(__file__).parents[4] / "shared" / "data" / "published"
 T, X = np.linspace(0, 1, 200)[:, None], np.linspace(-1, 1, 512)
@@ -81,19 +77,20 @@ def test_burgers_matches_the_published_solution():
 
 
 def test_kdv_has_converged():
-    finer = evaluate(_kdv.solve(0.022**2, points=768, steps=15_000), T, X)
+    finer = solve_kdv(points=768, steps=15_000)(T, X)
     assert relative_l2(kdv(T, X), finer) < 3e-10
 
 
 def test_kdv_matches_the_published_solution():
     data = published("KdV.mat")
-    assert relative_l2(kdv(data["tt"], data["x"][:, None], 0.0025), data["uu"]) < 1e-10
+    ours = solve_kdv(dispersion=0.0025)(data["tt"], data["x"][:, None])
+    assert relative_l2(ours, data["uu"]) < 1e-10
 
 
 def test_allen_cahn_has_converged():
     t = np.vstack([T, [[1e-5], [4e-4]]])  # the kink is sharpest within the first step
-    coarse, fine = _allen_cahn.solve_smooth_part(), _allen_cahn.solve_smooth_part(6144, 1500)
-    change = evaluate(coarse, t, abs(X)) - evaluate(fine, t, abs(X))
+    coarse, fine = solve_smooth_part(), solve_smooth_part(6144, 1500)
+    change = coarse(t, abs(X)) - fine(t, abs(X))
     assert np.linalg.norm(change) / np.linalg.norm(allen_cahn(t, X)) < 1e-9
 
 
@@ -150,7 +147,7 @@ def test_the_cavity_obeys_its_walls_and_the_momentum_equation():
 
 def test_the_cavity_has_converged():
     x, y = np.meshgrid(*[np.linspace(0, 1, 101)[1:-1]] * 2)
-    assert relative_l2(cavity(x, y), _cavity.extrapolated(x, y, 100, cells=128)) < 1e-3
+    assert relative_l2(cavity(x, y), extrapolated(x, y, 100, cells=128)) < 1e-3
 
 
 def test_the_cavity_matches_the_published_solution():
@@ -177,9 +174,7 @@ def test_any_points_give_the_values_of_the_grid(solution):
     ("call", "message"),
     [
         (lambda: burgers(-1, 0), "t in .*got -1"),
-        (lambda: burgers(1, 0, viscosity=0), "viscosity .*got 0"),
         (lambda: kdv(1.5, 0), r"t in \[0, 1\], got 1.5"),
-        (lambda: kdv(1, 0, dispersion=1e-6), "dispersion .*got 1e-06"),
         (lambda: allen_cahn(1, np.nan), "finite x"),
         (lambda: cavity(0.5, 2), r"y in \[0, 1\], got 2"),
     ],

@@ -22,6 +22,6 @@ def within(
     return np.clip(array, low, high)
 
 
-def wrapped(x: ArrayLike) -> np.ndarray:
-    """The image in [-1, 1] of a coordinate with period 2."""
-    return (within("x", x) + 1) % 2 - 1
+def wrapped(x: ArrayLike, low: float = -1, high: float = 1) -> np.ndarray:
+    """The image of a periodic coordinate between `low` and `high`."""
+    return (within("x", x) - low) % (high - low) + low

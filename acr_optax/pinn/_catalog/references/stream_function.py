@@ -9,7 +9,7 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
-from acr_optax.pinn._catalog.references._arguments import within
+from acr_optax.pinn._catalog.references.arguments import within
 
 MOST_REYNOLDS = 5000  # that the grids resolve
 _MAX_ITERATIONS = 12
@@ -39,8 +39,10 @@ def _solve(reynolds: float, cells: int) -> list[scipy.interpolate.RectBivariateS
     first, second = _differences(nodes)
     # From the inner nodes to all nodes, where psi is zero on the walls.
     pad = scipy.sparse.eye_array(cells + 1, cells - 1, k=-1)
-    inner, widen = pad.T, scipy.sparse.kron(pad, pad)
-    d_x, d_y = scipy.sparse.kron(first, inner), scipy.sparse.kron(inner, first)
+    inner = pad.T
+    widen = scipy.sparse.kron(pad, pad)
+    d_x = scipy.sparse.kron(first, inner)
+    d_y = scipy.sparse.kron(inner, first)
     laplacian = scipy.sparse.kron(second, inner) + scipy.sparse.kron(inner, second)
 
     # No slip enters through the vorticity on the walls, from a mirror node (Thom's formula).
@@ -53,7 +55,8 @@ def _solve(reynolds: float, cells: int) -> list[scipy.interpolate.RectBivariateS
     lid = np.zeros((cells + 1, cells + 1))
     lid[:, -1] = 2 / gap
 
-    to_u, to_v = d_y @ widen, -d_x @ widen
+    to_u = d_y @ widen
+    to_v = -d_x @ widen
     psi = np.zeros((cells - 1) ** 2)
     if reynolds > 200:  # Newton's method starts from a coarser grid, or from a slower flow
         near = _solve(reynolds, cells // 2) if cells > 128 else _solve(reynolds / 1.6, cells)
