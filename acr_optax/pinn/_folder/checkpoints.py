@@ -111,7 +111,8 @@ def steps(folder: RunFolder) -> list[int]:
 def _read(folder: RunFolder, step: int, with_state: bool) -> Checkpoint:
     with _merged(folder.path / "checkpoints", step) as path, _manager(path) as (manager, args):
         plain = manager.restore(step, args=args.Composite(progress=args.JsonRestore())).progress
-        checksums, frames = plain.pop("checksums", None), plain.pop("frames", None)
+        checksums = plain.pop("checksums", None)
+        frames = plain.pop("frames", None)
         names = [n for n in checksums or ("params", "state") if with_state or n != "state"]
         items = args.Composite(**{name: args.StandardRestore() for name in names})
         arrays = dict(manager.restore(step, args=items))

@@ -18,7 +18,7 @@ from acr_optax.pinn._core import precision, programs
 # Another processor rounds differently: a constant by a little, and a whole function by more.
 _FLOAT32_CONSTANTS = 5e-7
 _FLOAT64_CONSTANTS = 1e-12
-_VALUES = 1e-4
+VALUES = 1e-4
 
 
 def of_functions(functions: Mapping[str, tuple[Callable[..., Any], np.ndarray]]) -> dict[str, Any]:
@@ -70,7 +70,7 @@ def digits_of_table(columns: Mapping[str, np.ndarray]) -> dict[str, Any]:
 
 
 def match(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
-    has_same_values = _close(first.get("values", []), second.get("values", []), _VALUES)
+    has_same_values = _close(first.get("values", []), second.get("values", []), VALUES)
     if first["tracer"] != second["tracer"]:
         return has_same_values
     return (

@@ -51,7 +51,8 @@ def state_from(saved: dict[str, np.ndarray], fresh: Any, absent: Collection[str]
     def by_term(state: Any, change: Callable[..., Any], *others: Any) -> Any:
         def parts(state: Any) -> list[dict[str, Any]]:
             method = state.method
-            held_out, balance = getattr(method, "held_out", {}), method.weights.get("balance", {})
+            held_out = getattr(method, "held_out", {})
+            balance = method.weights.get("balance", {})
             return [state.losses, state.failed_at, method.grids, held_out, balance]
 
         state = jax.tree.map(lambda leaf: leaf, state)  # new containers
@@ -65,10 +66,11 @@ def state_from(saved: dict[str, np.ndarray], fresh: Any, absent: Collection[str]
 
     def complete(part: dict[str, Any], whole: dict[str, Any]) -> None:
         for name, value in whole.items():
-            if isinstance(own := part.setdefault(name, value), Batch):
+            if isinstance(batch := part.setdefault(name, value), Batch):
                 rows = np.arange(value.weights.shape[1])
-                padded = jax.tree.map(lambda a, rows=rows: a.take(rows, axis=1, mode="clip"), own)
-                part[name] = padded._replace(weights=padded.weights * (rows < len(own.weights.T)))
+                padded = jax.tree.map(lambda a, rows=rows: a.take(rows, axis=1, mode="clip"), batch)
+                is_real = rows < batch.weights.shape[1]
+                part[name] = padded._replace(weights=padded.weights * is_real)
 
     return by_term(checkpoints.state_from(saved, by_term(fresh, drop)), complete, fresh)
 

@@ -26,12 +26,18 @@ from acr_optax.pinn._model.problem import Problem, guess_at
 from acr_optax.pinn._model.spectral import Spectral
 from acr_optax.pinn._model.terms import NORMAL
 
-DOMAIN, PIECES = "the domain", "the pieces"
-_INPUTS, _MODEL_INPUTS = 4096, 16
+DOMAIN = "the domain"
+PIECES = "the pieces"
+BOUNDS = "bounds"
+COSTS = "the weights of the costs"
+
+# Stored fingerprints hold a function's values on so many inputs.
+_INPUTS = 4096
+_MODEL_INPUTS = 16
 
 
 def of_problem(problem: Problem) -> dict[str, Any]:
-    """The causes come first."""
+    """The domain and the fields come before the terms, so that an error names the cause."""
     sets = {}
     for name, term in problem.terms.items():
         if isinstance(term, Data):
@@ -43,22 +49,17 @@ def of_problem(problem: Problem) -> dict[str, Any]:
     except OverflowError:  # a whole number such as 210 * 10**9, which `solve` has the bits for
         with precision.in_float64():
             functions = fingerprint.of_functions(_functions_of(problem))
-    return {
+    described = {
         DOMAIN: repr(problem.domain),
-        **({PIECES: repr(dict(problem.pieces))} if problem.pieces else {}),
-        "fields": {name: list(own) for name, own in problem.fields.items()},
+        PIECES: repr(dict(problem.pieces)) if problem.pieces else None,
+        "fields": {name: list(axes) for name, axes in problem.fields.items()},
         "unknowns": problem.unknowns,
-        **(
-            {"bounds": {n: repr(own) for n, own in problem.bounds.items()}}
-            if problem.bounds
-            else {}
-        ),
-        **({"the weights of the costs": problem.costs} if problem.costs else {}),
+        BOUNDS: {name: repr(ends) for name, ends in problem.bounds.items()} or None,
+        COSTS: problem.costs or None,
         "the list of terms": list(problem.terms),
         "transforms": sorted(problem.transforms),
-        **sets,
-        **functions,
     }
+    return {name: part for name, part in described.items() if part is not None} | sets | functions
 
 
 def digits_of(problem: Problem) -> dict[str, Any]:
@@ -145,29 +146,31 @@ def compare_digits(
 
 
 def _same(first: Any, second: Any) -> bool:
-    if all(
-        isinstance(value, dict) and {"tracer", "constants"} < set(value)
-        for value in (first, second)
-    ):
-        return fingerprint.match(first, second)
+    def is_fingerprint(value: Any) -> bool:
+        return isinstance(value, dict) and {"tracer", "constants"} < set(value)
 
     def close(a: Any, b: Any) -> bool:
         floats = isinstance(a, float) and isinstance(b, float)
-        return math.isclose(a, b, rel_tol=1e-4) if floats else a == b
+        return math.isclose(a, b, rel_tol=fingerprint.VALUES) if floats else a == b
 
-    (ours, structure), (theirs, other) = jax.tree.flatten(first), jax.tree.flatten(second)
-    return structure == other and all(map(close, ours, theirs))
+    if is_fingerprint(first) and is_fingerprint(second):
+        return fingerprint.match(first, second)
+    is_alike = jax.tree.structure(first) == jax.tree.structure(second)
+    return is_alike and jax.tree.all(jax.tree.map(close, first, second))
 
 
 def _functions_of(problem: Problem) -> dict[str, tuple[Callable[..., Any], np.ndarray]]:
-    return {
-        f"term {name!r}": _on_stand_ins(term.residual, term.where, problem)
-        for name, term in problem.terms.items()
-        if not isinstance(term, Data)
-    } | {
-        transform_of(name): _on_stand_ins(transform, problem.domain, problem, raw=True)
-        for name, transform in problem.transforms.items()
-    }
+    functions = {}
+    for name, term in problem.terms.items():
+        if not isinstance(term, Data):
+            functions[f"term {name!r}"] = _on_stand_ins(term.residual, term.where, problem)
+            continue
+        for column, measure in term.table.measures.items():
+            label = f"the measure {column!r} of term {name!r}"
+            functions[label] = _on_stand_ins(measure, problem.domain, problem)
+    for name, transform in problem.transforms.items():
+        functions[transform_of(name)] = _on_stand_ins(transform, problem.domain, problem, raw=True)
+    return functions
 
 
 def _on_stand_ins(
@@ -180,7 +183,8 @@ def _on_stand_ins(
     coordinates = problem.domain.coordinates
     low, high = np.array([where.bounds[name] for name in coordinates]).T
     unit = fingerprint.uniform(_INPUTS, len(coordinates) + 3)
-    sizes, phases = 10 ** (12 * unit[:, 0] - 6), 6 * unit[:, 1]
+    sizes = 10 ** (12 * unit[:, 0] - 6)
+    phases = 6 * unit[:, 1]
     rows = np.column_stack([sizes, phases, 0.5 + unit[:, 2], low + (high - low) * unit[:, 3:]])
 
     def call(row: jax.Array) -> jax.Array:
@@ -195,8 +199,8 @@ def _on_stand_ins(
         def answer(request: derivatives.Request, at: list[Any] | None) -> jax.Array:
             place = sum(i * jnp.arcsinh(jnp.sum(x)) for i, x in enumerate(at or [], start=1))
             named = request[:2] if request.piece is None else request[:]
-            own = zlib.crc32(repr(named).encode()) / 2**29
-            return size * (1.2 + jnp.sin(own + phase * (1 + own) + place)) * jnp.sign(phase - 1)
+            tag = zlib.crc32(repr(named).encode()) / 2**29
+            return size * (1.2 + jnp.sin(tag + phase * (1 + tag) + place)) * jnp.sign(phase - 1)
 
         result = derivatives.call_with_answers(function, problem.fields, values, answer)
         return derivatives.components(result)

@@ -22,7 +22,9 @@ from acr_optax.pinn._results import error_bars, export, paraview
 from acr_optax.pinn._results.run import Run
 from acr_optax.pinn._results.solution import Solution
 
-_BEFORE_FORMAT_4 = {"init": None, "causal_blocks": 32, "pseudo_time": False}
+# What a folder means by leaving an entry of its identity out. Formats 1 to 3 lack the settings.
+_IMPLIED = {"init": None, "causal_blocks": 32, "pseudo_time": False}
+_IMPLIED |= dict.fromkeys([identity.PIECES, identity.BOUNDS, identity.COSTS])
 
 
 class Record:
@@ -43,7 +45,8 @@ class Record:
         manifest: Mapping[str, Any],
         config: Mapping[str, Any],
     ) -> None:
-        self.folder, self._problem = storage.RunFolder(out), problem
+        self.folder = storage.RunFolder(out)
+        self._problem = problem
         manifest = {
             "layout": Layout.of(problem).plain(),
             "problem": config.get("problem"),
@@ -52,7 +55,8 @@ class Record:
             "identity": identity.of_problem(problem) | manifest["identity"],
         }
         # Through JSON, tuples and NumPy numbers become what they will be when read back.
-        self._manifest, self._config = json.loads(json.dumps([manifest, config], default=_item))
+        text = json.dumps([manifest, config], default=lambda number: number.item())
+        self._manifest, self._config = json.loads(text)
         self._has_cells = False
         self._saved_step = 0
         self._seen: list[int] = []
@@ -61,13 +65,14 @@ class Record:
 
     def resume(self) -> Checkpoint | None:
         """The newest checkpoint, if any. Raises if it is of another problem or identity."""
-        manifest, self._seen = self.folder.manifest(), checkpoints.steps(self.folder)
-        if manifest is None or (saved := checkpoints.restore(self.folder, True)) is None:
+        manifest = self.folder.manifest()
+        self._seen = checkpoints.steps(self.folder)
+        if manifest is None or (saved := checkpoints.restore(self.folder, with_state=True)) is None:
             return None
         current = self._manifest["identity"]
         if manifest["format_version"] == 1:
             current = current | format_1.identity(self._problem)
-        implied = {name: value for name, value in _BEFORE_FORMAT_4.items() if name in current}
+        implied = {name: value for name, value in _IMPLIED.items() if name in current}
         self.refuse(identity.first_change(implied | manifest["identity"], current))
         if _has_float64(saved.params):
             change, self.knows_digits = identity.compare_digits(manifest, self._digits)
@@ -170,14 +175,10 @@ class Record:
         return None
 
     def _describe(self) -> None:
-        """Only settings that train something are written down."""
+        """Call it only where steps are taken, so that the folder states what was trained."""
         self.folder.write_json(storage.MANIFEST, self._manifest)
         self.folder.report("config.yaml", yaml.safe_dump(self._config, sort_keys=False).encode())
 
 
 def _has_float64(params: Any) -> bool:
     return any(leaf.dtype == np.float64 for leaf in jax.tree.leaves(params))
-
-
-def _item(number: Any) -> Any:
-    return number.item()

@@ -25,9 +25,8 @@ def read(out: str | os.PathLike[str]) -> Stored:
         raise FileNotFoundError(f"{folder} holds no run with a checkpoint")
     layout = _layout(**manifest["layout"])
     frames = saved.frames or blocks.equal_frames(layout, manifest["march"])
-    return Stored(
-        folder, manifest, saved.progress, layout, list(map(BlockParams, saved.params, frames))
-    )
+    trained = list(map(BlockParams, saved.params, frames))
+    return Stored(folder, manifest, saved.progress, layout, trained)
 
 
 def _layout(bounds: Any, periodic: Any, fields: Any, guesses: Any, notation: Any = None) -> Layout:

@@ -18,6 +18,8 @@ from tests.pinn.helpers import LINE, acr_pinn, files_of, fit, solve, train
 X = np.linspace(0, 1, 1000)
 MATERIAL = {"conductivity": 2.0}
 
+pytestmark = pytest.mark.usefixtures("no_pictures")
+
 
 def rod(source=1.0, joint=0.9, melts=1e9, bump=0.0, tip=0.95, table=0.0, wave=jnp.sin):
     profile = X + table * (X[700] == X)
@@ -101,6 +103,26 @@ def test_an_answer_in_float64_knows_its_constants_to_more_digits(change, name, t
         solve(problem(**change), out=tmp_path)
     with pytest.raises(ValueError, match=f"term '{name}' changed"):
         pinn.load(tmp_path, problem=problem(**change))
+
+
+def fitted(gain=1.0, **keywords):
+    x = X[::100]
+    readings = -2 * np.exp(-2 * x) + 0.01 * np.sin(40 * x)
+    terms = {
+        "decay": pinn.Term(lambda u, x, k: u.d("x")(x) + k * u(x), LINE),
+        "start": pinn.Term(lambda u, x: u(x) - 1, LINE.at(x=0)),
+        "log": pinn.Data(x=x, q=readings, measures={"q": lambda u, x: gain * u.d("x")(x)}),
+    }
+    return pinn.Problem(LINE, terms, unknowns={"k": 1}, **keywords)
+
+
+def test_a_fit_with_new_bounds_or_another_measure_is_refused(tmp_path):
+    steps = solve(fitted(), out=tmp_path).summary["steps"]
+    assert solve(fitted(), out=tmp_path).summary["steps"] == steps
+    with pytest.raises(ValueError, match="bounds changed"):
+        solve(fitted(bounds={"k": (0, 1.5)}), out=tmp_path)
+    with pytest.raises(ValueError, match="the measure 'q' of term 'log' changed"):
+        solve(fitted(gain=1.1), out=tmp_path)
 
 
 def test_a_changed_activation_is_refused(saved):

@@ -36,7 +36,7 @@ def test_a_run_folder_holds_its_record_and_pictures(finished):
     assert pinn.load(finished).summary == summary
 
 
-def test_ctrl_c_then_the_same_call_ends_bit_identical(tmp_path):
+def test_ctrl_c_then_the_same_call_ends_bit_identical(tmp_path, no_pictures):
     options = {"steps": 240, "log_every": 15, "sampling": "adaptive", "causal": 1.0}
     options |= {"balance": "grad_norm", "balance_every": 20, "optimizer": acr_optax.soap(1e-2)}
 
@@ -53,7 +53,7 @@ def test_ctrl_c_then_the_same_call_ends_bit_identical(tmp_path):
     np.testing.assert_equal(resumed.predict(t=X, x=X), unbroken.predict(t=X, x=X))
 
 
-def test_more_steps_continue(finished, tmp_path):
+def test_more_steps_continue(finished, tmp_path, no_pictures):
     out, rows = shutil.copytree(finished, tmp_path / "moved"), []
     run = train(heat(), out=out, steps=30, log_every=10, callback=rows.append)
     assert [row["step"] for row in rows] == [30]
@@ -105,7 +105,7 @@ def test_a_nan_stops_the_run_names_the_term_and_keeps_the_last_good_checkpoint(t
     train(problem, out=tmp_path, steps=90)  # the name is no formula to the pictures either
 
 
-def test_a_run_with_the_users_own_code_predicts_without_it(tmp_path):
+def test_a_run_with_the_users_own_code_predicts_without_it(tmp_path, no_pictures):
     model = nn.Sequential([nn.Dense(4), nn.tanh, nn.Dense(1)])
     problem = fit(transforms={"u": lambda raw, x: x * raw})
     run = train(problem, model, out=tmp_path)
@@ -121,7 +121,7 @@ def test_a_run_with_the_users_own_code_predicts_without_it(tmp_path):
 
 
 @pytest.mark.usefixtures("x64")
-def test_a_float64_run_keeps_its_digits(tmp_path):
+def test_a_float64_run_keeps_its_digits(tmp_path, no_pictures):
     run = train(fit(), TINY, out=tmp_path)
     assert run.predict(x=X)["u"].dtype == np.float64
     np.testing.assert_equal(pinn.load(tmp_path).predict(x=X), run.predict(x=X))

@@ -24,6 +24,8 @@ from tests.pinn.helpers import LINE, STRIP, acr_pinn, fit, heat, train
 STORED = Path(__file__).with_name("stored")
 X = np.linspace(0.1, 0.9, 5)
 
+pytestmark = pytest.mark.usefixtures("no_pictures")
+
 
 def plain(**options):
     return train(heat(), optimizer=acr_optax.soap(1e-2), steps=30, log_every=10, **options)
