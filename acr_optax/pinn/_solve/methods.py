@@ -119,13 +119,14 @@ class Methods:
 
     def after(self, name: str, best: Answer | None) -> str | None:
         """The method that may do better than one that has ended, with the `best` answer so far."""
-        is_stepped = bool(best and best.is_stepped and best.error < 1)
+        # A first pass has no estimate, and stands only if time kept it from a second.
+        is_stepped = bool(
+            best and best.is_stepped and (best.error < 1 or best.finding is Finding.OUT_OF_TIME)
+        )
         has_steps_left = bool(self._steps and self._steps.most_work < np.inf)
         # In a steady box, cells may add digits that a grid cannot.
         may_tile = self._statement.time_axis is None and self._modes and name == "steps"
-        if self._must_shoot or (best and best.is_stepped and best.finding is Finding.OUT_OF_TIME):
-            return None
-        if is_stepped and not (has_steps_left or may_tile):
+        if self._must_shoot or (is_stepped and not (has_steps_left or may_tile)):
             return None
         was_relieved = bool(self._modes and not self._modes.is_over)
         if not self._has_tiled and (was_relieved or (name == self._stepped and not self._modes)):

@@ -7,12 +7,13 @@ cheaper.
 
 import dataclasses
 import functools
+import time
 from typing import Any
 
 import jax
 import numpy as np
 
-from acr_optax.pinn._core import precision
+from acr_optax.pinn._core import deadline, precision
 from acr_optax.pinn._methods.spectral.scaling import nonzero
 from acr_optax.pinn._methods.stepping import refinement
 from acr_optax.pinn._methods.stepping.box_problem import BoxProblem
@@ -34,7 +35,7 @@ from acr_optax.pinn._solve.verdict import MANY_DIGITS, Answer, Finding
 _PROBES = 2**14
 _FIRST_TOLERANCE = 3e-3  # of a step, as is the next
 _LEAST_TOLERANCE = 1e-13
-_LEAST_WORK = 20  # that a pass may take, however little time is left
+_LEAST_WORK = 20  # that a pass may take beyond ten times the forecast, before it counts as stalled
 _MOST_VALUES = 1.2e8  # of a whole solution, which then takes 1 GB
 _MOST_EXPLICIT_ENTRIES = 1e6  # of the state
 _FAR = 3  # an error, over the tolerance, for which the sixth order pays
@@ -90,6 +91,8 @@ class Stepping(Method):
         self._budget = budget
         self._convergence = Convergence()
         self._answer: Answer | None = None
+        self._pace = 1.0  # seconds for a unit of counted work, on this machine
+        self._is_late = False  # whether the next pass would not end in time
         self._discrete: tuple[SemiDiscrete, InitialState] | None = None
         orders = [problem.order(name) for name in problem.space]
         is_high = problem.needs_high_order
@@ -104,7 +107,7 @@ class Stepping(Method):
 
     @property
     def is_over(self) -> bool:
-        return self._is_at_limit or self.state.work > min(self._budget.left, self.most_work)
+        return self._is_at_limit or self._is_late or self.state.work > self.most_work
 
     def advance(self) -> Answer | None:
         with precision.on_host():
@@ -133,7 +136,8 @@ class Stepping(Method):
         """On the present grid, for each row of `unknowns`. `None` if the steps stall."""
         state, problem = self.state, self.problem
         span = np.ptp(problem.stops)
-        most_work = min(most_work, min(max(self._budget.left, 0), 10 * state.work) + _LEAST_WORK)
+        most_work = min(most_work, 10 * state.work + _LEAST_WORK)
+        began = time.monotonic()
         try:
             system, start = self.discretise()
             system.work = 0
@@ -151,7 +155,9 @@ class Stepping(Method):
         except UnsuitedError:
             return None
         finally:
-            self._budget.left -= self._discrete[0].work if self._discrete else 0
+            if work := self._discrete and self._discrete[0].work:
+                self._budget.left -= work
+                self._pace = min((time.monotonic() - began) / work, 1)  # more may be compilation
 
     def fall_back(self) -> None:
         """After a stall: to implicit steps, to control volumes, or once to a finer grid."""
@@ -206,6 +212,7 @@ class Stepping(Method):
         )
         self.state.spreads = spreads
         self.state.indicator = sizes[state.is_smooth]
+        self._is_late = self._pace * self.state.work > deadline.seconds_left()
         self._convergence = convergence
         self._discrete = None
         self._answer = self._answer_of(trajectory, errors, self.probe[changes.max(1).argmax()])
@@ -266,7 +273,7 @@ class Stepping(Method):
             finding = Finding.ZERO
         elif self._is_at_limit and self.state.indicator < 1e-2 * self._tolerance:
             finding = Finding.SENSITIVE
-        elif not self._is_at_limit and self.state.work > self._budget.left:
+        elif not self._is_at_limit and self._is_late:
             finding = Finding.OUT_OF_TIME
 
         @functools.cache
