@@ -12,20 +12,21 @@ from acr_optax.pinn._model.notation import constants
 from acr_optax.pinn._results.export import ExportedSolution
 from acr_optax.pinn._results.solution import Solution
 
-IN_CHECKPOINT = "account-"  # before the name of each array of a fit's account
+IN_CHECKPOINT = "account-"  # before the name of each array of a fit's report
 DEVIATIONS = "deviations"
 EXPORT = "uncertainty.jaxexport"
 _SHARE = 1e-3  # of a deviation, over which the fields are linear and rounding is still small
+_CHUNK = 2**14  # points at a time, since each has values for every deviation
 
 
 def band_of(solution: Solution, deviations: np.ndarray) -> Solution:
     """The fit as the first member, and then one for each row of independent `deviations`."""
-    (piece,) = solution.blocks
-    leaves, structure = jax.tree.flatten(piece.params)
+    (block,) = solution.blocks
+    leaves, structure = jax.tree.flatten(block.params)
     moves = np.pad(_SHARE * deviations, [(1, 0), (0, 0)])
     parts = np.split(moves, np.cumsum([leaf.size for leaf in leaves]), axis=1)
     moved = [a + b.reshape(-1, *a.shape[1:]) for a, b in zip(leaves, parts, strict=False)]
-    return solution.with_blocks([piece._replace(params=structure.unflatten(moved))])
+    return solution.with_blocks([block._replace(params=structure.unflatten(moved))])
 
 
 def widths(band: Solution | ExportedSolution, points: np.ndarray) -> np.ndarray:
@@ -35,7 +36,7 @@ def widths(band: Solution | ExportedSolution, points: np.ndarray) -> np.ndarray:
         fields = band.fields(chunk)
         return np.linalg.norm(fields[1:] - fields[0], axis=0) / _SHARE
 
-    return np.concatenate(list(map(of, np.array_split(points, len(points) // 2**14 + 1))))
+    return np.concatenate(list(map(of, np.array_split(points, len(points) // _CHUNK + 1))))
 
 
 def standard_errors(summary: Mapping[str, Any]) -> dict[str, float] | None:

@@ -10,9 +10,9 @@ import jax
 import numpy as np
 
 from acr_optax.pinn._core import checks, precision
-from acr_optax.pinn._geometry import Box, Domain, host_sample
+from acr_optax.pinn._geometry import Domain, host_sample
 from acr_optax.pinn._geometry.columns import without_time
-from acr_optax.pinn._geometry.cut_surfaces import Planes
+from acr_optax.pinn._geometry.cut_surfaces import Planes, planes
 from acr_optax.pinn._geometry.host import holds_behind
 from acr_optax.pinn._geometry.quadrature import ORDERS, QuadratureRule, quadrature
 from acr_optax.pinn._model.cells import Cells
@@ -24,25 +24,26 @@ from acr_optax.pinn._model.terms import NORMAL, Integral
 from acr_optax.pinn._results.outline import Outline
 from acr_optax.pinn._results.solution import Evaluator, Solution
 
-TOLERANCE = 1e-8  # of the integral of the integrand's absolute value
+_TOLERANCE = 1e-8  # of the integral of the integrand's absolute value
 _FEWEST_POINTS = 1024  # two coarser rules may both miss a narrow peak, and so agree
 _ENOUGH_POINTS = 2**19  # a few seconds of work; the order rises no further
 _FIRST_ORDER = 32  # what a rule of this order could step over gets cuts of its own
 _PROBES = 2**16  # points that test whether an integral reaches into a hole
+_NARROW = 1e-2  # of a span; a rule could step over a narrower cell of the solution
 _MOST_RANGES = 256, 32, 6  # of narrow cells at which a rule is split, by the dimension
-_JUMP = 1e-3  # two sides of an interface may differ by this much through a solver's error
+_SOLVER_ERROR = 1e-3  # the most, of an integral, that is put down to the solution's own error
 
 
 class _Sums(NamedTuple):
-    """The integrand's components, and their absolute values. `tree` puts them back in shape."""
+    """The integrals of a function and of its absolute value, in the shape of its result."""
 
-    signed: np.ndarray
-    absolute: np.ndarray
-    tree: Callable[[np.ndarray], Any]
+    signed: Any
+    absolute: Any
 
     def change_from(self, other: "_Sums") -> float:
-        scale = np.maximum(self.absolute, other.absolute)
-        return float(np.max(abs(self.signed - other.signed) / np.where(scale, scale, 1)))
+        scale = np.maximum(_flat(self.absolute), _flat(other.absolute))
+        change = abs(_flat(self.signed) - _flat(other.signed))
+        return float(np.max(change / np.where(scale, scale, 1)))
 
 
 def checked(function: Callable[..., Any], where: Domain, coordinates: Sequence[str]) -> Domain:
@@ -73,9 +74,8 @@ def share_outside(where: Domain, outline: Outline) -> float:
 def not_a_number(solution: Solution, function: Callable[..., Any], where: Domain) -> Any:
     """NaN, in the shape of the function's integral."""
     points, normals = host_sample(where, 1, solution.layout.coordinates)
-    rule = QuadratureRule(points, np.ones(1), normals)
-    sums = _summed([solution.evaluator(function)], rule, np.zeros(1, int))
-    return sums.tree(np.nan * sums.signed)
+    rule = QuadratureRule(points, np.full(1, np.nan), normals)
+    return _summed([solution.evaluator(function)], rule, np.zeros(1, int)).signed
 
 
 def integrate(solution: Solution, function: Callable[..., Any], where: Domain, error: float) -> Any:
@@ -85,33 +85,32 @@ def integrate(solution: Solution, function: Callable[..., Any], where: Domain, e
     by_side = [
         solution.evaluator(within(function, piece) if piece else function) for piece in pieces
     ]
-    sums: list[_Sums] = []
+    sums = None
     changes: list[float] = []
     count = 0
-    for rule in _rules(where, solution, _cuts(solution, function, where)):
-        sides = _sides(rule, solution.layout)
+    for rule in _rules(where, solution.layout, _cuts(solution, function, where)):
+        first, last = _sides(rule, solution.layout)
         count = len(rule.weights)
-        sums.append(_summed(by_side, rule, sides[0]))
-        is_on_interface = len(sums) == 1 and (sides[0] != sides[1]).any()
-        if is_on_interface and sums[0].change_from(_summed(by_side, rule, sides[1])) > _JUMP:
+        coarser = sums
+        sums = _summed(by_side, rule, first)
+        is_on_interface = not coarser and (first != last).any()
+        if is_on_interface and sums.change_from(_summed(by_side, rule, last)) > _SOLVER_ERROR:
             checks.warn(
                 "the integrand differs between the two sides of an interface, and the first "
                 'piece\'s is taken; name a side, as in u.within("steel")'
             )
-        if not np.isfinite(sums[-1].absolute).all():
+        if not np.isfinite(_flat(sums.absolute)).all():
             checks.warn("the integrand is not finite all over the domain")
-            break
-        changes = [new.change_from(old) for old, new in itertools.pairwise(sums)]
-        if where.size or (changes and changes[-1] <= TOLERANCE / 10):
-            break
-    else:
-        if (accuracy := _error(changes)) > np.clip(error, TOLERANCE, _JUMP):
-            checks.warn(
-                f"the integral is good to only about {accuracy:.0e} of its size, on "
-                f"{count:,} points; where the integrand has a jump, a kink or a "
-                "peak, integrate each side apart"
-            )
-    return sums[-1].tree(sums[-1].signed)
+            return sums.signed
+        changes += [sums.change_from(coarser)] if coarser else []
+        if where.size or (changes and changes[-1] <= _TOLERANCE / 10):
+            return sums.signed
+    if (accuracy := _error(changes)) > np.clip(error, _TOLERANCE, _SOLVER_ERROR):
+        checks.warn(
+            f"the integral is good to only about {accuracy:.0e} of its size, on {count:,} points; "
+            "where the integrand has a jump, a kink or a peak, integrate each side apart"
+        )
+    return sums and sums.signed
 
 
 def _error(changes: Sequence[float]) -> float:
@@ -121,7 +120,7 @@ def _error(changes: Sequence[float]) -> float:
 
 
 def _cuts(solution: Solution, function: Callable[..., Any], where: Domain) -> list[Planes]:
-    """Where the integrand's own formula jumps, kinks or peaks."""
+    """Where the integrand's formula jumps, kinks or peaks, and where the solution may."""
     layout = solution.layout
     stated: Any = types.SimpleNamespace(
         domain=where,
@@ -135,20 +134,20 @@ def _cuts(solution: Solution, function: Callable[..., Any], where: Domain) -> li
             "the integrand has narrow features that the rule may step over; integrate over the "
             "part of the domain that holds them"
         )
+    if len(solution.blocks) > 1:
+        cuts.append(
+            planes(TIME, np.ravel([layout.window(block.frame) for block in solution.blocks]))
+        )
+    if isinstance(solution.network.model, Cells):
+        cuts += _narrow_cells(solution)
     return cuts
 
 
-def _rules(where: Domain, solution: Solution, cuts: Sequence[Planes]) -> Iterator[QuadratureRule]:
+def _rules(where: Domain, layout: Layout, cuts: Sequence[Planes]) -> Iterator[QuadratureRule]:
     """At least two rules of rising order, with the solution's order of coordinates."""
-    layout = solution.layout
-    split_by = list(layout.materials.values())
-    if len(solution.blocks) > 1:
-        split_by += [Box(**{TIME: layout.window(block.frame)}) for block in solution.blocks]
-    if isinstance(solution.network.model, Cells):
-        split_by += _narrow_cells(solution)
     given = 0
     for order in ORDERS:
-        rule = quadrature(where, order, split_by, cuts, layout.coordinates)
+        rule = quadrature(where, order, list(layout.materials.values()), cuts, layout.coordinates)
         if given or where.size or len(rule.weights) >= _FEWEST_POINTS or order >= ORDERS[-4]:
             yield rule
             given += 1
@@ -156,8 +155,8 @@ def _rules(where: Domain, solution: Solution, cuts: Sequence[Planes]) -> Iterato
             return
 
 
-def _narrow_cells(solution: Solution) -> Iterator[Domain]:
-    """Ranges of the solution's narrow cells along each axis. A rule could step over a layer."""
+def _narrow_cells(solution: Solution) -> Iterator[Planes]:
+    """The ends of the solution's narrow cells along each axis."""
     boxes = [
         (low + high) / 2 + params["frames"][0] * (high - low) / 2
         for block in solution.blocks
@@ -167,9 +166,8 @@ def _narrow_cells(solution: Solution) -> Iterator[Domain]:
     ]
     by_axis = np.concatenate(boxes).transpose(2, 0, 1)
     for (name, ends), ranges in zip(solution.layout.bounds.items(), by_axis, strict=True):
-        narrow = np.unique(ranges[np.ptp(ranges, axis=1) < np.ptp(ends) / 100], axis=0)
-        for low, high in narrow[:: len(narrow) // _MOST_RANGES[len(by_axis) - 1] + 1].tolist():
-            yield Box(**{name: (low, high)})
+        narrow = np.unique(ranges[np.ptp(ranges, axis=1) < _NARROW * np.ptp(ends)], axis=0)
+        yield planes(name, narrow[:: len(narrow) // _MOST_RANGES[len(by_axis) - 1] + 1].ravel())
 
 
 def _sides(rule: QuadratureRule, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
@@ -186,22 +184,17 @@ def _sides(rule: QuadratureRule, layout: Layout) -> tuple[np.ndarray, np.ndarray
 
 
 def _summed(by_side: Sequence[Evaluator], rule: QuadratureRule, sides: np.ndarray) -> _Sums:
-    signed = absolute = np.zeros(1)
-    shapes = []
-    structure = jax.tree.structure(())
-    for side in np.unique(sides).tolist():
-        points, weights, normals = jax.tree.map(lambda a, side=side: a[sides == side], rule)
-        leaves, structure = jax.tree.flatten(by_side[side](points, normals))
-        if not leaves:
+    def on_side(side: int) -> _Sums:
+        points, weights, normals = jax.tree.map(lambda array: array[sides == side], rule)
+        values = jax.tree.map(lambda members: members.mean(0), by_side[side](points, normals))
+        if not jax.tree.leaves(values):
             raise ValueError("the function must return a number or a tuple, and returned nothing")
-        shapes = [leaf.shape[2:] for leaf in leaves]
-        values = np.hstack([leaf.mean(0).reshape(len(points), -1) for leaf in leaves])
-        signed = signed + weights @ values
-        absolute = absolute + weights @ abs(values)
+        both = _Sums(values, jax.tree.map(abs, values))
+        return jax.tree.map(lambda array: np.tensordot(weights, array, 1), both)
 
-    def tree(vector: np.ndarray) -> Any:
-        parts = np.split(vector, np.cumsum([np.prod(shape, dtype=int) for shape in shapes])[:-1])
-        pairs = zip(parts, shapes, strict=True)
-        return structure.unflatten(p.reshape(shape) if shape else p.item() for p, shape in pairs)
+    sums = jax.tree.map(lambda *parts: sum(parts), *map(on_side, np.unique(sides).tolist()))
+    return jax.tree.map(lambda total: total if total.ndim else total.item(), sums)
 
-    return _Sums(signed, absolute, tree)
+
+def _flat(tree: Any) -> np.ndarray:
+    return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(tree)])

@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 from acr_optax.pinn._core import checks
 from acr_optax.pinn._geometry import Box, Domain, is_extruded
 from acr_optax.pinn._geometry.cells import ViewMesh, cells, corner_loss
+from acr_optax.pinn._geometry.columns import SINGLE, without_time
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.layout import Layout
 from acr_optax.pinn._results.integrals import refuse_normal
@@ -126,7 +127,7 @@ def _fixed_and_times(
         if not 0 < len(times) <= MAX_TIMES:
             raise ValueError(f"{TIME} needs 1 to {MAX_TIMES:,} values, got {len(times):,}")
         low, high = layout.bounds[TIME]
-        slack = 1e-6 * max(abs(low), abs(high))
+        slack = SINGLE * max(abs(low), abs(high))
         if (outside := times[~((times >= low - slack) & (times <= high + slack))]).size:
             raise ValueError(f"{TIME} = {outside[0]:g} is outside the run's {low:g} to {high:g}")
         return fixed, times.clip(low, high).tolist()
@@ -225,7 +226,7 @@ def _as_vtk(array: np.ndarray, axes: Sequence[str], layout: Layout) -> np.ndarra
 
 def _components(count: int, axes: Sequence[str], layout: Layout) -> Sequence[str]:
     """The coordinates along which the components of a vector run, in order."""
-    space = [name for name in layout.coordinates if name != TIME]
+    space = without_time(layout.coordinates)
     if count == 2 < len(space):
         space = [name for name in space if name in axes]
     if len(cartesian := sorted(set(space) & set(_XYZ))) > 1:

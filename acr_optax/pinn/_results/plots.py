@@ -20,6 +20,9 @@ from acr_optax.pinn._results import scoring
 from acr_optax.pinn._results.run import Run, plain_members
 
 _SNAPSHOTS = 3
+_TICKS = 257, 161, 101  # along each axis of one panel, of three sections, and of snapshots
+_MOST_ASPECT = 10  # axes that differ more than this cannot both be lengths
+_SINGULAR = 20  # the range of all values over that of the middle 99.8%, as at a corner
 
 
 class _Slice:
@@ -45,9 +48,9 @@ class _Slice:
             panel.plot(self.ticks[0], image)
             return
         panel.set_ylabel(self.axes[1])
-        # Shapes keep their form, unless the axes are so unlike that they cannot both be lengths.
         spans = [np.ptp(ticks) for ticks in self.ticks]
-        aspect = "equal" if TIME not in self.axes and max(spans) <= 10 * min(spans) else "auto"
+        is_shape = TIME not in self.axes and max(spans) <= _MOST_ASPECT * min(spans)
+        aspect = "equal" if is_shape else "auto"
         extent = (*self.ticks[0][[0, -1]], *self.ticks[1][[0, -1]])
         drawn = panel.imshow(image.T, colours.cmap, origin="lower", extent=extent, aspect=aspect)
         drawn.set_norm(colours.norm)
@@ -65,7 +68,7 @@ class View:
         times = np.linspace(*domain.bounds[TIME], _SNAPSHOTS) if has_snapshots else []
         middle = {name: _middle(domain, name) for name in space} if len(space) > 2 else {}
         cuts = [{name: middle[name] for name in middle if name not in plane} for plane in planes]
-        count = 101 if has_snapshots else 161 if middle else 257
+        count = _TICKS[2 if has_snapshots else bool(middle)]
         self._moments = [
             [_Slice(domain, moment | cut, count) for cut in cuts]
             for moment in [{TIME: time} for time in times] or [{}]
@@ -94,17 +97,18 @@ class View:
 
 
 def _middle(domain: Domain, name: str) -> float:
-    """Where to cut: halfway, unless there is little of the domain there."""
+    """Where to cut: halfway, unless the domain is three times as wide somewhere else."""
     column = host_sample(domain, 4096)[0][:, domain.coordinates.index(name)]
     counts, edges = np.histogram(column, 15, domain.bounds[name])
-    fullest = counts.argmax() if 3 * counts[7] < counts.max() else None
-    return float(np.mean(domain.bounds[name] if fullest is None else edges[fullest : fullest + 2]))
+    if 3 * counts[len(counts) // 2] >= counts.max():
+        return float(np.mean(domain.bounds[name]))
+    return float(edges[counts.argmax() :][:2].mean())
 
 
 def _limits(values: np.ndarray) -> tuple[float, float]:
     finite = values[np.isfinite(values)]
     least, low, high, most = np.percentile(finite, [0, 0.1, 99.9, 100]) if finite.size else [0] * 4
-    is_singular = 0 < 20 * (high - low) < most - least  # at a corner
+    is_singular = 0 < _SINGULAR * (high - low) < most - least
     return (low, high) if is_singular else (least, most)
 
 
@@ -117,7 +121,7 @@ def pictures(problem: Problem, run: Run, reports: Sequence[Report]) -> Iterator[
     view = View(problem)
     with warnings.catch_warnings(action="ignore"):  # times that were not reached stay blank
         coordinates = dict(zip(problem.domain.coordinates, view.points.T, strict=True))
-        solution = {n: own.mean(0) for n, own in plain_members(run, coordinates).items()}
+        solution = {n: members.mean(0) for n, members in plain_members(run, coordinates).items()}
     yield "loss.png", _loss_figure(run.metrics)
     yield "solution.png", view.figure(solution, "viridis")
     if panels := {n: v for report in reports for n, v in report.panels(view.points).items()}:

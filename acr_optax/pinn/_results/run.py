@@ -25,6 +25,7 @@ from acr_optax.pinn._results.outline import Outline
 from acr_optax.pinn._results.solution import Evaluator, Solution
 
 MAX_POINTS = 100_000_000
+_ROUNDING = 1e-7  # of a time, which may have been through float32
 
 
 class Run:
@@ -55,7 +56,8 @@ class Run:
     ) -> None:
         layout = self._layout = solution.layout
         self._shape = shape  # the domain or, for want of its code, the file of its cells
-        self._solution, self._band = solution, band
+        self._solution = solution
+        self._band = band
         self.summary: dict[str, Any] = dict(summary)
         self.success: bool | None = summary.get("success")
         self.error_estimate: dict[str, float] | None = summary.get("error_estimate")
@@ -70,7 +72,7 @@ class Run:
         self._reached = None  # in time, if that is short of the end
         if TIME in layout.bounds:
             reached = float(layout.window(solution.blocks[-1].frame)[1])
-            rounding = 1e-7 * abs(reached)
+            rounding = _ROUNDING * abs(reached)
             self._reached = reached + rounding if reached < layout.bounds[TIME][1] else None
         columns = dict.fromkeys(column for row in metrics for column in row)
         self.metrics: dict[str, np.ndarray] = {
@@ -126,14 +128,13 @@ class Run:
                 "says why not"
             )
         widths = self._by_field(lambda points: error_bars.widths(band, points)[None], coordinates)
-        return self._layout.notation.joined({name: own[0] for name, own in widths.items()})
+        return self._layout.notation.joined({name: width[0] for name, width in widths.items()})
 
     def law(self, name: str, argument: ArrayLike, /) -> np.ndarray:
         """A fitted law's values."""
         learned = self._layout.unknowns(self._solution.blocks[-1])
-        return self._law_basis(name, argument) @ [
-            learned[own].mean() for own in coefficients_of(name)
-        ]
+        basis = self._law_basis(name, argument)
+        return basis @ [learned[coefficient].mean() for coefficient in coefficients_of(name)]
 
     def law_uncertainty(self, name: str, argument: ArrayLike, /) -> np.ndarray:
         """Its standard deviations, from the noise of the readings and from what they leave open."""

@@ -24,6 +24,8 @@ from acr_optax.pinn._results.solution import Solution
 _FRESH_POINTS = 8192  # of each term, for its reported residual
 _QUICK_POINTS = 4096  # for the error in the log, which is taken often
 _TIME_BINS = 10
+_SCORING_POINTS = 100_000
+_SCORING_TICKS = 2048, 320, 47, 18  # by the dimension: about as many points, and fewer on a line
 
 
 def reference_at(problem: Problem, points: np.ndarray) -> dict[str, np.ndarray]:
@@ -81,9 +83,9 @@ class Scorer:
 def _scoring_points(domain: Domain) -> np.ndarray:
     """A grid with its edges; in time and one dimension of space, the ACR paper's 200 x 512."""
     dimension = len(domain.coordinates)
-    if dimension > 4 or domain.dimension < dimension:
-        return host_sample(domain, 100_000)[0]
-    counts = dict.fromkeys(domain.coordinates, (2048, 320, 47, 18)[dimension - 1])
+    if dimension > len(_SCORING_TICKS) or domain.dimension < dimension:
+        return host_sample(domain, _SCORING_POINTS)[0]
+    counts = dict.fromkeys(domain.coordinates, _SCORING_TICKS[dimension - 1])
     if dimension == 2 and TIME in counts:
         counts = {name: 200 if name == TIME else 512 for name in counts}
     axes = [np.linspace(*domain.bounds[name], count) for name, count in counts.items()]

@@ -15,7 +15,7 @@ from acr_optax.pinn._model.layout import BlockParams
 from acr_optax.pinn._model.network import Network
 from acr_optax.pinn._model.terms import NORMAL
 
-_LEAST_CHUNK = 2048
+_LEAST_CHUNK = 2048  # points; all smaller calls share this one compilation
 _EVALUATION = memory.Purpose("this function", "the number of points that it reads")
 
 Evaluator = Callable[[np.ndarray, np.ndarray | None], Any]
@@ -30,7 +30,9 @@ class Solution:
     """
 
     def __init__(self, network: Network, blocks: Sequence[BlockParams] = ()) -> None:
-        self.network, self.layout, self.blocks = network, network.layout, list(blocks)
+        self.network = network
+        self.layout = network.layout
+        self.blocks = list(blocks)
         self._fields = Compiled(functools.partial(_batched, network.fields))
 
     @property
@@ -68,7 +70,10 @@ class Solution:
             return self._evaluate(compiled, rows, others)
 
         compiled = Compiled(on_rows)
-        others = self._stacked(self.dtype, axis=1) if len(self.blocks) > 1 else None
+        others = None  # all blocks, for a function that reads the fields at other times
+        if len(self.blocks) > 1:
+            params, frames = _stack(precision.cast(self.blocks, self.dtype))
+            others = BlockParams(jax.tree.map(lambda array: array.swapaxes(0, 1), params), frames)
         return evaluate
 
     def traced_fields(self, points: jax.Array) -> jax.Array:
@@ -86,10 +91,6 @@ class Solution:
 
         values = _batched(self.network.fields, first, points)
         return jax.lax.scan(overlay, values, _stack(later))[0] if later else values
-
-    def _stacked(self, dtype: np.dtype, axis: int) -> BlockParams:
-        params, frames = _stack(precision.cast(self.blocks, dtype))
-        return BlockParams(jax.tree.map(lambda array: np.moveaxis(array, 0, axis), params), frames)
 
     def _evaluate(self, compiled: Compiled, points: np.ndarray, *more: Any) -> Any:
         owners = np.zeros(len(points), int)

@@ -15,7 +15,8 @@ _PACKAGES = ("acr-optax", "jax", "optax", "flax", "orbax-checkpoint")
 
 def of_solution(solution: Solution, scorer: Scorer | None, seeds: np.ndarray) -> dict[str, Any]:
     errors = scorer.error(solution) if scorer else None
-    *_, unknowns = by_block = [solution.layout.unknowns(block) for block in solution.blocks]
+    by_block = [solution.layout.unknowns(block) for block in solution.blocks]
+    unknowns = by_block[-1]
     means = [{name: float(each[name].mean()) for name in constants(each)} for each in by_block]
     summary = {
         "relative_l2": None if errors is None else float(errors.mean()),

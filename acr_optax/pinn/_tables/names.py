@@ -66,7 +66,7 @@ class ColumnRequest(NamedTuple):
 
     Attributes:
         gaps: The columns in which a value may be missing, and is then NaN.
-        spans: The range of each coordinate in the problem, if there is one.
+        spans: The range of each coordinate in the problem, which its precision must resolve.
         origin: The date or the clock time at which `t` is 0.
     """
 

@@ -32,22 +32,11 @@ def read_table(
     spans: Mapping[str, float] | None = None,
     origin: Any = None,
 ) -> dict[str, np.ndarray]:
-    """Reads finite float64 columns of equal length.
+    """Reads finite float64 columns of equal length. `Data` and `ColumnRequest` tell the options.
 
     Args:
-        source: A text, `.xlsx`, `.npz` or `.mat` file, or a mapping of arrays.
         required: The coordinates, which must be there. `None` takes every column of numbers.
         optional: The fields. Those that are absent are left out of the result.
-        columns: The source's name for a column, where it differs: `{"u": "usol"}`.
-        axes: The coordinate along each axis of a grid, where lengths do not tell.
-        decimal: `"."` or `","`, where the values of a text file do not tell.
-        gaps: The columns in which a value may be missing, and is then NaN.
-        spans: The range of each coordinate, which its precision must resolve.
-        origin: The date or the clock time at which `t` is 0, if `t` holds such.
-
-    Raises:
-        FileNotFoundError: There is no such file.
-        ValueError: The source is malformed, ambiguous or too large.
     """
     renames = {name: str(header) for name, header in (columns or {}).items()}
     required = None if required is None else _names(required)

@@ -182,7 +182,7 @@ def test_curved_cells_of_every_kind_fit_each_other_and_their_parts():
     assert kinds > {"hexahedron27", "wedge18", "pyramid14", "tetra10"}
     mesh = Mesh(FILES / "round.msh")
     assert mesh.part("base").has_normals
-    measures = [measure(own) for own in (mesh, mesh.boundary, mesh.part("base"))]
+    measures = [measure(part) for part in (mesh, mesh.boundary, mesh.part("base"))]
     assert measures == pytest.approx([2 * np.pi, 6 * np.pi, np.pi], rel=2e-3)
 
 
@@ -208,7 +208,7 @@ def test_results_and_a_last_newline_do_not_matter(pair, tmp_path):
 
 def grid(folder, *types, pieces=1, header=""):
     """A `.vtu` with cells of VTK's `types`, each on the first nodes of one cube."""
-    sizes = [{10: 4, 11: 8}[own] for own in types]
+    sizes = [{10: 4, 11: 8}[kind] for kind in types]
 
     def array(name, values, kind="Int32", more=""):
         text = " ".join(map(str, values))

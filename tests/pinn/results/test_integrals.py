@@ -57,8 +57,8 @@ def test_the_result_has_the_shape_of_the_function():
 def test_jumps_between_blocks_of_time_cost_no_accuracy():
     run = made_up(STRIP, march=3)
     parts = [STRIP.during(i / 3, (i + 1) / 3) for i in range(3)]
-    whole, *own = (run.integrate(lambda u, t, x: u(t, x), where) for where in (STRIP, *parts))
-    assert whole == pytest.approx(sum(own), rel=1e-10)
+    whole, *shares = (run.integrate(lambda u, t, x: u(t, x), where) for where in (STRIP, *parts))
+    assert whole == pytest.approx(sum(shares), rel=1e-10)
 
 
 def test_jumps_between_pieces_cost_no_accuracy_and_a_boundary_is_seen_from_inside():

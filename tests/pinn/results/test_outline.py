@@ -100,8 +100,8 @@ def test_the_cells_in_a_folder_stand_for_the_domain(tmp_path, build, pieces, dou
     layout = layout_of(domain := build(), pieces=pieces)
     (file := tmp_path / "cells.npz").write_bytes(paraview.stored_cells(domain, layout))
     stored = Outline.read(file, layout)
-    for own in [domain] if "where" in repr(domain) else [domain, domain.boundary]:
-        assert not stored.excludes(host_sample(own, 3000)[0]).any()
+    for where in [domain] if "where" in repr(domain) else [domain, domain.boundary]:
+        assert not stored.excludes(host_sample(where, 3000)[0]).any()
     points = host_sample(pinn.Box(**domain.bounds), 3000)[0]
     assert np.mean(stored.excludes(points) != excluded(domain, points)) <= doubtful
 

@@ -34,15 +34,17 @@ def read(file):
     grid = sizes.GetOutput()
     corners = to_numpy(grid.GetCells().GetConnectivityArray()).reshape(grid.GetNumberOfCells(), -1)
     arrays = (
-        {own.GetArrayName(i): to_numpy(own.GetArray(i)) for i in range(own.GetNumberOfArrays())}
-        for own in (grid.GetPointData(), grid.GetCellData())
+        {data.GetArrayName(i): to_numpy(data.GetArray(i)) for i in range(data.GetNumberOfArrays())}
+        for data in (grid.GetPointData(), grid.GetCellData())
     )
     return Read(to_numpy(grid.GetPoints().GetData()), corners, *arrays)
 
 
 def series(file):
     entries = ElementTree.parse(file).iter("DataSet")
-    return {float(own.get("timestep")): read(file.parent / own.get("file")) for own in entries}
+    return {
+        float(entry.get("timestep")): read(file.parent / entry.get("file")) for entry in entries
+    }
 
 
 def test_a_plate_with_its_field_a_vector_and_a_tensor(tmp_path):
@@ -125,8 +127,8 @@ def test_each_side_of_an_interface_has_its_own_points(tmp_path):
     piece = found.of_cells["piece"]
     assert found.of_cells["Area"].sum() == pytest.approx(4)
     assert found.of_cells["Area"][piece == 1].sum() == pytest.approx(pi / 4, rel=1e-2)
-    own = found.arrays["sides"][found.corners, piece[:, None]]
-    np.testing.assert_allclose(found.arrays["u"][found.corners], own, atol=1e-5)
+    on_its_side = found.arrays["sides"][found.corners, piece[:, None]]
+    np.testing.assert_allclose(found.arrays["u"][found.corners], on_its_side, atol=1e-5)
 
 
 PROBLEM = """

@@ -34,8 +34,8 @@ def test_a_curve_holds_the_solution():
 
 def test_empty_axes_do_not_pass_for_a_picture():
     view = plots.View(heat())
-    pictures = [view.figure({"u": view.points[:, 0] * own}, "viridis") for own in (1, np.nan)]
-    assert [shows_data(io.BytesIO(plots.as_png(own))) for own in pictures] == [True, False]
+    pictures = [view.figure({"u": view.points[:, 0] * factor}, "viridis") for factor in (1, np.nan)]
+    assert [shows_data(io.BytesIO(plots.as_png(figure))) for figure in pictures] == [True, False]
 
 
 def test_a_disk_is_drawn_round():
