@@ -85,7 +85,13 @@ def natural_soap(
         peak = learning_rate(count) if callable(learning_rate) else learning_rate
         return jnp.float32(peak) * (1 - decay_progress(count, total_steps)) ** 2
 
-    preconditioner = precondition_by_natural_soap(
+    if rectifier is None:
+        rectifier = rectify_by_acr(gain=0.0, eps=0.0, fallback="skip")
+    return _chain(
+        precondition_by_natural_soap,
+        compensate_rounding(),
+        learning_rate=rate,
+        rectifier=rectifier,
         b1=b1,
         b2=b2,
         damping=damping,
@@ -98,9 +104,6 @@ def natural_soap(
         max_gigabytes=max_gigabytes,
         seed=seed,
     )
-    if rectifier is None:
-        rectifier = rectify_by_acr(gain=0.0, eps=0.0, fallback="skip")
-    return _chain(preconditioner, rectifier, b2, 0.0, None, rate, compensate_rounding())
 
 
 def soap(
@@ -148,22 +151,7 @@ def soap(
         >>> print(jnp.vdot(updates, params) < 0)
         True
     """
-    preconditioner = precondition_by_soap(
-        b1=b1,
-        b2=b2,
-        eps=eps,
-        shampoo_beta=shampoo_beta,
-        precondition_frequency=precondition_frequency,
-        max_precond_dim=max_precond_dim,
-        precondition_1d=precondition_1d,
-        block_size=block_size,
-        nesterov=nesterov,
-        batch_axes=batch_axes,
-        factor_frequency=factor_frequency,
-        moment_dtype=moment_dtype,
-        precision=precision,
-    )
-    return _chain(preconditioner, rectifier, b2, weight_decay, weight_decay_mask, learning_rate)
+    return _chain(precondition_by_soap, **locals())
 
 
 def adam(
@@ -183,13 +171,8 @@ def adam(
         step   = factor * m / (sqrt(v) + eps)
         update = -learning_rate * (step + weight_decay * params)
 
-    `precondition_by_adam` has the other arguments and the reference.
-
-    Args:
-        learning_rate: A number or a schedule.
-        weight_decay: Decoupled, as in AdamW. Unless it is 0, `update` needs `params`.
-        weight_decay_mask: A tree of booleans, or a function that returns one: the leaves to decay.
-        rectifier: `rectify_by_acr()` by default; `unrectified()` gives plain Adam.
+    `soap` describes the rate, the weight decay and the rectifier. `precondition_by_adam` has the
+    other arguments and the reference.
 
     Examples:
         >>> import acr_optax, jax.numpy as jnp, optax
@@ -199,8 +182,7 @@ def adam(
         >>> print(optax.apply_updates(params, updates))
         [ 3.  -6.5]
     """
-    preconditioner = precondition_by_adam(b1=b1, b2=b2, eps=eps)
-    return _chain(preconditioner, rectifier, b2, weight_decay, weight_decay_mask, learning_rate)
+    return _chain(precondition_by_adam, **locals())
 
 
 def sophia(
@@ -225,14 +207,8 @@ def sophia(
         step   = clip(factor * m / max(gamma v, eps))
         update = -learning_rate * (step + weight_decay * params)
 
-    `precondition_by_sophia` has the other arguments and the reference. `update` needs
-    `value_fn=` or `hessian_diagonal=`.
-
-    Args:
-        learning_rate: A number or a schedule.
-        weight_decay: Decoupled, as in AdamW. Unless it is 0, `update` needs `params`.
-        weight_decay_mask: A tree of booleans, or a function that returns one: the leaves to decay.
-        rectifier: `rectify_by_acr()` by default; `unrectified()` gives plain Sophia.
+    `soap` describes the rate, the weight decay and the rectifier. `precondition_by_sophia` has the
+    other arguments and the reference. `update` needs `value_fn=` or `hessian_diagonal=`.
 
     Examples:
         >>> import acr_optax, jax.numpy as jnp
@@ -241,17 +217,7 @@ def sophia(
         >>> print(updates)
         [-0.25  0.25]
     """
-    preconditioner = precondition_by_sophia(
-        b1=b1,
-        b2=b2,
-        eps=eps,
-        gamma=gamma,
-        clip_threshold=clip_threshold,
-        update_interval=update_interval,
-        num_probes=num_probes,
-        seed=seed,
-    )
-    return _chain(preconditioner, rectifier, b2, weight_decay, weight_decay_mask, learning_rate)
+    return _chain(precondition_by_sophia, **locals())
 
 
 def adahessian(
@@ -275,14 +241,8 @@ def adahessian(
         step   = factor * m / (sqrt(v)^hessian_power + eps)
         update = -learning_rate * (step + weight_decay * params)
 
-    `precondition_by_adahessian` has the other arguments and the reference. `update` needs
-    `value_fn=` or `hessian_diagonal=`.
-
-    Args:
-        learning_rate: A number or a schedule.
-        weight_decay: Decoupled, as in AdamW. Unless it is 0, `update` needs `params`.
-        weight_decay_mask: A tree of booleans, or a function that returns one: the leaves to decay.
-        rectifier: `rectify_by_acr()` by default; `unrectified()` gives plain AdaHessian.
+    `soap` describes the rate, the weight decay and the rectifier. `precondition_by_adahessian` has
+    the other arguments and the reference. `update` needs `value_fn=` or `hessian_diagonal=`.
 
     Examples:
         >>> import acr_optax, jax.numpy as jnp
@@ -291,29 +251,22 @@ def adahessian(
         >>> print(updates)
         [-0.25  0.5 ]
     """
-    preconditioner = precondition_by_adahessian(
-        b1=b1,
-        b2=b2,
-        eps=eps,
-        hessian_power=hessian_power,
-        update_interval=update_interval,
-        num_probes=num_probes,
-        seed=seed,
-    )
-    return _chain(preconditioner, rectifier, b2, weight_decay, weight_decay_mask, learning_rate)
+    return _chain(precondition_by_adahessian, **locals())
 
 
 def _chain(
-    preconditioner: optax.GradientTransformation,
-    rectifier: optax.GradientTransformation | None,
-    b2: Scalar,
-    weight_decay: optax.ScalarOrSchedule,
-    weight_decay_mask: Mask,
-    learning_rate: optax.ScalarOrSchedule,
+    precondition: Callable[..., optax.GradientTransformation],
     *last: optax.GradientTransformation,
+    learning_rate: optax.ScalarOrSchedule,
+    rectifier: optax.GradientTransformation | None,
+    weight_decay: optax.ScalarOrSchedule = 0.0,
+    weight_decay_mask: Mask = None,
+    **settings: Any,
 ) -> optax.GradientTransformationExtraArgs:
+    """The `settings` are the preconditioner's. Aliases list them for `optax.inject_hyperparams`."""
+    preconditioner = precondition(**settings)
     if rectifier is None:
-        _checks.check_rectifiable(b2)
+        _checks.check_rectifiable(settings["b2"])
         rectifier = rectify_by_acr()
     elif not isinstance(rectifier, optax.GradientTransformation):
         raise ValueError(

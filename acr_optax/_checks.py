@@ -124,13 +124,6 @@ def check_real(params: optax.Params) -> None:
             )
 
 
-def is_masked(params: optax.Params) -> bool:
-    def is_mask(node: Any) -> bool:
-        return isinstance(node, optax.MaskedNode)
-
-    return any(map(is_mask, jax.tree.leaves(params, is_leaf=is_mask)))
-
-
 def check_not_differentiated(tree: Any, message: str) -> None:
     def refuse(*_: Any) -> NoReturn:
         raise ValueError(message)

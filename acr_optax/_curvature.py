@@ -16,6 +16,7 @@ from acr_optax._moments import update_average
 from acr_optax._numerics import Integer, Scalar, cast_like, zero_statistics
 from acr_optax._periodic import is_multiple, when
 from acr_optax._random import new_key_data, split_key_data
+from acr_optax._trees import nodes_of
 
 _HOW_TO_CALL = """\
 Call one of
@@ -115,7 +116,7 @@ def _require_loss(
         fault = f"value_fn must be a function of the parameters, got {value_fn!r}."
     elif params is None:
         fault = "value_fn needs params, got None."
-    elif _checks.is_masked(params):
+    elif nodes_of(optax.MaskedNode, params):
         fault = "value_fn cannot be evaluated on masked parameters."
     else:
         return value_fn, params

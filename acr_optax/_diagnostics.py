@@ -1,12 +1,13 @@
 """What ACR did on the last step, read from an optimizer's state."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import optax
 
 from acr_optax._acr import ACRState, Rule
 from acr_optax._stacks import Stacking
+from acr_optax._trees import nodes_of
 
 
 class Diagnostics(NamedTuple):
@@ -51,10 +52,7 @@ def diagnostics(opt_state: optax.OptState) -> Diagnostics:
 
 
 def _find_acr_state(opt_state: optax.OptState) -> ACRState:
-    def is_acr(node: Any) -> bool:
-        return isinstance(node, ACRState)
-
-    found: list[Any] = list(filter(is_acr, jax.tree.leaves(opt_state, is_leaf=is_acr)))
+    found = nodes_of(ACRState, opt_state)
     if len(found) != 1:
         advice = "Pass the part that holds one." if found else "Use rectify_by_acr() in the chain."
         raise ValueError(f"opt_state must hold one ACR stage, got {len(found)}. {advice}")

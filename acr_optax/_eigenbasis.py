@@ -17,6 +17,8 @@ from acr_optax._numerics import Scalar, blend
 from acr_optax._platform import barrier_on_cpu
 from acr_optax._sharding import automatically, map_matrices
 
+_LARGE_PRODUCT = 2**24  # multiplications, beside which a transposed copy is cheap
+
 
 class Blocks(NamedTuple):
     """A block-diagonal matrix per leaf."""
@@ -142,4 +144,4 @@ def _multiply_along(axis: int, transpose: bool, matrices: jax.Array, stack: jax.
 
 def _is_worth_transposing(stack: jax.Array, axis: int) -> bool:
     """XLA's fastest product on a CPU needs an untransposed left operand, so a copy can pay."""
-    return stack.size * stack.shape[axis] >= 2**24
+    return stack.size * stack.shape[axis] >= _LARGE_PRODUCT

@@ -22,6 +22,7 @@ from acr_optax._platform import by_platform
 # A Gram matrix is cut into blocks, since those under the diagonal need no product.
 _BLOCK_ROWS = 64
 _MAX_BLOCKS = 4
+_UPPER_SHARE = 0.7  # of a whole product's cost, for the blocks on and above the diagonal
 _ELEMENTWISE_COST = 128  # of a pass over the kernel, in multiplications of a matrix product
 
 
@@ -129,7 +130,7 @@ def kernel_cost(part: Part) -> float:
 
 
 def gram_cost(rows: int, columns: int) -> float:
-    return 0.7 * rows**2 * columns
+    return _UPPER_SHARE * rows**2 * columns
 
 
 def stays_factored(part: Part) -> TypeGuard[Factored]:

@@ -32,9 +32,9 @@ _MAX_RIDGE_FACTOR = 1e12
 _AFTER_FAILURE = 4.0
 _AFTER_SUCCESS = 0.95
 
-_FULL_BATCH = 384
+_FULL_BATCH = 384  # residuals; fewer give a noisy step, which is shortened in proportion
 _MIN_BATCH_FRACTION = 0.25
-_LOSS_DECAY = 0.9
+_LOSS_DECAY = 0.9  # of the mean loss, which sets the damping
 _ROUND_OFF = 1e-6  # of a second moment, relative to its mean
 _MAX_LOSS_GROWTH = 4.0  # a direction that raises the batch's loss more is shortened
 
@@ -269,12 +269,6 @@ def rising_ridge(total_steps: Integer, ridge: Scalar = RIDGE) -> optax.Schedule:
         return jnp.float32(ridge) * _RIDGE_RISE**exponent
 
     return schedule
-
-
-def states_in(tree: optax.OptState) -> list[NaturalSOAPState]:
-    """The natural SOAP states inside the state of any chain."""
-    nodes = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, NaturalSOAPState))
-    return [node for node in nodes if isinstance(node, NaturalSOAPState)]
 
 
 def _batch_fraction(residuals: Residuals) -> float:

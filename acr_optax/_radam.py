@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 
 from acr_optax import _checks
-from acr_optax._handoff import as_transformation, expect_preconditioned
+from acr_optax._handoff import expect_preconditioned
 from acr_optax._numerics import Scalar, cast_like, statistics_dtype
 from acr_optax._rectification import average_length, limit_length, rectification
 
@@ -45,10 +45,7 @@ def rectify_by_radam(*, threshold: Scalar = 4.0) -> optax.GradientTransformation
     """
     _checks.check_at_least(4, threshold=threshold)
 
-    def update(
-        updates: Any, state: optax.EmptyState, params: optax.Params | None = None, **_: Any
-    ) -> tuple[optax.Updates, optax.EmptyState]:
-        del params
+    def finish(updates: Any, _params: Any) -> optax.Updates:
         step = expect_preconditioned(updates, "rectify_by_radam")
         _checks.check_rectifiable(step.b2)
         dtype = statistics_dtype(*jax.tree.leaves(step.direction))
@@ -59,6 +56,6 @@ def rectify_by_radam(*, threshold: Scalar = 4.0) -> optax.GradientTransformation
         def rectify(direction: jax.Array, momentum: jax.Array) -> jax.Array:
             return jnp.where(long_enough, cast_like(factor, direction) * direction, momentum)
 
-        return step.finish(jax.tree.map(rectify, step.direction, step.momentum)), state
+        return step.finish(jax.tree.map(rectify, step.direction, step.momentum))
 
-    return as_transformation(lambda _: optax.EmptyState(), update)
+    return optax.with_extra_args_support(optax.stateless(finish))

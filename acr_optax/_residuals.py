@@ -12,11 +12,11 @@ import optax
 from jax.flatten_util import ravel_pytree
 from jax.typing import DTypeLike
 
-from acr_optax import _checks
 from acr_optax._jacobian import Part, joined
 from acr_optax._numerics import statistics_dtype
 from acr_optax._outer_products import Outer, factored
 from acr_optax._platform import barrier_on_cpu
+from acr_optax._trees import nodes_of
 
 _PASSES_AT_ONCE = 8  # each holds the activations of the whole batch
 
@@ -187,7 +187,7 @@ def _check_batch(batch: Any) -> None:
 def _check_params(params: optax.Params | None) -> None:
     if params is None:
         raise ValueError(f"residual_fn needs params, got None. {_HOW_TO_CALL}")
-    if _checks.is_masked(params):
+    if nodes_of(optax.MaskedNode, params):
         raise ValueError(
             "residual_fn cannot be evaluated on masked parameters. Instead of optax.masked or "
             "optax.partition, pass the trained ones as params, and close over the others."

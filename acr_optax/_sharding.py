@@ -48,7 +48,8 @@ def divide(tree: Tree, params: Any, first_axis: int = 0) -> Tree:
 
 def sharded_like(tree: Tree, like: Any) -> Tree:
     def match(array: jax.Array, other: jax.Array) -> jax.Array:
-        has, wanted = jax.typeof(array).sharding, jax.typeof(other).sharding
+        has = jax.typeof(array).sharding
+        wanted = jax.typeof(other).sharding
         if has.spec == wanted.spec:
             return array
         return reshard(array, has.update(spec=wanted.spec) if wanted.mesh.empty else wanted)

@@ -169,9 +169,8 @@ def _pull_back(
         results = bind(equation, *(moving.get(p, value) for p, value in enumerate(operands)))
         return {position: results[position] for position in cotangents}
 
-    return jax.vjp(evaluate, {position: operands[position] for position in positions})[1](
-        cotangents
-    )[0]
+    _, pull = jax.vjp(evaluate, {position: operands[position] for position in positions})
+    return pull(cotangents)[0]
 
 
 def _is_inexact(array: jax.Array) -> bool:
@@ -217,13 +216,10 @@ def _directional(
 
     def derivative(*operands: jax.Array) -> list[jax.Array]:
         def of_moving(moving: dict[int, jax.Array]) -> list[jax.Array]:
-            return function(
-                *(moving.get(position, value) for position, value in enumerate(operands))
-            )
+            return function(*(moving.get(p, value) for p, value in enumerate(operands)))
 
-        return jax.jvp(
-            of_moving, ({position: operands[position] for position in tangents},), (tangents,)
-        )[1]
+        primals = {position: operands[position] for position in tangents}
+        return jax.jvp(of_moving, (primals,), (tangents,))[1]
 
     return derivative
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import optax
 
-from acr_optax._handoff import as_transformation, expect_preconditioned
+from acr_optax._handoff import expect_preconditioned
 
 
 def unrectified() -> optax.GradientTransformationExtraArgs:
@@ -22,11 +22,8 @@ def unrectified() -> optax.GradientTransformationExtraArgs:
         [-0.1  0.1]
     """
 
-    def update(
-        updates: Any, state: optax.EmptyState, params: optax.Params | None = None, **_: Any
-    ) -> tuple[optax.Updates, optax.EmptyState]:
-        del params
+    def finish(updates: Any, _params: Any) -> optax.Updates:
         step = expect_preconditioned(updates, "unrectified")
-        return step.finish(step.direction), state
+        return step.finish(step.direction)
 
-    return as_transformation(lambda _: optax.EmptyState(), update)
+    return optax.with_extra_args_support(optax.stateless(finish))

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from magni._checks import Scalar, one_or_each, require
+from magni._checks import Scalar, one_or_each, require, require_non_negative
 from magni._numerics import with_unit_mean
 from magni._risks import usefulness
 
@@ -50,8 +50,7 @@ def judged_group_weights(
     scores = usefulness(control, left_out, eps)
     previous = _checked(log_weights, len(scores), min_log)
     gain = len(scores) if gain is None else gain
-    for name, value in ("gain", gain), ("tolerance", tolerance):
-        require(name, value, lambda number: number >= 0, "pass 0 or more")
+    require_non_negative(gain=gain, tolerance=tolerance)
     log_weights = jnp.clip((previous + gain * (scores + tolerance)) / 2, min_log, 0)
     return with_unit_mean(log_weights), log_weights
 

@@ -60,12 +60,11 @@ class LeaveOutLoss:
     def members(self, num_groups: int) -> Array:
         """Whether each group holds each sample: shape ``(num_groups, N)``."""
         num_groups = as_count("num_groups", num_groups)
-        return jnp.hstack(
-            [
-                membership(term.groups, num_groups, self.sizes[name], f"{name}.groups")
-                for name, term in self.terms.items()
-            ]
-        )
+        by_term = [
+            membership(term.groups, num_groups, self.sizes[name], f"{name}.groups")
+            for name, term in self.terms.items()
+        ]
+        return jnp.hstack(by_term)
 
     def per_sample(self, params: Any, transform: Callable = lambda f: f) -> list[Array]:
         """Per term, ``transform(function)`` at every sample: shape ``(n, components, ...)``."""
@@ -76,12 +75,9 @@ class LeaveOutLoss:
 
     def losses_of(self, outputs: list[Array]) -> Array:
         """Every sample's unweighted loss, from the outputs of `per_sample`."""
-        return jnp.concatenate(
-            [
-                (jnp.square(output) if term.squared else output).sum(axis=1)
-                for term, output in zip(self.terms.values(), outputs, strict=True)
-            ]
-        )
+        pairs = zip(self.terms.values(), outputs, strict=True)
+        losses = [jnp.square(output) if term.squared else output for term, output in pairs]
+        return jnp.concatenate([loss.sum(axis=1) for loss in losses])
 
     def losses(self, params: Any) -> Array:
         return self.losses_of(self.per_sample(params))
@@ -99,6 +95,7 @@ def _vector_valued(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], 
 
 def _by_name(name: str, terms: Terms) -> dict[str, Term]:
     """The terms, keyed by the expression that an error message should call them."""
+    named: dict[str, Any]
     if isinstance(terms, Mapping):
         named = {f"{name}[{key!r}]": term for key, term in terms.items()}
     elif isinstance(terms, list | tuple):
@@ -107,14 +104,12 @@ def _by_name(name: str, terms: Terms) -> dict[str, Term]:
         named = {name: terms}
     if not named:
         raise ValueError(f"{name} is {terms!r}; pass at least one magni.Term.")
-    checked = {}
     for key, term in named.items():
         if not isinstance(term, Term):
             raise TypeError(
                 f"{key} is of type {type(term).__name__}; pass magni.Term(function, samples)."
             )
-        checked[key] = term
-    return checked
+    return named
 
 
 def _count_samples(name: str, term: Term) -> int:

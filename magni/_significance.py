@@ -20,6 +20,9 @@ from magni._checks import (
 from magni._membership import Groups, groupings
 from magni._risks import Risks, as_risks
 
+_NEAR_MEAN = 0.1  # standard deviations, within which the saddlepoint's correction cancels badly
+_ROUNDINGS = 100  # a singular value of unit columns that is fewer roundings counts as zero
+
 
 def risks_by_leverage(
     residuals: ArrayLike,
@@ -152,11 +155,11 @@ def leave_out_scores(
 def _saddlepoint(deviance: Array, linear: Array, at_mean: Array) -> Array:
     """Barndorff-Nielsen's corrected root. At the mean the correction is 0 / 0, so it is given."""
     root = jnp.sign(linear) * jnp.sqrt(2 * jnp.maximum(deviance, 0))
-    return root + jnp.where(abs(root) > 0.1, jnp.log(linear / root) / root, at_mean)
+    return root + jnp.where(abs(root) > _NEAR_MEAN, jnp.log(linear / root) / root, at_mean)
 
 
 def _orthonormal(jacobian: Array) -> Array:
     """Columns that span the same, and columns of zeros for what the Jacobian repeats."""
     lengths = jnp.linalg.norm(jacobian, axis=0, keepdims=True)
     basis, sizes, _ = jnp.linalg.svd(jacobian / jnp.where(lengths > 0, lengths, 1), False)
-    return basis * (sizes > 100 * jnp.finfo(sizes.dtype).eps)[None, :]
+    return basis * (sizes > _ROUNDINGS * jnp.finfo(sizes.dtype).eps)[None, :]

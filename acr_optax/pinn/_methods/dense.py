@@ -25,7 +25,8 @@ def gram(matrix: jax.Array) -> jax.Array:
 
 
 def _write_gram(context: object, out: ArrayLike, matrix: ArrayLike) -> None:
-    square, columns = np.asarray(out).T, np.asarray(matrix).T
+    square = np.asarray(out).T
+    columns = np.asarray(matrix).T
     square.fill(0)
     (syrk,) = scipy.linalg.get_blas_funcs(["syrk"], [columns])
     syrk(1, columns, c=square, lower=True, overwrite_c=True)

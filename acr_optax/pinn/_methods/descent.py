@@ -8,18 +8,19 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from acr_optax._natural_soap import states_in
+from acr_optax._natural_soap import NaturalSOAPState
+from acr_optax._trees import nodes_of
 from acr_optax.pinn._core import alike, memory, precision
 from acr_optax.pinn._loss import resampling
 from acr_optax.pinn._loss.conditions import Block
 from acr_optax.pinn._loss.objective import Objective, by_point, is_finite, losses, total
 from acr_optax.pinn._loss.weighting import Step, Weighting
 from acr_optax.pinn._methods import optax_states
-from acr_optax.pinn._methods.outcome import Ending, Outcome
+from acr_optax.pinn._methods.outcome import Outcome
 from acr_optax.pinn._methods.stage import Stage, State, first_failure, note_failures
 from acr_optax.pinn._model.layout import Params
 
-_RENEW_EVERY = 100
+_RENEW_EVERY = 100  # steps between two adaptations of the sampling grid
 
 
 class DescentState(NamedTuple):
@@ -47,11 +48,12 @@ class Descent(Stage):
         return DescentState(self.optimizer.init(params), self.sampler.init(), weights)
 
     def step(self, objective: Objective, state: State, number: jax.Array) -> State:
-        params, (optimizer_state, grids, weights) = state.params, state.method
+        params = state.params
+        optimizer_state, grids, weights = state.method
         key = self.sampler.key_of_step(state.key, number)
         means, bins = self.sampler.draw(objective, params, grids, key)
         batches = self.weighted(objective, means, weights)
-        natural = states_in(optimizer_state)
+        natural = nodes_of(NaturalSOAPState, optimizer_state)
         adjusted = self.adjusted(objective, weights)
 
         balanced, gradient, marks = adjusted.gradient(params, batches)
@@ -77,7 +79,9 @@ class Descent(Stage):
             losses=losses(means, residuals),
         )
         if natural:  # it has seen the Jacobian, so XLA can leave the gradient out
-            mark = jnp.where(is_finite(state.losses), states_in(optimizer_state)[0].loss, 0)
+            mark = jnp.where(
+                is_finite(state.losses), nodes_of(NaturalSOAPState, optimizer_state)[0].loss, 0
+            )
             marks = dict.fromkeys(marks, mark)
         finite = alike.each(lambda n: is_finite((state.losses[n], marks[n])), state.losses)
         return note_failures(state, number, finite)
@@ -104,6 +108,4 @@ class Descent(Stage):
             failed_at = {
                 name: done * ~np.isfinite(loss).all(axis=1) for name, loss in after.items()
             }
-        return (
-            first_failure(failed_at) if np.any(list(failed_at.values())) else Outcome(Ending.NONE)
-        )
+        return first_failure(failed_at) if np.any(list(failed_at.values())) else Outcome()

@@ -16,13 +16,15 @@ from acr_optax.pinn._loss import resampling
 from acr_optax.pinn._loss.conditions import Batches, Block
 from acr_optax.pinn._loss.objective import Objective, by_point, losses, total
 from acr_optax.pinn._loss.weighting import Weighting
-from acr_optax.pinn._methods import dense, normal_equations
-from acr_optax.pinn._methods.normal_equations import InChunks, LinearSolver, WithJacobian
+from acr_optax.pinn._methods import dense
+from acr_optax.pinn._methods.normal_equations import CHUNK, InChunks, WithJacobian
 from acr_optax.pinn._methods.outcome import Ending, Outcome
 from acr_optax.pinn._methods.stage import Stage, State, first_failure, note_failures
 from acr_optax.pinn._model.layout import Params
 
-_RENEW_EVERY = 10
+MAX_BATCH = 2**24  # points, in any stage
+_RENEW_EVERY = 10  # iterations between two adaptations of the sampling grid
+_TALLEST_HELD = 4  # rows a column: such a Jacobian is about as large as the square matrices
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -45,7 +47,7 @@ class GaussNewton:
 
     def __post_init__(self) -> None:
         checks.whole("polish.steps", self.steps)
-        checks.whole("polish.batch_size", self.batch_size, most=2**24)
+        checks.whole("polish.batch_size", self.batch_size, most=MAX_BATCH)
         checks.whole("polish.patience", self.patience)
 
 
@@ -80,7 +82,6 @@ class Finish(Stage):
         rules: Mapping[str, Weighting],
         sampling: str,
         settings: GaussNewton,
-        solver: LinearSolver = dense,
     ) -> None:
         if not precision.has_float64():
             raise ValueError(
@@ -89,22 +90,24 @@ class Finish(Stage):
             )
         lasting = {name: rule for name, rule in rules.items() if rule.lasts}
         super().__init__(objective, lasting, sampling, settings.steps, np.dtype(np.float64))
-        self._patience, self._solver = settings.patience, solver
+        self._patience = settings.patience
         self._residuals, self._parameters = objective.jacobian_shape()
-        self._holds_jacobian = normal_equations.holds_jacobian(self._residuals, self._parameters)
+        self._holds_jacobian = self._residuals <= _TALLEST_HELD * self._parameters
 
     def working_bytes(self) -> int:
         side = min(self._residuals, self._parameters)
-        rows = self._residuals if self._holds_jacobian else normal_equations.CHUNK
+        rows = self._residuals if self._holds_jacobian else CHUNK
         return super().working_bytes() + 8 * (5 * side**2 + 4 * rows * self._parameters)
 
     def init(self, objective: Objective, params: Params, key: jax.Array, before: Any) -> Any:
         grids = self.sampler.init()
         weights = {name: rule.init(params) for name, rule in self.rules.items()}
         if before is not None:
-            grids, weights = before.grids, {name: before.weights[name] for name in weights}
+            grids = before.grids
+            weights = {name: before.weights[name] for name in weights}
         held_out, _ = self.sampler.draw(objective, params, grids, key)
-        damping, least = jnp.array(_step_rule.FIRST_DAMPING), jnp.array(jnp.inf)
+        damping = jnp.array(_step_rule.FIRST_DAMPING)
+        least = jnp.array(jnp.inf)
         return FinishState(params, damping, held_out, least, jnp.int32(0), grids, weights)
 
     def step(self, objective: Objective, state: State, number: jax.Array) -> State:
@@ -116,7 +119,7 @@ class Finish(Stage):
         form = WithJacobian if self._holds_jacobian else InChunks
         system = form(objective, method.iterate, batches)
         ridge = _step_rule.ridge_of(method.damping, system.gram, self._parameters)
-        solve = functools.partial(self._solver.solve, self._solver.factor(system.gram, ridge))
+        solve = functools.partial(dense.solve, dense.factor(system.gram, ridge))
 
         def attempt(step: jax.Array) -> _step_rule.Trial:
             squares, corrected = system.correct(step, solve, ridge)
@@ -166,4 +169,4 @@ class Finish(Stage):
         if failed.any() and (is_over or done == self.steps):
             return first_failure(failed_at)._replace(ending=Ending.MET_NAN)
         is_early = is_over and done < self.steps
-        return Outcome(Ending.STALLED, self._patience) if is_early else Outcome(Ending.NONE)
+        return Outcome(Ending.STALLED, self._patience) if is_early else Outcome()

@@ -1,7 +1,7 @@
 """The damped least-squares problem of a Gauss-Newton step, in the smaller of its two forms."""
 
 import abc
-from typing import Any, Protocol
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,14 +21,6 @@ _FORWARD_CHUNK = 4096  # a pass that keeps no activations can afford long chunks
 Correction = tuple[dict[str, jax.Array], jax.Array]
 
 
-class LinearSolver(Protocol):
-    """Solves `(gram + ridge I) x = vector` for many vectors. The module `dense` is one."""
-
-    def factor(self, gram: Any, ridge: Any) -> Any: ...
-
-    def solve(self, factor: Any, vector: Any) -> Any: ...
-
-
 class NormalEquations(abc.ABC):
     """The weighted residuals `r` of some batches, with their Jacobian `J` held at `params`.
 
@@ -40,7 +32,9 @@ class NormalEquations(abc.ABC):
     gram: jax.Array
 
     def __init__(self, objective: Objective, params: Params, batches: Batches) -> None:
-        self._objective, self._params, self._batches = objective, params, batches
+        self._objective = objective
+        self._params = params
+        self._batches = batches
         self.origin, self.unravel = ravel_pytree(params)
 
     @abc.abstractmethod
@@ -51,19 +45,16 @@ class NormalEquations(abc.ABC):
         return on_all(residual, self.unravel(self.origin + step), chunk)
 
     def _slopes(self, residual: Residual, chunk: Batch, real: jax.Array) -> jax.Array:
-        return slopes(residual, self._params, chunk, jnp.sqrt(jnp.where(real, chunk.weights, 0)))
+        """A chunk's part of `J`, with the axes (point, component, parameter)."""
 
+        def of_point(point: jax.Array, extra: Any, root: jax.Array) -> Params:
+            return jax.jacrev(lambda params: root * residual(params, point, extra))(self._params)
 
-def slopes(residual: Residual, params: Params, chunk: Batch, factors: jax.Array) -> jax.Array:
-    """A chunk's part of `J`, with the axes (point, component, parameter)."""
-
-    def of_point(point: jax.Array, extra: Any, factor: jax.Array) -> Params:
-        return jax.jacrev(lambda params: factor * residual(params, point, extra))(params)
-
-    by_leaf = jax.tree.leaves(jax.vmap(of_point)(chunk.points, chunk.extra, factors))
-    leaves = [leaf.reshape(*leaf.shape[:2], -1) for leaf in by_leaf]
-    # Fused with a later transposition, this would be filled one scalar at a time.
-    return barrier_on_cpu(jnp.concatenate(leaves, axis=-1))
+        roots = jnp.sqrt(jnp.where(real, chunk.weights, 0))
+        by_leaf = jax.tree.leaves(jax.vmap(of_point)(chunk.points, chunk.extra, roots))
+        leaves = [leaf.reshape(*leaf.shape[:2], -1) for leaf in by_leaf]
+        # Fused with a later transposition, this would be filled one scalar at a time.
+        return barrier_on_cpu(jnp.concatenate(leaves, axis=-1))
 
 
 class InChunks(NormalEquations):
@@ -116,8 +107,3 @@ class WithJacobian(NormalEquations):
         weighted = [jnp.sqrt(batches[n].weights)[:, None] * rows[n] for n in batches]
         residuals = jnp.concatenate([part.ravel() for part in weighted])
         return squares, corrected(step, residuals, self._jacobian, solve, ridge)
-
-
-def holds_jacobian(residuals: int, parameters: int) -> bool:
-    """Whether `J` is small enough beside the square matrices, which are held anyway."""
-    return residuals <= 4 * parameters

@@ -1,5 +1,6 @@
 """What a run reads from any Optax optimizer: its learning rate, and its averaged weights."""
 
+import functools
 import inspect
 import itertools
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ import jax
 import numpy as np
 import optax
 
+from acr_optax._trees import nodes_of
 from acr_optax.pinn._model.layout import Params
 
 
@@ -43,17 +45,13 @@ def _factors(update: Any, step: int) -> Iterator[Any]:
 def averaged(params: Params, state: optax.OptState) -> Params:
     """A schedule-free optimizer takes its gradients at one point, and its result is another."""
 
-    def is_schedule_free(node: Any) -> bool:
-        return isinstance(node, optax.contrib.ScheduleFreeState)
+    def average(node: optax.contrib.ScheduleFreeState, leaf: np.ndarray, z: Any) -> np.ndarray:
+        if isinstance(z, optax.MaskedNode):
+            return leaf
+        alone = jax.device_get(node._replace(z=z, base_optimizer_state=()))
+        of_members = jax.vmap(optax.contrib.schedule_free_eval_params)
+        return np.asarray(of_members(alone, leaf), leaf.dtype)
 
-    for node in filter(is_schedule_free, jax.tree.leaves(state, is_leaf=is_schedule_free)):
-
-        def average(leaf: np.ndarray, iterate: Any, node: Any = node) -> np.ndarray:
-            if isinstance(iterate, optax.MaskedNode):
-                return leaf
-            of_member = jax.vmap(optax.contrib.schedule_free_eval_params)
-            alone = jax.device_get(node._replace(z=iterate, base_optimizer_state=()))
-            return np.asarray(of_member(alone, leaf), leaf.dtype)
-
-        params = jax.tree.map(average, params, node.z)
+    for node in nodes_of(optax.contrib.ScheduleFreeState, state):
+        params = jax.tree.map(functools.partial(average, node), params, node.z)
     return params

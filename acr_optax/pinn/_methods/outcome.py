@@ -12,7 +12,7 @@ class Ending(enum.Enum):
 
 
 class Outcome(NamedTuple):
-    ending: Ending
+    ending: Ending = Ending.NONE
     steps: int = 0
     term: str = ""
     member: int = 0

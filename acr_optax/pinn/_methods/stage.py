@@ -51,7 +51,10 @@ class Stage(abc.ABC):
         steps: int,
         dtype: np.dtype,
     ) -> None:
-        self.objective, self.rules, self.steps, self.dtype = objective, rules, steps, dtype
+        self.objective = objective
+        self.rules = rules
+        self.steps = steps
+        self.dtype = dtype
         self.sampler = resampling.Resampler(objective, sampling)
         self._compiled_start = Compiled(self._start, **parallel.everywhere())
         self._compiled_loop = functools.cache(

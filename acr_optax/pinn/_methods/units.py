@@ -21,7 +21,8 @@ from acr_optax.pinn._model.layout import Frame
 from acr_optax.pinn._model.problem import Problem
 
 _SLOPE = 0.7  # of the features; steeper ones would make a high derivative count for too little
-_CONDITION_WEIGHT = 3.0  # a first-order method bears less uneven weights than Gauss-Newton
+_CONDITION_SHARE = 0.3  # of the fit's weight: first-order methods bear less uneven weights
+_LEAST_SCALE = 0.3  # of what the terms need; a field that began small would else be held small
 _DAMPING = 1e-9  # the fit is to be tame, not exact
 _FEATURES = 96
 _POINTS = 512
@@ -56,10 +57,8 @@ def find_units(problem: Problem) -> Units:
         statement = Statement(problem)
         system = _system(statement)
         start = first_guess(statement, system, system.space.zero().vector)
-        # A field that began small would weigh more, and so be held small.
-        firm = dataclasses.replace(
-            system, least_scales=0.3 * Linearisation(system, start).scales.needed
-        )
+        least_scales = _LEAST_SCALE * Linearisation(system, start).scales.needed
+        firm = dataclasses.replace(system, least_scales=least_scales)
         fit = minimise(firm, start, _ITERATIONS, least_damping=_DAMPING)
         fit = fit._replace(linear=Linearisation(system, fit.vector))
         outputs = system.probe.at(fit.vector).residuals
@@ -79,7 +78,7 @@ def find_units(problem: Problem) -> Units:
         factors = np.min(fit.linear.factors[name] / np.sqrt(term.shares)[:, None], axis=0)
         if term.role is Role.DATA:
             factors /= np.sqrt(term.weight)  # the loss has it already
-        scales[name] = factors * (_CONDITION_WEIGHT / 10 if term.role is Role.CONDITION else 1)
+        scales[name] = factors * (_CONDITION_SHARE if term.role is Role.CONDITION else 1)
     return Units(frame, scales, fit.residual == 0 and not outputs.any())
 
 
@@ -96,13 +95,14 @@ def _system(statement: Statement) -> System:
 
 
 class _FeatureSpace(Space):
-    def global_basis(self, own: tuple[str, ...], periodic: tuple[bool, ...]) -> Basis:
+    def global_basis(self, names: tuple[str, ...], periodic: tuple[bool, ...]) -> Basis:
         random = np.random.default_rng(0)
-        shape = _FEATURES + 1, len(own)
-        slopes = random.normal(0, _SLOPE / len(own) ** 0.5, shape) * ~np.array(periodic)
+        shape = _FEATURES + 1, len(names)
+        slopes = random.normal(0, _SLOPE / len(names) ** 0.5, shape) * ~np.array(periodic)
         waves = random.choice([-1, 0, 0, 1], shape) * np.array(periodic)
         phases = random.normal(size=(2, _FEATURES + 1))
-        slopes[0], waves[0], phases[:, 0] = 0, 0, (np.inf, 0)  # the constant
+        slopes[0] = waves[0] = 0  # the first feature is the constant: tanh(inf) cos(0)
+        phases[:, 0] = np.inf, 0
         return _Features(waves, periodic, slopes, phases * [[1], [np.pi * any(periodic)]])
 
 

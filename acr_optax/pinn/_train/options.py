@@ -5,10 +5,9 @@ import dataclasses
 from acr_optax.pinn._core import checks
 from acr_optax.pinn._core.checks import Choice
 from acr_optax.pinn._loss.weighting import BALANCES, Magni
-from acr_optax.pinn._methods.gauss_newton import GaussNewton
+from acr_optax.pinn._methods.gauss_newton import MAX_BATCH, GaussNewton
 
 SAMPLINGS = ("adaptive", "residual", "uniform", "fixed")
-MAX_BATCH = 2**24
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import optax
 
 import magni
-from acr_optax._natural_soap import states_in
+from acr_optax._natural_soap import NaturalSOAPState
+from acr_optax._trees import nodes_of
 from acr_optax.pinn._loss.conditions import Batch, Batches
 from acr_optax.pinn._loss.objective import Objective
 from acr_optax.pinn._loss.weighting.protocol import Step
@@ -70,7 +71,7 @@ class Estimator:
     def _descend(
         self, loss: Callable[[Params], jax.Array], params: Params, state: Any
     ) -> tuple[Any, Any]:
-        if states_in(state):
+        if nodes_of(NaturalSOAPState, state):
             raise ValueError(
                 "estimator='replicas' trains on a loss, and natural SOAP needs residuals; "
                 "use estimator='gauss_newton' or 'influence'"
