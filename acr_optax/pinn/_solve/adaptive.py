@@ -258,7 +258,7 @@ class Adaptive(Method):
     def _accept(self, candidate: Candidate, aim: Aim, finding: Finding | None) -> Space | None:
         """Adds the block, unless a last look at it asks for another try."""
         state, controller, space = self.state, self._controller, candidate.space
-        if self._fitting and self._fitting.frees_unknowns(space):
+        if self._fitting and self._fitting.goes_on(finding):
             return space
         start, stop = space.window or (0, 0)
         longest = np.inf

@@ -69,9 +69,7 @@ class Approach:
         """A soft fit to judge like any other, a space to start again in, or the best of all."""
         soft = self._softened(system)
         vector = last.on(system.space).vector if last else self._first_vector(soft)
-        equations = [term for term in system.terms.values() if term.role is Role.EQUATION]
-        count = sum(term.at(vector).residuals.shape[1] for term in equations)
-        if 0 < count < len(system.space.layout.fields):
+        if 0 < system.equations(vector) < len(system.space.layout.fields):
             self._starts.append(Restart(0, 0, Expansion(system.space, vector), 0))
             return Expansion(system.space, vector if last else smoothly(soft, vector))
 

@@ -52,7 +52,7 @@ class CellController(Controller):
     """Its `memory` has each new cell's rough residual before the last split.
 
     Args:
-        guess: The fields to start from, on global modes.
+        guess: The fields to start from, on global modes. Its `open_fields` stay on those.
     """
 
     def __init__(
@@ -77,7 +77,12 @@ class CellController(Controller):
         spans, bounds = self._quadrature.spans, self._quadrature.bounds
         cells = self._few_cells(bounds)
         degrees = np.minimum(self._guess.space.degrees, 20)
-        space = Space(self._statement.layout, (), None, cells, self._degree).with_degrees(degrees)
+        space = dataclasses.replace(
+            self._guess.space, window=None, cells=cells, degree=self._degree
+        )
+        space = space.with_degrees(degrees)
+        while _is_too_dense(space) and (smaller := space.scaled(0.8)).size < space.size:
+            space = smaller
         if self._time is None:
             return space
         return self.block(space, bounds[0, self._time], _FIRST_BLOCK * spans[self._time])
@@ -153,10 +158,10 @@ class CellController(Controller):
         finer = self._split(candidate, aim.goal)
         if finer in (Finding.NO_SOLUTION, Finding.SENSITIVE) and is_falling:
             return space  # what Newton's method has yet to remove is smooth too
-        if self._lacks_global_modes(candidate, aim.goal):
+        tail = candidate.fit.linear.global_tail if space.global_elements else 0
+        if tail > max(aim.goal, candidate.residual / 10):
             finer = (finer if isinstance(finer, Space) else space).scaled(1.4)
-            count = finer.size - finer.global_elements[0].start
-            return finer if count <= _MOST_GLOBAL_MODES else Finding.UNRESOLVED
+            return Finding.UNRESOLVED if _is_too_dense(finer) else finer
         return self._halved(finer) if window and isinstance(finer, Space) and not is_long else finer
 
     def is_loose(self, candidate: Candidate, coarse: Fit | None) -> bool:
@@ -194,14 +199,6 @@ class CellController(Controller):
         if degree not in self._quadratures:
             self._quadratures[degree] = CellQuadrature(self._statement, degree)
         return self._quadratures[degree]
-
-    def _lacks_global_modes(self, candidate: Candidate, goal: float) -> bool:
-        """For the fields that are not on cells."""
-        space, linear = candidate.space, candidate.fit.linear
-        if not space.global_elements:
-            return False
-        last = (linear.vector / linear.units * space.is_last)[space.global_elements[0].start :]
-        return norm(last) > max(goal, candidate.residual / 10)
 
     def _marked(self, candidate: Candidate, goal: float) -> tuple[np.ndarray, ...] | Finding:
         """Each cell's share of the error, its axes and peak, and whether to grade towards that."""
@@ -304,6 +301,10 @@ class CellController(Controller):
         # A cut cell's modes cancel one another, and say little.
         wanted |= np.outer([cell.is_cut for cell in cells], self._is_space)
         return wanted & [refinement.can_split(self._quadrature, cell) for cell in cells]
+
+
+def _is_too_dense(space: Space) -> bool:
+    return space.size - space.first_global > _MOST_GLOBAL_MODES
 
 
 def _degree(statement: Statement, tolerance: float) -> int:

@@ -11,8 +11,7 @@ from acr_optax.pinn._core import deadline
 from acr_optax.pinn._geometry.quadrature import quadrature
 from acr_optax.pinn._loss.conditions import Batch
 from acr_optax.pinn._loss.readings import Readings
-from acr_optax.pinn._methods.likelihood import Weighing
-from acr_optax.pinn._methods.likelihood.reduced import Reduced
+from acr_optax.pinn._methods.likelihood.reduced import Reduced, Weighing
 from acr_optax.pinn._methods.spectral.scaling import nonzero, norm, rms
 from acr_optax.pinn._methods.spectral.statement import Statement
 from acr_optax.pinn._model.integrals import highest_order

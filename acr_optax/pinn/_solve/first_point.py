@@ -3,7 +3,7 @@
 import numpy as np
 
 from acr_optax.pinn._core import deadline
-from acr_optax.pinn._methods.likelihood import Weighing
+from acr_optax.pinn._methods.likelihood.reduced import Weighing
 from acr_optax.pinn._methods.spectral.scaling import nonzero
 from acr_optax.pinn._solve.approach import FAR
 from acr_optax.pinn._solve.experiments import Experiments, Point

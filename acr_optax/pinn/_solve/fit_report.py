@@ -11,8 +11,8 @@ import scipy
 from acr_optax.pinn._loss import faults
 from acr_optax.pinn._loss.faults import Blame
 from acr_optax.pinn._loss.readings import Readings
-from acr_optax.pinn._methods.likelihood import Weighing, smoothing
-from acr_optax.pinn._methods.likelihood.reduced import Reduced, Solved
+from acr_optax.pinn._methods.likelihood import smoothing
+from acr_optax.pinn._methods.likelihood.reduced import Reduced, Solved, Weighing
 from acr_optax.pinn._model.notation import constants
 
 POOR_FIT = 0.5  # a misfit, over the readings' spread

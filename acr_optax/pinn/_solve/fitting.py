@@ -8,8 +8,10 @@ import numpy as np
 from acr_optax.pinn._core import deadline
 from acr_optax.pinn._loss import faults
 from acr_optax.pinn._loss.readings import Readings
-from acr_optax.pinn._methods.likelihood import Estimate, Likelihood, Pins, Weighing, pins_for
 from acr_optax.pinn._methods.likelihood.elimination import Elimination
+from acr_optax.pinn._methods.likelihood.iteration import Estimate, Likelihood
+from acr_optax.pinn._methods.likelihood.pins import Pins, hidden_layer, inputs_among, pins_for
+from acr_optax.pinn._methods.likelihood.reduced import Weighing
 from acr_optax.pinn._methods.spectral import export
 from acr_optax.pinn._methods.spectral.newton import Fit, sensitivity_of
 from acr_optax.pinn._methods.spectral.scaling import norm
@@ -22,6 +24,7 @@ from acr_optax.pinn._solve.approach import Approach
 from acr_optax.pinn._solve.controller import Controller
 from acr_optax.pinn._solve.fit_report import FitReport, blame_of, report_of
 from acr_optax.pinn._solve.mode_controller import ModeController
+from acr_optax.pinn._solve.verdict import Finding
 
 _MOST_GAIN = 1e3  # of error per unit of residual, if readings are as good as a condition
 _ROUNDS = 4  # of setting readings aside and fitting again
@@ -83,11 +86,18 @@ class Fitting:
             )
         return self.fit(system, vector, goal)
 
-    def frees_unknowns(self, space: Space) -> bool:
-        """Ends the first stage on cells, and tells whether that was still to do."""
-        is_due = bool(space.cells) and not self.is_exact
-        self.is_exact |= is_due
-        return is_due
+    def goes_on(self, finding: Finding | None) -> bool:
+        """On cells, ends the first stage or lets go of a mode. Tells whether it did either."""
+        if not self._pins or not self.is_exact:
+            self.is_exact |= bool(self._pins)
+            return bool(self._pins)
+        reduced = self._last and self._last[1].reduced
+        if not (finding is Finding.NO_SOLUTION and self._pins.decided and reduced):
+            return False
+        assert isinstance(reduced.constraints, Elimination)
+        pins = self._pins.released(reduced.constraints)
+        self._pins = pins or self._pins
+        return bool(pins)
 
     def fit(self, system: System, vector: np.ndarray, goal: float) -> Fit:
         likelihood = self._likelihood(system, vector)
@@ -105,10 +115,16 @@ class Fitting:
             if np.array_equal(kept := self._blamed().faults.kept, self._weighing.kept):
                 break
             self._weighing = self._weighing._replace(kept=kept)
-        if isinstance(self._controller, ModeController) and likelihood.pins.open_fields:
-            self._controller.has_successor = False  # their prior is one on global modes
         assert self._last
-        return self._last[1].fit
+        fit, open_fields = self._last[1].fit, likelihood.pins.open_fields
+        if not (open_fields and isinstance(self._controller, ModeController)):
+            return fit
+        # The prior is on global modes, which only an input can keep beside cells.
+        inputs = inputs_among(open_fields, system, vector)
+        self._controller.has_successor &= bool(inputs)
+        if not (self._controller.has_successor and fit.factor):
+            return fit
+        return fit._replace(truncation=max(fit.truncation, hidden_layer(fit.linear, inputs)))
 
     def coarse(self, system: System, vector: np.ndarray) -> Fit:
         """The same statistical problem as the last fit's, in another space."""

@@ -8,13 +8,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from acr_optax.pinn._core import precision
-from acr_optax.pinn._methods.likelihood import pins_for
+from acr_optax.pinn._methods.likelihood.pins import pins_for_cells
 from acr_optax.pinn._methods.spectral.first_guess import at_rest, first_guess
 from acr_optax.pinn._methods.spectral.quadrature import can_tile
 from acr_optax.pinn._methods.spectral.spaces import Expansion
 from acr_optax.pinn._methods.spectral.statement import Statement
-from acr_optax.pinn._methods.spectral.system import Linearisation
-from acr_optax.pinn._methods.spectral.terms import Role
 from acr_optax.pinn._methods.stepping.box_problem import BoxProblem, suits_a_grid
 from acr_optax.pinn._methods.stepping.terms import UnsuitedError
 from acr_optax.pinn._model.derivatives import TIME
@@ -143,7 +141,10 @@ class Methods:
         if last.finding is Finding.UNRESOLVED and self._suits_networks:
             return "networks"
         if last.report and last.report.open_fields and last.error < _USEFUL_FIT:
-            return None
+            assert self._modes
+            with precision.on_host():
+                if not pins_for_cells(*self._modes.last_system()):
+                    return None
         # A front in a flow may well be consistent with values on all walls, so it gets its cells.
         if symbol.order > 1 and flaws.of_failure(symbol, last):
             return None
@@ -225,14 +226,16 @@ class Methods:
         else:  # between bare conditions the first guess may swing wildly
             guess = Expansion(system.space, at_rest(system, system.space.zero().vector))
 
-        controller = CellController(statement, tolerance, self._budget, guess)
-        fitting = None
+        pins = None
         if self._is_fit:
-            exact = modes.system((found[0] if found else guess).space, ()).without(Role.DATA)
-            vector = guess.on(exact.space).vector
-            pins = pins_for(exact, vector, Linearisation(exact, vector).size_of(*Role))
-            if not pins.open_fields:
-                fitting = Fitting(statement, controller, tolerance, self._robust, pins)
+            system = modes.system((found[0] if found else guess).space, ())
+            pins = pins_for_cells(system, guess.on(system.space).vector)
+        if pins:
+            guess = guess._replace(
+                space=dataclasses.replace(guess.space, open_fields=pins.open_fields)
+            )
+        controller = CellController(statement, tolerance, self._budget, guess)
+        fitting = pins and Fitting(statement, controller, tolerance, self._robust, pins)
         return Adaptive(statement, controller, fitting, tolerance, self._budget)
 
 

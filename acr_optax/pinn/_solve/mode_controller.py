@@ -12,6 +12,7 @@ from acr_optax.pinn._core import deadline
 from acr_optax.pinn._loss import dispersion
 from acr_optax.pinn._loss.blocks import Window
 from acr_optax.pinn._loss.collocation import joined
+from acr_optax.pinn._methods.likelihood.pins import MOST_FREE_COST
 from acr_optax.pinn._methods.spectral.collocation import WEAK_CONDITIONS, Collocation
 from acr_optax.pinn._methods.spectral.eigenmode import nearest_mode
 from acr_optax.pinn._methods.spectral.first_guess import at_rest, first_guess
@@ -176,9 +177,10 @@ class ModeController(Controller):
         if is_smooth and len(self.memory) > 1:
             return Finding.NO_SOLUTION
         has_breakpoints = any(map(len, self._breakpoints.along))  # at which cells are cut
-        is_lost = (
-            has_breakpoints and self._is_slow and (self.has_successor or candidate.residual > 1)
-        )
+        # With an unknown field, a residual this large hides which changes the terms leave open.
+        is_astray = candidate.fit.truncation > 0 and candidate.fit.residual > MOST_FREE_COST
+        suits_cells = self.has_successor and (has_breakpoints or is_astray)
+        is_lost = self._is_slow and (suits_cells or (has_breakpoints and candidate.residual > 1))
         if not is_lost and (finer := self._grown_for(candidate, aim)):
             return finer
         self._is_weak = self._wants_weak_form(candidate)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from acr_optax.pinn._core import precision
-from acr_optax.pinn._methods.likelihood import Weighing
+from acr_optax.pinn._methods.likelihood.reduced import Weighing
 from acr_optax.pinn._methods.spectral.scaling import nonzero, rms
 from acr_optax.pinn._model.controls import LEVELS
 from acr_optax.pinn._results.error_bars import DEVIATIONS

@@ -11,7 +11,6 @@ from acr_optax.pinn._methods.spectral.scaling import DATA_WEIGHT
 from acr_optax.pinn._methods.spectral.spaces import Expansion, Space
 from acr_optax.pinn._methods.spectral.tiling import Cell
 from acr_optax.pinn._model.derivatives import TIME
-from acr_optax.pinn._model.layout import Layout
 from acr_optax.pinn._solve import format_3
 from acr_optax.pinn._solve.controller import Controller
 from acr_optax.pinn._solve.estimate import BlockRecord, ErrorEstimator
@@ -41,6 +40,7 @@ class LoopState:
             "records": self.blocks.records,
             "memory": memory,
             "spaces": [[s.degrees, s.window, len(s.cells), s.degree] for s, _ in expansions],
+            "open_fields": expansions[0].space.open_fields,
         }
         cells = [cell for space, _ in expansions for cell in space.cells]
         arrays = dict(zip(Cell._fields, map(np.array, zip(*cells, strict=True)), strict=False))
@@ -54,11 +54,12 @@ class LoopState:
         arrays: Mapping[str, np.ndarray],
     ) -> "LoopState":
         first = controller.first(())
-        layout = first.layout
+        if tuple(plain.get("open_fields", ())) != first.open_fields:
+            return cls(first, controller.goals.first)
         if "spaces" in plain:
-            expansions = _expansions(layout, plain["spaces"], arrays)
+            expansions = _expansions(first, plain["spaces"], arrays)
         else:
-            plain, expansions = format_3.migrated(layout, bool(first.window), plain, arrays)
+            plain, expansions = format_3.migrated(first.layout, bool(first.window), plain, arrays)
         records = [BlockRecord(*record) for record in plain["records"]]
         count = len(records)
         blocks = ErrorEstimator(expansions[:count], expansions[count : 2 * count], records)
@@ -73,7 +74,7 @@ class LoopState:
 
 
 def _expansions(
-    layout: Layout, spaces: Sequence[Any], arrays: Mapping[str, np.ndarray]
+    first: Space, spaces: Sequence[Any], arrays: Mapping[str, np.ndarray]
 ) -> list[Expansion]:
     pieces, *columns = (np.asarray(arrays.get(name, ())) for name in Cell._fields)
     cells = map(Cell, pieces.tolist(), *columns)
@@ -81,7 +82,8 @@ def _expansions(
     expansions = []
     for degrees, window, count, degree in spaces:
         tiling = list(itertools.islice(cells, count))
-        space = Space(layout, tuple(degrees), window and tuple(window), tiling, degree)
+        window = window and tuple(window)
+        space = Space(first.layout, tuple(degrees), window, tiling, degree, first.open_fields)
         vector, vectors = np.split(vectors, [space.size])
         expansions.append(Expansion(space, vector))
     return expansions

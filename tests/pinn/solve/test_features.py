@@ -4,9 +4,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from numpy.polynomial import Chebyshev
 
 from acr_optax import pinn
 from acr_optax.pinn import Box, Data, Integral, Problem, Term
+from acr_optax.pinn._methods.likelihood import smoothing
 from tests.benchmarks.solve import true_error
 from tests.benchmarks.textbook import Case
 from tests.pinn.helpers import LINE, SPAN, STRIP, solve_by
@@ -119,6 +121,40 @@ def test_a_fit_has_the_error_bars_of_a_linear_regression_with_both_methods(metho
     assert run.standard_errors["level"] == pytest.approx(covariance[0, 0] ** 0.5, rel=1e-5)
     band = np.sqrt(np.sum(shapes @ covariance * shapes, axis=1))
     np.testing.assert_allclose(run.uncertainty(x=X)["u"], band, rtol=1e-5)
+
+
+@pytest.mark.parametrize("has_condition", [False, True], ids=["free", "zero at one end"])
+@pytest.mark.parametrize("method", ["modes", "cells"])
+def test_an_unknown_field_has_the_band_of_a_gaussian_posterior_with_both_methods(
+    method, has_condition, monkeypatch
+):
+    prior = smoothing.Smoothing(amplitudes=np.array([0, 5]), decay=0.5)
+    monkeypatch.setattr(smoothing, "candidates", lambda *_: [(0, prior)])
+    readings = np.sin(np.pi * X) + 0.01 * np.sin(40 * X)
+    terms = {
+        "law": Term(lambda u, f, x: u.d("x", "x")(x) + f(x), LINE),
+        "ends": Term(lambda u, x: u(x), LINE.boundary),
+        "log": Data(x=X, u=readings, noise=0.01),
+    }
+    if has_condition:
+        terms["none"] = Term(lambda f, x: f(x), LINE.at(x=0))
+    run = solve_by(method, Problem(LINE, terms, fields=("u", "f")), tolerance=1e-5)
+
+    degrees = np.arange(21)
+    sources = [Chebyshev.basis(degree, (0, 1)) for degree in degrees]
+    twice = [source.integ(2, lbnd=0) for source in sources]
+    shapes = {
+        "f": np.transpose([source(X) for source in sources]),
+        "u": np.transpose([X * integral(1) - integral(X) for integral in twice]),
+    }
+    rows = [shapes["u"] / 0.01, np.diag((degrees > 0) / (5 * 0.5**degrees))]
+    factor = np.linalg.pinv(np.vstack([*rows, 1e8 * has_condition * shapes["f"][0]]))
+    assert run.success
+    for name, shape in shapes.items():
+        mean = shape @ factor[:, : len(X)] @ readings / 0.01
+        band = np.linalg.norm(shape @ factor, axis=1)
+        np.testing.assert_allclose(run.predict(x=X)[name], mean, atol=1e-3 * band.max())
+        np.testing.assert_allclose(run.uncertainty(x=X)[name], band, atol=1e-3 * band.max())
 
 
 def test_they_combine_in_a_layer_that_needs_cells_and_a_folder_keeps_them(tmp_path):

@@ -3,13 +3,15 @@
 import csv
 import dataclasses
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy
 
 from acr_optax import pinn
 from tests.benchmarks import fit_cases as cases
-from tests.pinn.helpers import LINE, acr_pinn, shows_data, solve
+from tests.pinn.helpers import LINE, acr_pinn, shows_data, solve, stop_at
 
 ROD = cases.rod()
 X, NOISE = ROD.places["x"], np.random.default_rng(0).normal(size=36)
@@ -109,6 +111,45 @@ def test_an_unknown_field_is_smoothed_and_its_band_holds_the_truth():
     misses, band = run.predict(x=x)["f"] - np.pi**2 * np.sin(np.pi * x), run.uncertainty(x=x)["f"]
     assert np.all(abs(misses) < 3 * band)
     assert band.max() < 1.5
+
+
+def test_an_unknown_source_does_not_bend_to_hide_a_layer_and_resumes_on_cells(tmp_path):
+    x = 0.98 * X
+    terms = {
+        "law": pinn.Term(lambda u, f, x: u.d("x")(x) - 1e-4 * u.d("x", "x")(x) - f(x), LINE),
+        "ends": pinn.Term(lambda u, x: u(x), LINE.boundary),
+        "log": pinn.Data(x=x, u=np.sin(2 * x) + 0.01 * NOISE, noise=0.01),
+    }
+    problem = pinn.Problem(LINE, terms, fields=("u", "f"))
+    with pytest.raises(KeyboardInterrupt):
+        solve(problem, tolerance=1e-3, out=tmp_path, callback=stop_at(6))
+    assert solve(problem, tolerance=1e-3, out=tmp_path).success
+    run = pinn.load(tmp_path)
+    band = run.uncertainty(x=X)["f"]
+    assert np.all(abs(run.predict(x=X)["f"] - 2 * np.cos(2 * X)) < 3 * band)
+    assert band.max() < 1
+
+
+@pytest.mark.slow
+def test_an_unknown_flux_into_an_l_shaped_plate_has_a_band_that_holds_the_truth():
+    def truth(x, y):
+        return (x * x + y * y) ** (1 / 3) * jnp.cos(2 / 3 * jnp.arctan2(x + y, y - x))
+
+    plate = pinn.Box(x=(-1, 1), y=(-1, 1)) - pinn.Box(x=(0, 1), y=(-1, 0))
+    top = plate.boundary.at(y=1)
+    x, y = np.tile(np.linspace(-0.9, 0.9, 12), 3), np.repeat([0.5, 0.7, 0.9], 12)
+    terms = {
+        "law": pinn.Term(lambda u: pinn.laplacian(u), plate),
+        "top": pinn.Term(lambda u, q, x, y: u.d("y")(x, y) - q(x), top),
+        "rest": pinn.Term(lambda u, x, y: u(x, y) - truth(x, y), plate.boundary - top),
+        "log": pinn.Data(x=x, y=y, u=truth(x, y) + 1e-3 * NOISE),
+    }
+    run = solve(pinn.Problem(plate, terms, fields={"u": ("x", "y"), "q": "x"}), tolerance=3e-3)
+    flux = jax.vmap(jax.grad(truth, 1))(x, np.ones_like(x))
+    band = run.uncertainty(x=x, y=1)["q"]
+    assert run.success
+    assert np.all(abs(run.predict(x=x, y=1)["q"] - flux) < 3 * band)
+    assert band.max() < 0.05
 
 
 def test_an_unknown_field_with_a_step_is_no_success():

@@ -8,7 +8,8 @@ import numpy as np
 
 from acr_optax.pinn._core import deadline
 from acr_optax.pinn._loss.readings import Readings
-from acr_optax.pinn._methods.likelihood.elimination import Elimination, Pins
+from acr_optax.pinn._methods.likelihood.elimination import Elimination
+from acr_optax.pinn._methods.likelihood.pins import Pins
 from acr_optax.pinn._methods.likelihood.reduced import Reduced, Solved, Weighing
 from acr_optax.pinn._methods.spectral.newton import Fit
 from acr_optax.pinn._methods.spectral.scaling import norm
@@ -79,7 +80,7 @@ class Likelihood:
         linear = Linearisation(self.system, vector)
         fit = Fit(linear, elimination.factor, converged, min(remaining, 1), 1, work)
         if self.pins.open_fields:  # these meet the terms with any modes, so the last ones must tell
-            fit = fit._replace(truncation=norm((vector / linear.units)[self.system.space.is_last]))
+            fit = fit._replace(truncation=linear.global_tail)
         return Estimate(fit, weighing, reduced)
 
     def residuals(self, vector: np.ndarray) -> np.ndarray:

@@ -10,8 +10,6 @@ from acr_optax.pinn._methods.spectral.newton import by_cell
 from acr_optax.pinn._methods.spectral.system import Linearisation
 from acr_optax.pinn._methods.spectral.terms import DiscreteTerm, Role
 
-_FAINT = 1e-2  # the share of an equation's highest derivatives, below which a layer may hide
-
 
 class Indicators(NamedTuple):
     """The weighted residual of each cell, in all terms but measurements.
@@ -99,7 +97,7 @@ def hidden_layers(linear: Linearisation) -> tuple[np.ndarray, np.ndarray, np.nda
                 sizes[cell] = size
                 points[cell] = peak
                 axes[cell] = is_wall | ~is_wall.any()
-    is_faint = scaling.leading_shares(linear.responses.values(), len(cells)) < _FAINT
+    is_faint = scaling.leading_shares(linear.responses.values(), len(cells)) < scaling.FAINT
     return sizes * is_faint, axes, points
 
 

@@ -15,6 +15,7 @@ from acr_optax.pinn._loss.conditions import FACTORS, TARGET
 from acr_optax.pinn._methods.spectral.terms import DiscreteTerm, LinearTerm, Role
 
 DATA_WEIGHT = 10.0  # at first
+FAINT = 1e-2  # the share of an equation's highest derivatives, below which a layer may hide
 _MOST_STRESS = 30
 _WEAKEST_ROW = 1e-2  # over its patch's response
 _NEGLIGIBLE = 1e-3  # of the size at which a field would matter

@@ -99,6 +99,11 @@ class Space:
         return self.elements[len(self.cells) :]
 
     @property
+    def first_global(self) -> int:
+        """The first column that is no cell's."""
+        return len(self.cells) * self.elements[0].columns.stop
+
+    @property
     def bounds(self) -> dict[str, tuple[float, float]]:
         return {**self.layout.bounds, **({TIME: self.window} if self.window else {})}
 

@@ -60,6 +60,11 @@ class System:
             for name, term in self.terms.items()
         }
 
+    def equations(self, vector: np.ndarray) -> int:
+        """Their number, by components."""
+        terms = [term for term in self.terms.values() if term.role is Role.EQUATION]
+        return sum(term.at(vector).residuals.shape[1] for term in terms)
+
     def sizes(self, vector: np.ndarray) -> np.ndarray:
         values = self.probe.at(vector).residuals
         sizes = scaling.sizes_of(values, self.probe.batch.weights, self.least_spread)
@@ -120,6 +125,7 @@ class Linearisation:
         space = system.space
         self.system = system
         self.vector = vector
+        self.is_free = np.isin(np.arange(len(vector)), system.held, invert=True)
         self.terms = {name: term.at(vector) for name, term in system.terms.items()}
         self.responses = {name: Response(term) for name, term in self.terms.items()}
         responses = self.responses.values()
@@ -144,6 +150,12 @@ class Linearisation:
     def is_finite(self) -> bool:
         is_weighted = np.isfinite(self.residuals).all()
         return bool(is_weighted) and all(term.is_finite() for term in self.terms.values())
+
+    @property
+    def global_tail(self) -> float:
+        """The size of the last global modes, over their fields' scales."""
+        space = self.system.space
+        return norm((self.vector / self.units * space.is_last)[space.first_global :])
 
     def size_of(self, *roles: Role) -> float:
         rows = [part for name, part in self.rows.items() if self.system.terms[name].role in roles]
@@ -206,10 +218,6 @@ class Linearisation:
         weights = self.system.probe.batch.weights
         return np.outer(np.sqrt(weights / weights.sum()), 1 / self.scales.whole)[..., None]
 
-    @functools.cached_property
-    def _is_free(self) -> np.ndarray:
-        return ~np.isin(np.arange(len(self.vector)), self.system.held)
-
     def _weighted_rows(self, vector: np.ndarray) -> dict[str, np.ndarray]:
         return {
             name: self.weighted(name, rows) for name, rows in self.system.residuals(vector).items()
@@ -242,13 +250,13 @@ class Linearisation:
         parts = part = None  # they are large
         lengths = np.maximum(np.sqrt(np.einsum("ij,ij->j", matrix, matrix)), 1e-10 / self.units)
         matrix /= lengths
-        matrix = matrix[:, self._is_free] if len(self.system.held) else matrix
+        matrix = matrix[:, self.is_free] if len(self.system.held) else matrix
         deadline.check(len(matrix) * size**2 / _PRODUCTS_A_SECOND)  # LAPACK cannot be stopped
         return dense.Dense(matrix, self.system.may_square), lengths
 
     def _dense_factor(self, damping: float) -> Factor:
         decomposition, lengths = self._dense
-        matrix, is_free = decomposition.matrix, self._is_free
+        matrix, is_free = decomposition.matrix, self.is_free
         triangle, solve = decomposition.factor(damping)
 
         def unscaled(steps: np.ndarray) -> np.ndarray:
@@ -271,9 +279,10 @@ class Linearisation:
     def _sparse_factor(self, damping: float) -> Factor:
         """Global modes and unknowns are shared by all cells, and are counted in their units."""
         space = self.system.space
-        cells, first = len(space.cells), space.elements[len(space.cells) - 1].columns.stop
+        cells = len(space.cells)
+        first = space.first_global
         element = space.elements[0]
-        units = (self.units * self._is_free)[first:]
+        units = (self.units * self.is_free)[first:]
         size = np.sqrt(_CELL_RIDGE**2 + damping)
         inverse = np.tile(1 / self.scales.local[:-1, element.fields], len(element.basis))
         # The ridge is on the modes, not on their step, or a cut cell's would drift without bound.
