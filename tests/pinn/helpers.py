@@ -6,10 +6,11 @@ import optax
 from matplotlib import image
 from typer.testing import CliRunner
 
-from acr_optax import pinn
+from acr_optax import _taylor, pinn
 from acr_optax.pinn._loss import blocks
 from acr_optax.pinn._loss.symbol import Symbol
 from acr_optax.pinn._model.cells import Cells
+from acr_optax.pinn._model.derivatives import point_of
 from acr_optax.pinn._model.layout import Layout
 from acr_optax.pinn._model.network import Network
 from acr_optax.pinn._model.spectral import Spectral
@@ -47,6 +48,16 @@ def objective_of(problem, model=TINY, batch_size=1024):
 
 def symbol_of(problem):
     return Symbol(problem, objective_of(problem).conditions)
+
+
+def series_of(fields, values):
+    """For `derivatives.evaluate`, from a function of some coordinates and a point in them."""
+
+    def series(coordinates, piece, at, indices):
+        point = point_of(coordinates, values, at)
+        return _taylor.derivatives(lambda x: fields(coordinates, x), point, indices)
+
+    return series
 
 
 def acr_pinn(*arguments):

@@ -21,6 +21,7 @@ _LEVELS_AN_AXIS = 36  # halvings, to 1e-11 of a span
 # in a crowd if over `_CROWD` others descend from its ancestor `_GENERATIONS` halvings back.
 _GENERATIONS = 8
 _CROWD = 32
+_LOST_PULSE = 1e9  # a pulse within one rounding matters if it is this much higher than its sides
 
 Meets = Callable[[np.ndarray], np.ndarray]
 """Tells which boxes hold any of the set that is searched. It may be slow."""
@@ -95,7 +96,7 @@ class SwitchSearch:
         guesses = self._numbers[(first < self._numbers) & (self._numbers < last)]
         around = guesses[: 2 * MAX_SWITCHES, None] + _ROUNDING * size * np.array([-1, 1])
         edges = np.unique([first, last, *around.ravel().clip(first, last)])
-        leaves = Leaves.of(slabs(box, axis, edges[:-1], edges[1:]))
+        leaves = Leaves.of(_slabs(box, axis, edges[:-1], edges[1:]))
         flags = self.flags(leaves.boxes, axes)
         rough = []
         peaks = [leaves.boxes[:0]]
@@ -158,12 +159,12 @@ class SwitchSearch:
         counts = np.zeros(len(low))
         np.maximum.at(counts, labels, rough.counts)
         # Where two functions only touch, the flag persists nearby. Beside a true switch it ends.
-        before = slabs(box, axis, low - gap / 2, low - gap / 4)
-        after = slabs(box, axis, high + gap / 4, high + gap / 2)
+        before = _slabs(box, axis, low - gap / 2, low - gap / 4)
+        after = _slabs(box, axis, high + gap / 4, high + gap / 2)
         is_true = (self.flags(before, axes) | self.flags(after, axes)) & SWITCH == 0
         if is_true.sum() > MAX_SWITCHES / 10 and counts[is_true].sum() > MAX_SWITCHES:
             raise ValueError(f"more than {MAX_SWITCHES:,} switches, which is the limit")
-        inside = slabs(box, axis, low, high)
+        inside = _slabs(box, axis, low, high)
         has_before = low > box[0, axis] + gap
         has_after = high < box[1, axis] - gap
         # A switch on an end in space only tells one wall from another.
@@ -172,7 +173,7 @@ class SwitchSearch:
         for rows in np.array_split(pulses, len(low) * self._width // _NUMBERS_AT_ONCE + 1):
             beside = np.maximum(self._heights(before[rows]), self._heights(after[rows]))
             heights = self._heights(inside[rows])
-            if (is_lost := np.isfinite(heights) & (heights > 1e9 * beside)).any():
+            if (is_lost := np.isfinite(heights) & (heights > _LOST_PULSE * beside)).any():
                 raise ValueError(f"a pulse at {low[rows][is_lost][0]:g} too short for float64")
         nice = np.round((low + high) / 2, 12 - int(np.ceil(np.log10(size))))
         places = np.where((low <= nice) & (nice <= high), nice, (low + high) / 2)
@@ -199,7 +200,7 @@ def samples_of(boxes: np.ndarray) -> np.ndarray:
     return boxes[:, :1] + np.ptp(boxes, axis=1)[:, None] * abs(corners - insets)
 
 
-def slabs(box: np.ndarray, axis: int, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+def _slabs(box: np.ndarray, axis: int, low: np.ndarray, high: np.ndarray) -> np.ndarray:
     boxes = np.tile(box, (len(low), 1, 1))
     boxes[..., axis] = np.column_stack([low, high])
     return boxes

@@ -74,7 +74,8 @@ def sweep(function: ChunkFunction, batch: Any, device: Any, chunk: int) -> tuple
 
     A batch is a pytree of arrays with one row a point. Other devices' rows come back as zeros.
     """
-    rows, devices = len(jax.tree.leaves(batch)[0]), jax.device_count()
+    rows = len(jax.tree.leaves(batch)[0])
+    devices = jax.device_count()
     chunks = math.ceil(rows / devices / chunk)
     size = math.ceil(rows / devices / chunks)
     padding = devices * chunks * size - rows

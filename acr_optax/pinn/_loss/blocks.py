@@ -5,6 +5,7 @@ absent, and a term's points are moved into the block's window, or come from a ta
 """
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -33,6 +34,7 @@ from acr_optax.pinn._model.problem import Problem
 from acr_optax.pinn._model.terms import Term
 
 HANDOVER = "previous block"
+TIME_SLACK = 1e-6  # of a range of time, by which float32 may miss its end
 _POOL = 2**16  # points that stand for a set whose shape changes with time
 
 Window = tuple[float, float]
@@ -86,7 +88,8 @@ def block_of(
         jax.tree.map(lambda array: array.swapaxes(0, 1), params),
         jax.tree.map(lambda array: np.stack([array] * members), frames),
     )
-    supplies, present = {n: found[n][0] for n in found}, {n: np.bool(found[n][1]) for n in found}
+    supplies = {n: found[n][0] for n in found}
+    present = {n: np.bool(found[n][1]) for n in found}
     return Block(frame, history, supplies, present, objective.block.scales)
 
 
@@ -106,10 +109,17 @@ def state_of_system(objective: Objective) -> list[Request]:
     return state
 
 
+def part_during(where: Domain, start: float, stop: float) -> Domain | None:
+    """`None` if the set only touches the window."""
+    part = where.during(start, stop)
+    return part if part and part.dimension == where.dimension else None
+
+
 def _in_window(
     condition: Condition, term: Term | Data, problem: Problem, windows: Sequence[Window]
 ) -> Condition:
-    layout, coordinates = Layout.of(problem), problem.domain.coordinates
+    layout = Layout.of(problem)
+    coordinates = problem.domain.coordinates
     if isinstance(term, Data):
         if not any(TIME in layout.fields[request.field] for request in condition.usage.reads):
             return condition
@@ -121,11 +131,7 @@ def _in_window(
         rows = in_order(where, coordinates, *host_sample(where, where.size))
         return _from_table(condition, rows, layout, windows)
 
-    def part(start: float, stop: float) -> Domain | None:
-        during = where.during(start, stop)
-        return during if during and during.dimension == where.dimension else None
-
-    return _from_pool(condition, part, where, coordinates)
+    return _from_pool(condition, functools.partial(part_during, where), where, coordinates)
 
 
 def _sliding(condition: Condition, span: Window, layout: Layout) -> Condition:
@@ -133,7 +139,8 @@ def _sliding(condition: Condition, span: Window, layout: Layout) -> Condition:
     first, last = np.clip(span, *layout.bounds[TIME]).tolist()
 
     def supply(start: float, stop: float) -> tuple[None, bool]:
-        overlap, slack = min(stop, last) - max(start, first), 1e-6 * (stop - start)
+        overlap = min(stop, last) - max(start, first)
+        slack = TIME_SLACK * (stop - start)
         return None, overlap > slack if first < last else overlap >= -slack
 
     def settle(batch: Batch, block: Block) -> Batch:
@@ -192,7 +199,9 @@ def _draw_rows(key: jax.Array, count: int, supply: tuple[Rows, jax.Array]) -> Ba
 
 
 def _handover(problem: Problem, objective: Objective, weight: float, batch_size: int) -> Condition:
-    network, domain, layout = objective.network, problem.domain, objective.network.layout
+    network = objective.network
+    layout = network.layout
+    domain = problem.domain
     if not (state := state_of_system(objective)):
         raise ValueError("march needs an equation with a time derivative")
     first, last = layout.bounds[TIME]

@@ -8,7 +8,7 @@ import numpy as np
 
 from acr_optax.pinn._core.bisection import RESOLUTION
 from acr_optax.pinn._geometry import Domain, host_sample, is_extruded
-from acr_optax.pinn._loss.blocks import Window
+from acr_optax.pinn._loss.blocks import Window, part_during
 from acr_optax.pinn._loss.breakpoints import Breakpoints
 from acr_optax.pinn._loss.conditions import Batch, in_order, measured_rows
 from acr_optax.pinn._model.data import Data
@@ -79,9 +79,8 @@ class CollocationPoints:
         if window is None:
             return _batch(*self._sample(where, count, crowded))
         if not is_extruded(where):
-            part = where.during(*window)
-            is_there = part and part.dimension == where.dimension
-            return self.of_set(part, count, None, crowded) if part and is_there else None
+            part = part_during(where, *window)
+            return self.of_set(part, count, None, crowded) if part else None
         points, extra = self._sample(where, count, crowded)
         first, last = where.bounds[TIME]
         start = max(window[0], first)

@@ -15,9 +15,10 @@ from acr_optax.pinn._model import derivatives
 from acr_optax.pinn._model.data import Data, Table
 from acr_optax.pinn._model.derivatives import Request
 from acr_optax.pinn._model.layout import BlockParams, Frame, Layout
-from acr_optax.pinn._model.problem import NORMAL, Problem, Term
+from acr_optax.pinn._model.problem import Problem
 from acr_optax.pinn._model.sides import with_own_coefficients
-from acr_optax.pinn._model.usage import Usage, usage_of
+from acr_optax.pinn._model.terms import NORMAL, Term
+from acr_optax.pinn._model.usage import Usage, usage_of, usage_of_term
 
 TARGET = "target values"  # no identifier, so it cannot clash with a name of the user's
 FACTORS = "factors on readings"
@@ -105,9 +106,7 @@ def condition_of(
         return Batch.evenly_weighted(*in_order(where, coordinates, *sample))
 
     extra = {TARGET: (targets,)} if targets else {}
-    if where.has_normals:
-        extra[NORMAL] = (len(without_time(coordinates)),)
-    usage = usage_of(f"term {name!r}", term.residual, Layout.of(problem), extra)
+    usage = usage_of_term(name, term, Layout.of(problem), **extra)
     interior = where.dimension == problem.domain.dimension
     usual = batch_size if interior or where.size else max(batch_size // 4, 1)
     count = term.batch_size or usual

@@ -11,7 +11,7 @@ import numpy as np
 
 from acr_optax.pinn._geometry import is_extruded, spatial
 from acr_optax.pinn._loss.frozen import ELSEWHERE
-from acr_optax.pinn._loss.symbol import LEAST_DAMPING, Symbol, Values, roots
+from acr_optax.pinn._loss.symbol import LEAST_DAMPING, Symbol, Values, roots, stations
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.integrals import Summed
 from acr_optax.pinn._model.materials import holds
@@ -21,7 +21,8 @@ _LEAST_DECAY = 1e3  # slower waves may owe their decay to terms of lower order
 # In time and along the wall, with ratios far apart, since either derivative may lead.
 _FREQUENCIES = ((1e6, 3e4), (1e12, 2e7), (1e18, 3e4))
 _LEAST_ANGLE = 1e-2  # between a flow and a wall that it crosses
-_STATIONS = (np.arange(33) + 0.382) / 33  # shares of a line, none of them a round number
+_STATIONS = stations(33)
+_DEPENDENT = 1e-11  # a smaller singular value of the scaled conditions counts as zero
 
 Ends = tuple[float, float]
 
@@ -72,7 +73,8 @@ class Counts:
         is_finite = np.isfinite(matrix).all(axis=(1, 2))
         for axis in (2, 1, 2):  # conditions and derivatives come in any units
             matrix = np.nan_to_num(matrix / abs(matrix).max(axis, keepdims=True))
-        return count + np.where(is_finite, np.linalg.matrix_rank(matrix, 1e-11), matrix.shape[1])
+        ranks = np.linalg.matrix_rank(matrix, _DEPENDENT)
+        return count + np.where(is_finite, ranks, matrix.shape[1])
 
     def joins(self, name: str) -> bool:
         """Whether a condition reads the fields at other points than its own."""

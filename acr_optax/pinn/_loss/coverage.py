@@ -15,7 +15,7 @@ from acr_optax.pinn._geometry import is_extruded, spatial
 from acr_optax.pinn._geometry.host import wall_samples
 from acr_optax.pinn._loss.counts import INSET, Counts, Ends, moved
 from acr_optax.pinn._loss.frozen import ELSEWHERE, OUTSIDE
-from acr_optax.pinn._loss.symbol import Symbol, Values
+from acr_optax.pinn._loss.symbol import SAME_SLOPE, Symbol, Values
 from acr_optax.pinn._model.data import Data
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.integrals import Summed
@@ -121,7 +121,7 @@ def _outside(symbol: Symbol) -> Iterator[Gap]:
         slopes = [symbol.slopes(name, points, size=size) for size in (1, 2)]
         first, second = (slope[..., OUTSIDE] / slope[..., ELSEWHERE] for slope in slopes)
         # A place that moves with the fields, as a front does, is not known yet.
-        is_lacking = ((abs(first) > 0) & np.isclose(first, second, 1e-9, 0)).any(1)
+        is_lacking = ((abs(first) > 0) & np.isclose(first, second, SAME_SLOPE, 0)).any(1)
         if is_lacking.any():
             where = _region_in_words(symbol, points[is_lacking])
             yield Gap(
@@ -218,9 +218,7 @@ def _on_walls(counts: Counts, need: Callable[..., np.ndarray]) -> Iterator[Gap]:
                 if symbol.problem.pieces:  # the piece behind an interface has its own waves
                     needed += need(points[rows], -normals[rows])
                 if np.sum(is_lacking := needed > count) > 1:
-                    lacking = (
-                        points[stated == count] if is_lacking.all() else points[rows[is_lacking]]
-                    )
+                    lacking = points[stated == count if is_lacking.all() else rows[is_lacking]]
                     yield Gap(
                         _unread(symbol, lacking, local),
                         f"the boundary at {_region_in_words(symbol, lacking)} needs "

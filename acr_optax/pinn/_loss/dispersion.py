@@ -6,6 +6,10 @@ from acr_optax.pinn._loss.symbol import LEAST_DAMPING, Symbol, Values, roots
 
 _POINTS = 32  # at which the coefficients are frozen
 _LEAST_GROWTH = 1e3  # e-foldings over all time, at a wave number of 1e6
+# The share of the points that must show the growth. An error in a solution may turn the sign of a
+# coefficient where that is nearly zero, so a nonlinear problem needs most of them.
+_SHARE_IF_LINEAR = 0.05
+_SHARE_IF_NONLINEAR = 0.9
 
 
 def has_unbounded_growth(symbol: Symbol, values: Values | None = None) -> bool:
@@ -32,8 +36,7 @@ def has_unbounded_growth(symbol: Symbol, values: Values | None = None) -> bool:
         return fastest
 
     is_unbounded = growth(1e6) > np.maximum(10 * growth(1e4), _LEAST_GROWTH)
-    # An error in the solution may turn a coefficient's sign where that is nearly zero.
-    return bool(is_unbounded.mean() > (0.05 if values is None else 0.9))
+    return bool(is_unbounded.mean() > (_SHARE_IF_LINEAR if values is None else _SHARE_IF_NONLINEAR))
 
 
 def wave_numbers(symbol: Symbol, values: Values) -> np.ndarray:

@@ -23,7 +23,9 @@ from acr_optax.pinn._model.derivatives import Fields, Request
 from acr_optax.pinn._model.problem import Problem
 from acr_optax.pinn._model.reads import READ, differentiated, interpret, is_copy
 
-BELOW, ABOVE = "\nbelow", "\nabove"  # in place of a piece: the two cells at a face
+# In place of a piece: the two cells at a face.
+BELOW = "\nbelow"
+ABOVE = "\nabove"
 SHIFT = "shift of transforms"  # an extra that takes a transform to its own side of a switch
 
 _ROWS = 1024  # that one call of a compiled form takes
@@ -53,7 +55,7 @@ class Evaluation(NamedTuple):
     Attributes:
         residuals: By (row, component).
         slopes: By (row, component, node, read), and `by_unknowns` by (row, component, unknown).
-        places: Where the sites are, by (row, node, coordinate), or `None` at the own point.
+        places: Where the sites are, by (row, node, coordinate), or `None` at the row's point.
     """
 
     residuals: Any

@@ -7,10 +7,10 @@ polynomials of every resolution leave such a solution out.
 import numpy as np
 
 from acr_optax.pinn._loss.coverage import Gap
-from acr_optax.pinn._loss.symbol import Symbol, roots
+from acr_optax.pinn._loss.symbol import Symbol, roots, stations
 from acr_optax.pinn._model.materials import place_in_words
 
-_STATIONS = (np.arange(500) + 0.382) / 500  # shares of the span, none of them a round number
+_STATIONS = stations(500)
 _NEAR = 1e-6  # of the span: how far from the singular point the indicial equation is taken
 _MARGIN = 0.01  # by which an exponent must exceed a whole number, for the error of that
 _OUTLIER = 20  # a root this many times the median marks a singular point
@@ -36,7 +36,8 @@ def find_free_power(symbol: Symbol) -> Gap | None:
                 count = len(depths) if usage.elsewhere else np.sum(depths > _NEAR)
                 stated += usage.components * count
             # A power counts if it has every derivative that is read at the point.
-            if len(sides) == 2 if is_equation else abs(depths).min() <= _NEAR:
+            is_read_there = len(sides) == 2 if is_equation else abs(depths).min() <= _NEAR
+            if is_read_there:
                 order = max([order, *(len(jet.axes) for jet in term.jets)])
         exponents = np.real(_exponents(symbol, share + side * _NEAR, side * _NEAR))
         if np.sum(exponents > order + _MARGIN) > stated:

@@ -15,6 +15,7 @@ from acr_optax.pinn._model.materials import place_in_words
 
 _DISTANCES = 10.0 ** -np.arange(8, 12)  # over the span
 _LEVEL = 0.98  # the least ratio from one distance to the next that counts as no fall
+_STEADY = 1.1  # the most by which those ratios differ in a power law; rounding scatters them
 
 
 def find_divergence(symbol: Symbol) -> dict[str, str] | None:
@@ -57,6 +58,6 @@ def _diverges(
         changes = sources / leading / _DISTANCES[:, None] ** max(asked)
         is_leading = others[:, -1] <= others[:, 0] / 100
         ratios = changes[:, 1:] / changes[:, :-1]
-        is_power_law = ratios.max(1) < 1.1 * ratios.min(1)  # and so not rounding
+        is_power_law = ratios.max(1) < _STEADY * ratios.min(1)
         found |= (is_leading & is_power_law & (ratios.min(1) > _LEVEL)).any(1)
     return found

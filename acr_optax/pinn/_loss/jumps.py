@@ -34,6 +34,7 @@ _ZOOMS = 6
 _LEAST_STEP = 1e-3  # of a coefficient; a smaller jump changes a flux by less than this
 _ROUNDING = 1e-10  # of a quantity's largest value
 _RAMP = 2e-5  # of a span; a change within this may fall between all points of a solver
+_LEVEL = 0.2  # of a ramp's height; beside a ramp the quantity changes by less
 
 Quantities = Callable[[np.ndarray], np.ndarray]
 """From points to what must not jump along an axis, with the axes (point, quantity)."""
@@ -190,7 +191,7 @@ def _jumps(
     width = _RAMP * symbol.spans * np.eye(len(symbol.spans))[axis]
     around = [found + offset * width for offset in (-8, -1, 1, 8)]
     far_left, left, right, far_right = map(quantities, around)
-    is_level = abs(far_left - left) + abs(far_right - right) < 0.2 * abs(right - left)
+    is_level = abs(far_left - left) + abs(far_right - right) < _LEVEL * abs(right - left)
     is_steep = abs(right - left) > _LEAST_STEP * np.maximum(abs(left), abs(right))
     # Ahead of a front, rounding decides whether a field is zero.
     is_steep &= abs(right - left) > _ROUNDING * np.nan_to_num(abs(typical)).max(0)

@@ -54,7 +54,8 @@ class Objective:
         by_name = dict(zip(self.conditions, keys, strict=True))
 
         def batch_of(name: str) -> Batch:
-            term, supply = self.conditions[name], self.block.supplies.get(name)
+            term = self.conditions[name]
+            supply = self.block.supplies.get(name)
             return self.settled(name, term.draw(by_name[name], term.count, supply))
 
         return alike.each(batch_of, self.conditions)

@@ -12,6 +12,10 @@ from acr_optax.pinn._loss.conditions import precisions
 from acr_optax.pinn._model.data import Data
 from acr_optax.pinn._model.problem import Problem
 
+_ROUNDING = 1e-9  # relative; equal values may differ by this much after arithmetic
+_TAME_SHARE = 0.7  # of a quantity's readings, the nearest to its median, which are never wild
+_WILD_GAP = 20  # the ratio of two successive distances from the median that sets the rest apart
+
 
 class Quantity(NamedTuple):
     """One column of one `Data`. Its readings have one level of noise.
@@ -65,16 +69,20 @@ class Readings:
     @classmethod
     def joined(cls, experiments: "Sequence[Readings | None]") -> "Readings | None":
         """Each term's name begins with the number of its experiment."""
-        numbered = {f"experiment {n}: ": own for n, own in enumerate(experiments, start=1) if own}
+        numbered = {f"experiment {n}: ": each for n, each in enumerate(experiments, 1) if each}
         if len(experiments) == 1 or not numbered:
             return experiments[0]
-        coordinates = tuple(dict.fromkeys(n for own in numbered.values() for n in own.coordinates))
-        quantities, present, parts = [], {}, []
-        for prefix, own in numbered.items():
-            points = own.points @ np.equal.outer(own.coordinates, coordinates)
-            parts.append((points, own.owners + len(quantities), own.values, own.factors))
-            quantities += [each._replace(term=prefix + each.term) for each in own.quantities]
-            present |= {prefix + name: mask for name, mask in own.present.items()}
+        names = (name for readings in numbered.values() for name in readings.coordinates)
+        coordinates = tuple(dict.fromkeys(names))
+        quantities = []
+        present = {}
+        parts = []
+        for prefix, readings in numbered.items():
+            points = readings.points @ np.equal.outer(readings.coordinates, coordinates)
+            owners = readings.owners + len(quantities)
+            parts.append((points, owners, readings.values, readings.factors))
+            quantities += [each._replace(term=prefix + each.term) for each in readings.quantities]
+            present |= {prefix + name: mask for name, mask in readings.present.items()}
         return cls(coordinates, quantities, present, *map(np.concatenate, zip(*parts, strict=True)))
 
     def __len__(self) -> int:
@@ -122,8 +130,8 @@ class Readings:
         for number in range(len(self.quantities)):
             values = self.values[is_member := self.owners == number]
             distances = abs(values - np.median(values))
-            far = np.sort(distances)[max(int(0.7 * len(values)), 4) :]
-            if len(edges := far[:-1][(far[1:] > 20 * far[:-1]) & (far[:-1] > 0)]):
+            far = np.sort(distances)[max(int(_TAME_SHARE * len(values)), 4) :]
+            if len(edges := far[:-1][(far[1:] > _WILD_GAP * far[:-1]) & (far[:-1] > 0)]):
                 is_wild[is_member] = distances > edges[0]
         return is_wild
 
@@ -133,12 +141,12 @@ class Readings:
         numbers = range(len(self.quantities))
         columns = [self.values[(self.owners == number) & ~self.is_wild] for number in numbers]
         sizes = [(column.std(), abs(column.mean())) for column in columns]
-        return np.array([spread if spread > 1e-9 * mean else mean or 1 for spread, mean in sizes])
+        return np.array([std if std > _ROUNDING * mean else mean or 1 for std, mean in sizes])
 
     @functools.cached_property
     def rounded(self) -> np.ndarray:
-        """The values without the last bits, in which equal ones may differ after arithmetic."""
-        steps = 1e-9 * self.spreads[self.owners]
+        """The values without their last bits."""
+        steps = _ROUNDING * self.spreads[self.owners]
         return steps * np.round(self.values / steps)
 
     def likeness(self, scores: np.ndarray, chosen: np.ndarray | slice = slice(None)) -> float:

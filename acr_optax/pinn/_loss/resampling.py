@@ -21,8 +21,8 @@ from acr_optax.pinn._loss.conditions import Batch, Batches
 from acr_optax.pinn._loss.objective import Objective
 from acr_optax.pinn._model.layout import Params
 
-_BINS = 256
-_UNIFORM_SHARE = 0.375
+_BINS = 256  # along each axis
+_UNIFORM_SHARE = 0.375  # of the points, so that no region is left without any
 _CANDIDATES = 4  # for each point that is picked
 _LEAST_ODDS = 0.1  # as a share of the mean residual
 
@@ -122,8 +122,10 @@ def draw(grid: VegasGrid, cube: UnitMap, key: jax.Array, count: int) -> tuple[Ba
     """A batch weighted by the inverse of its density, and each point's bin along each axis."""
     unit = cube.lattice(key, count)
     position = unit * _BINS
-    bins, axes = position.astype(jnp.int32), np.arange(cube.rank)[None, :]
-    left, right = grid.edges[axes, bins], grid.edges[axes, bins + 1]
+    bins = position.astype(jnp.int32)
+    axes = np.arange(cube.rank)[None, :]
+    left = grid.edges[axes, bins]
+    right = grid.edges[axes, bins + 1]
     points, inside = programs.detached(
         lambda: cube.place(left + (right - left) * (position - bins))
     )

@@ -8,6 +8,7 @@ import numpy as np
 
 from acr_optax.pinn._core import checks, programs
 from acr_optax.pinn._core.rounding import MOST_ROUNDING
+from acr_optax.pinn._loss.blocks import TIME_SLACK
 from acr_optax.pinn._loss.conditions import Condition
 from acr_optax.pinn._loss.objective import Objective
 from acr_optax.pinn._model import derivatives
@@ -80,7 +81,7 @@ def reading_ahead(objective: Objective, block_ends: Sequence[float] | None = Non
             if block_ends is not None:
                 ends = jnp.array([*block_ends, np.inf])
                 end = ends[jnp.searchsorted(ends, end)]
-            return latest(end + 1e-6 * np.ptp(layout.bounds[TIME])), latest(jnp.array(np.inf))
+            return latest(end + TIME_SLACK * np.ptp(layout.bounds[TIME])), latest(jnp.array(np.inf))
 
         def probe() -> jax.Array:
             batch = term.draw(jax.random.key(0), min(term.size or _PROBES, _PROBES), None)

@@ -21,6 +21,8 @@ _SCALES = 35.917 * _BAND ** np.arange(4)
 _SHIFT = 0.61 + 0.77j  # of the spectral transformation; no root is likely to lie there
 _MOST_CONDITION = 1e7  # a shifted matrix that is worse conditioned counts as singular
 LEAST_DAMPING = 1e-2  # the real part of a root, over its size, that rounding cannot explain
+SAME_SLOPE = 1e-9  # the relative difference of two coefficients that rounding explains
+_ZERO_SLOPE = 1e-14  # of a coefficient's median; less is a rounding error such as `sin(pi)`
 _STEP = 1e-5  # of a span, for the differences that give a solution's gradient
 
 Values = Callable[[np.ndarray], np.ndarray]
@@ -93,7 +95,7 @@ class Symbol:
     def is_linear(self) -> bool:
         """Whether the equations' coefficients are the same whatever the fields are."""
         pairs = self._two_slopes.values()
-        return all(np.allclose(first, second, 1e-9, 0, equal_nan=True) for first, second in pairs)
+        return all(np.allclose(a, b, SAME_SLOPE, 0, equal_nan=True) for a, b in pairs)
 
     @functools.cached_property
     def has_free_boundary(self) -> bool:
@@ -207,12 +209,17 @@ class Symbol:
         return matrix
 
     def _cleaned_slopes(self, name: str, points: np.ndarray, state: np.ndarray) -> np.ndarray:
-        """Coefficients, with zero in place of a rounding error such as `sin(pi)`."""
+        """Coefficients, with zero in place of a rounding error."""
         slopes = self.terms[name].slopes(points, state)
         if self.is_linear:
             usual = np.median(abs(self._two_slopes[name][0]), axis=0)
-            slopes = np.where(abs(slopes) < 1e-14 * usual, 0, slopes)
+            slopes = np.where(abs(slopes) < _ZERO_SLOPE * usual, 0, slopes)
         return slopes
+
+
+def stations(count: int) -> np.ndarray:
+    """Even shares of a line. None is a round number, at which an equation may be singular."""
+    return (np.arange(count) + 0.382) / count
 
 
 def roots(matrix: np.ndarray, bands: int = 4) -> np.ndarray:

@@ -16,7 +16,7 @@ from jax.extend.core import Literal
 
 from acr_optax._jaxprs import bind
 from acr_optax.pinn._core import programs
-from acr_optax.pinn._model.derivatives import TIME, Field, Request
+from acr_optax.pinn._model.derivatives import TIME, Field, Request, fields_among
 from acr_optax.pinn._model.reads import PARTIAL, READ, idle_reads, interpret, is_copy, read_at
 
 Function = Callable[[Mapping[str, Any]], Any]
@@ -112,19 +112,17 @@ def call_in(scope: Scope, function: Function, values: Mapping[str, Any]) -> Any:
     """Calls a function of plain fields, coordinates and other `values`, which may use calculus."""
     token = _scope.set(scope)
     try:
-        return (
-            _differentiated(scope.coordinates, function, values)
-            if scope.is_traced
-            else function(values)
-        )
+        if scope.is_traced:
+            return _differentiated(scope.coordinates, function, values)
+        return function(values)
     finally:
         _scope.reset(token)
 
 
 def needs_tracing(scope: Scope, function: Function, values: Mapping[str, Any]) -> bool:
     """Whether the function differentiates an expression. No field is read to find that out."""
-    fields = {name: own for name, own in values.items() if isinstance(own, Field)}
-    idle = {name: own.answered_by(values, lambda *_: jnp.zeros(())) for name, own in fields.items()}
+    fields = fields_among(values)
+    idle = {name: f.answered_by(values, lambda *_: jnp.zeros(())) for name, f in fields.items()}
     try:
         jax.eval_shape(
             lambda: jax.tree.structure(call_in(scope, function, {**values, **idle})).num_leaves
@@ -170,7 +168,7 @@ def _differentiated(
     coordinates: Sequence[str], function: Callable[..., Any], values: Mapping[str, Any]
 ) -> Any:
     """By the chain rule, every read stays at the term's own point, as if it were spelt out."""
-    fields = {name: own for name, own in values.items() if isinstance(own, Field)}
+    fields = fields_among(values)
 
     def traced(*point: jax.Array) -> Any:
         place = dict(zip(coordinates, point, strict=True))
@@ -179,7 +177,7 @@ def _differentiated(
             at = at or [place[name] for name in fields[request.field].coordinates]
             return read_at(request, at)
 
-        symbols = {name: own.answered_by(place, answer) for name, own in fields.items()}
+        symbols = {name: field.answered_by(place, answer) for name, field in fields.items()}
         return function({**values, **place, **symbols})
 
     def read(equation: Any, *place: jax.Array) -> list[jax.Array]:
@@ -192,7 +190,7 @@ def _differentiated(
     point = [values[name] for name in coordinates]
     examples = [jnp.zeros(())] * len(point)
     nested, shapes = jax.make_jaxpr(traced, return_shape=True)(*examples)
-    program = jax.make_jaxpr(lambda *own: interpret(nested, own, bind))(*examples)
+    program = jax.make_jaxpr(lambda *inputs: interpret(nested, inputs, bind))(*examples)
     # The check for a flux that jumps must see the derivative as it was written.
     idle = set()
     if not programs.can_jump(program):
@@ -227,8 +225,7 @@ def _run(program: Any, read: Callable[..., Any], wanted: Any, *point: Any) -> li
             moved = functools.partial(along, axis, equation.invars)
             results = jax.jvp(moved, (x,), (jnp.ones_like(x),))[1]
         else:
-            results = (read if equation.primitive is READ else bind)(
-                equation, *values(equation.invars)
-            )
+            evaluate = read if equation.primitive is READ else bind
+            results = evaluate(equation, *values(equation.invars))
         known.update(zip(equation.outvars, results, strict=True))
     return values(wanted)

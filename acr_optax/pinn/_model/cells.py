@@ -1,6 +1,7 @@
 """Boxes that tile the domain, each with a Chebyshev basis, as a Flax module."""
 
 import functools
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -34,19 +35,20 @@ class Cells(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        own, zeros = degrees_of(len(x), self.degree), nn.initializers.zeros
-        tiles, frames = (
-            jnp.asarray(self.param(name, zeros, (self.count, 2, len(x)), float))
-            for name in ("tiles", "frames")
-        )
-        modes = jnp.asarray(self.param("modes", zeros, (self.count, len(own), self.outputs), float))
+        def stored(name: str, *shape: Any) -> jax.Array:
+            return jnp.asarray(self.param(name, nn.initializers.zeros, (self.count, *shape), float))
+
+        degrees = degrees_of(len(x), self.degree)
+        tiles = stored("tiles", 2, len(x))
+        frames = stored("frames", 2, len(x))
+        modes = stored("modes", len(degrees), self.outputs)
         place = jax.lax.stop_gradient(x)
         periods = 2 * jnp.round(place / 2) * np.array(self.periodic)
         place = (place - periods)[None]
         cell = jnp.maximum(tiles[:, 0] - place, place - tiles[:, 1]).max(1).argmin()
         low, high = frames[cell]
         local = (x - periods - (low + high) / 2) * (2 / (high - low))
-        factors = [_chebyshev(self.degree, 0, at)[of] for at, of in zip(local, own.T, strict=True)]
+        factors = [_chebyshev(self.degree, 0, local[i])[degrees[:, i]] for i in range(len(x))]
         return functools.reduce(jnp.multiply, factors) @ modes[cell]
 
 
@@ -71,5 +73,5 @@ def _chebyshev(degree: int, order: int, x: jax.Array) -> jax.Array:
 def _chebyshev_jvp(
     degree: int, order: int, primals: tuple[jax.Array], tangents: tuple[jax.Array]
 ) -> tuple[jax.Array, jax.Array]:
-    (x,), (dx,) = primals, tangents
-    return _chebyshev(degree, order, x), _chebyshev(degree, order + 1, x) * dx
+    (x,) = primals
+    return _chebyshev(degree, order, x), _chebyshev(degree, order + 1, x) * tangents[0]

@@ -7,15 +7,16 @@ import functools
 import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
 from acr_optax.pinn._core import checks
-from acr_optax.pinn._geometry import Domain
+from acr_optax.pinn._model.layout import Declarations
 from acr_optax.pinn._model.materials import SLACK
 from acr_optax.pinn._model.notation import Notation
+from acr_optax.pinn._model.terms import check_weight_and_batch
 from acr_optax.pinn._tables import read_table
 
 
@@ -95,16 +96,7 @@ class Data:
         return self._table
 
 
-class Named(Protocol):
-    """What a problem has settled by the time that its data are read."""
-
-    domain: Domain
-    fields: dict[str, tuple[str, ...]]
-    unknowns: dict[str, float]
-    notation: Notation
-
-
-def loaded(data: Data, problem: Named) -> Data:
+def loaded(data: Data, problem: Declarations) -> Data:
     """The same measurements, checked and held in memory."""
     result = copy.copy(data)
     table = result._table = _read(data, problem)
@@ -118,12 +110,12 @@ def loaded(data: Data, problem: Named) -> Data:
     return result
 
 
-def read_measurements(data: Data, problem: Named) -> dict[str, np.ndarray]:
+def read_measurements(data: Data, problem: Declarations) -> dict[str, np.ndarray]:
     """All the numbers of a loaded `Data` as finite columns, by which a run's folder knows it."""
     table = data.table
     columns = dict(zip(problem.domain.coordinates, table.points.T, strict=True)) | table.values
     columns |= {_noise_of(name): column for name, column in table.noise.items()}
-    gaps = {f"gaps in {n}": np.isnan(own) * 1.0 for n, own in table.values.items()}
+    gaps = {f"gaps in {n}": np.isnan(values) * 1.0 for n, values in table.values.items()}
     columns |= {name: column for name, column in gaps.items() if column.any()}
     return {name: np.nan_to_num(column) for name, column in columns.items()}
 
@@ -135,22 +127,22 @@ def points_and_values(data: Data) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     return data.table.points, data.table.values
 
 
-def _read(data: Data, problem: Named) -> Table:
+def _read(data: Data, problem: Declarations) -> Table:
     source = data._source
     coordinates = problem.domain.coordinates
     measures = _checked_measures(data._measures, coordinates)
-    measures = {name: problem.notation.plain(own) for name, own in measures.items()}
+    measures = {name: problem.notation.plain(measure) for name, measure in measures.items()}
     noise = dict(data._noise) if isinstance(data._noise, Mapping) else {None: data._noise}
     source, measures, noise = _in_plain_fields(problem.notation, source, measures, noise)
     quantities = list(dict.fromkeys([*problem.fields, *measures]))
 
     renames = dict(data._format.get("columns") or {})
-    listed = {_noise_of(name): own for name, own in noise.items() if np.ndim(own)}
+    listed = {_noise_of(name): level for name, level in noise.items() if np.ndim(level)}
     if listed and isinstance(source, str | os.PathLike):
         raise ValueError("for a file, noise is a number or the name of a column, not an array")
     source = {**source, **listed} if listed else source  # pyright: ignore[reportGeneralTypeIssues]
-    renames |= {_noise_of(name): own for name, own in noise.items() if isinstance(own, str)}
-    shared = [c for c in coordinates if all(c in own for own in problem.fields.values())]
+    renames |= {_noise_of(name): level for name, level in noise.items() if isinstance(level, str)}
+    shared = [c for c in coordinates if all(c in axes for axes in problem.fields.values())]
     readings = [*quantities, *(n for n in map(_noise_of, noise) if n in renames | listed)]
     reading: dict[str, Any] = data._format | {"columns": renames}
     columns = read_table(
@@ -165,7 +157,7 @@ def _read(data: Data, problem: Named) -> Table:
     values = _values(columns, quantities, measures)
     for name, (low, high) in problem.domain.bounds.items():
         if name not in columns:
-            if any(name in _coordinates_of(own, measures, problem) for own in values):
+            if any(name in _coordinates_of(quantity, measures, problem) for quantity in values):
                 raise ValueError(f"the data have no column for the coordinate {name!r}")
             columns[name] = np.full_like(next(iter(values.values())), low)
         check_range(name, (columns[name].min(), columns[name].max()), (low, high))
@@ -180,15 +172,15 @@ def _in_plain_fields(
     arrays = source if isinstance(source, Mapping) else {}
     measured = [name for name in measures if np.iscomplexobj(arrays.get(name, 0))]
     notation = dataclasses.replace(notation, complex_fields=[*notation.complex_fields, *measured])
-    plain = {name: own for name, own in measures.items() if name not in measured}
+    plain = {name: measure for name, measure in measures.items() if name not in measured}
     for name in measured:
         for part, take in zip(notation.parts(name), (jnp.real, jnp.imag), strict=True):
             plain[part] = dataclasses.replace(
                 measures[name], stated=_part_of(measures[name].stated, take)
             )
     noise = {
-        part: own
-        for name, own in noise.items()
+        part: level
+        for name, level in noise.items()
         for part in (notation.parts(name) if name else [None])
     }
     return notation.split(arrays) if arrays else source, plain, noise
@@ -257,14 +249,12 @@ def _noise_of(quantity: str | None) -> str:
     return f"the noise of {quantity}" if quantity else "the noise"
 
 
-def _coordinates_of(quantity: str, measures: Mapping[str, Any], problem: Named) -> set[str]:
-    names = (
-        inspect.signature(measures[quantity].stated).parameters
-        if quantity in measures
-        else [quantity]
-    )
+def _coordinates_of(quantity: str, measures: Mapping[str, Any], problem: Declarations) -> set[str]:
+    names = [quantity]
+    if quantity in measures:
+        names = inspect.signature(measures[quantity].stated).parameters
     plain = (part for name in names for part in problem.notation.parts(name))
-    return {own for name in plain for own in problem.fields.get(name, [name])}
+    return {axis for name in plain for axis in problem.fields.get(name, [name])}
 
 
 def check_range(name: str, extent: tuple[float, float], bounds: tuple[float, float]) -> None:
@@ -275,9 +265,3 @@ def check_range(name: str, extent: tuple[float, float], bounds: tuple[float, flo
             f"{name} runs from {extent[0]:g} to {extent[1]:g}, "
             f"outside the domain's {low:g} to {high:g}"
         )
-
-
-def check_weight_and_batch(weight: float, batch_size: int | None) -> None:
-    checks.between("weight", weight, 0)
-    if batch_size is not None:
-        checks.whole("batch_size", batch_size)

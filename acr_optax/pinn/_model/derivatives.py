@@ -80,6 +80,10 @@ class Field:
         return self._answer(self._request, [given[name] for name in names])
 
 
+def fields_among(values: Mapping[str, Any]) -> dict[str, Field]:
+    return {name: value for name, value in values.items() if isinstance(value, Field)}
+
+
 def seen_from(field: Field, point: Mapping[str, Any], factors: Mapping[Any, Any]) -> Field:
     """The field for a residual that is called with another `point`, times its piece's factor."""
 
@@ -112,19 +116,6 @@ def evaluate(
         return (known if elsewhere is None else expand([request], elsewhere))[request]
 
     return programs.detached(lambda: call_with_answers(function, fields, values, answer))
-
-
-def series_of(
-    fields: Callable[[tuple[str, ...], jax.Array], jax.Array], values: Mapping[str, Any]
-) -> Series:
-    """For `fields` in closed form, a function of some coordinates and a point in them."""
-
-    def series(coordinates: tuple[str, ...], piece: str | None, at: Any, indices: Any) -> Any:
-        return taylor.derivatives(
-            lambda x: fields(coordinates, x), point_of(coordinates, values, at), indices
-        )
-
-    return series
 
 
 def point_of(

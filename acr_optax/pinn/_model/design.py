@@ -4,29 +4,24 @@ import math
 from collections.abc import Mapping
 from typing import Any, Protocol
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from acr_optax.pinn._geometry import Domain
-from acr_optax.pinn._model import derivatives
 from acr_optax.pinn._model.controls import Control
 from acr_optax.pinn._model.data import Data
-from acr_optax.pinn._model.derivatives import TIME, Request
+from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.integrals import Summed
+from acr_optax.pinn._model.layout import Declarations, Layout
 from acr_optax.pinn._model.materials import holds, survey
 from acr_optax.pinn._model.notation import constants
-from acr_optax.pinn._model.terms import NORMAL, Term
+from acr_optax.pinn._model.terms import Term
+from acr_optax.pinn._model.usage import usage_of_term
 
 Bounds = dict[str, tuple[float, float]]
 
 
-class Stated(Protocol):
+class OpenDesign(Declarations, Protocol):
     """A problem that lacks only its controls."""
 
-    domain: Domain
-    fields: dict[str, tuple[str, ...]]
-    unknowns: dict[str, float]
     guess: dict[str, Any]
     terms: dict[str, Term | Data]
     costs: dict[str, float]
@@ -46,7 +41,7 @@ def checked_bounds(bounds: Mapping[str, Any]) -> Bounds:
     return checked
 
 
-def add_controls(problem: Stated) -> list[Control]:
+def add_controls(problem: OpenDesign) -> list[Control]:
     """Gives each control its coefficients as unknowns, and a term that ties it to them."""
     has_data = any(isinstance(term, Data) and term.weight for term in problem.terms.values())
     if problem.costs and has_data:
@@ -83,23 +78,27 @@ def add_controls(problem: Stated) -> list[Control]:
     return controls
 
 
-def _open_fields(problem: Stated) -> list[str]:
+def _open_fields(problem: OpenDesign) -> list[str]:
     """Those that no term differentiates, beyond the number that the equations can fix.
 
     A field of fewer coordinates is fixed by a term that reads only such fields, or by an integral.
     """
     domain = problem.domain
-    terms = [own for own in problem.terms.values() if isinstance(own, Term) and own.weight]
-    traces = [_traced(problem, term) for term in terms]
-    differentiated = {field for _, orders in traces for field in orders if orders[field]}
-    solids = {name for name, own in problem.fields.items() if len(own) == len(domain.bounds)}
+    layout = Layout.of(problem)
+    solids = {name for name, axes in problem.fields.items() if len(axes) == len(domain.bounds)}
     point = survey(domain, domain.coordinates, 1)
     missing = {True: len(solids), False: len(problem.fields) - len(solids)}
-    for term, (components, orders) in zip(terms, traces, strict=True):
+    differentiated = set()
+    for name, term in problem.terms.items():
+        if not (isinstance(term, Term) and term.weight):
+            continue
+        usage = usage_of_term(name, term, layout)
+        differentiated |= {request.field for request in usage.reads if request.axes}
+        read = {request.field for request in usage.reads}
         if term.where.dimension == domain.dimension and not isinstance(term, Summed):
-            missing[True] -= components * int(holds(term.where, domain.coordinates, point)[0])
-        elif orders and not solids & set(orders) and np.ptp(term.where.bounds.get(TIME, (0, 1))):
-            missing[False] -= components
+            missing[True] -= usage.components * int(holds(term.where, domain.coordinates, point)[0])
+        elif read and not solids & read and np.ptp(term.where.bounds.get(TIME, (0, 1))):
+            missing[False] -= usage.components
 
     # The bounded come first, and then the last that were named.
     backwards = [*problem.fields][::-1]
@@ -109,20 +108,3 @@ def _open_fields(problem: Stated) -> list[str]:
     for is_solid, count in missing.items():
         found += [name for name in names if (name in solids) == is_solid][: max(count, 0)]
     return found
-
-
-def _traced(problem: Stated, term: Term) -> tuple[int, dict[str, bool]]:
-    """Its number of components, and for each field that it reads, whether by a derivative."""
-    orders: dict[str, bool] = {}
-
-    def answer(request: Request, at: list[Any] | None) -> jax.Array:
-        orders[request.field] = orders.get(request.field, False) or bool(request.axes)
-        return jnp.zeros(())
-
-    def call(values: Mapping[str, Any]) -> jax.Array:
-        result = derivatives.call_with_answers(term.residual, problem.fields, values, answer)
-        return derivatives.components(result)
-
-    values: dict[str, Any] = dict.fromkeys([*problem.domain.bounds, *problem.unknowns], 0.0)
-    values[NORMAL] = np.zeros(len(set(problem.domain.bounds) - {TIME}))
-    return jax.eval_shape(call, values).size, orders

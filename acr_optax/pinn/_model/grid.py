@@ -17,8 +17,8 @@ class Grid(nn.Module):
     """Interpolates by a cubic in each step, and through `width` nodes along each axis in space.
 
     `sizes` counts the steps along the axis `time`, and the nodes along the others. A steady
-    solution is one step. For the stencil
-    that begins at each node, `polynomials` has the weights by (power of the distance, node).
+    solution is one step. For the stencil that begins at each node, `polynomials` has the weights
+    by (power of the distance, node).
     """
 
     sizes: tuple[int, ...]
@@ -65,7 +65,7 @@ class Grid(nn.Module):
         values = stored("values", len(steps), len(STAGES), *sizes, self.outputs)
         shape = 1, *map(len, factors), values.shape[-1]
         near = jax.lax.dynamic_slice(values, [step, 0 * step, *firsts, 0 * step], shape)[0]
-        found = functools.reduce(lambda own, weights: jnp.tensordot(weights, own, 1), factors, near)
+        found = functools.reduce(lambda rest, row: jnp.tensordot(row, rest, 1), factors, near)
         if self.width > len(STAGES):
             return found
         # At a front a cubic would overshoot, perhaps to a negative density. At a peak it may.

@@ -42,7 +42,7 @@ def law_at(
 @functools.cache
 def _monomials() -> np.ndarray:
     rows = map(chebyshev.cheb2poly, np.eye(LAW_SIZE))
-    return np.array([np.pad(own, (0, LAW_SIZE - len(own))) for own in rows])
+    return np.array([np.pad(row, (0, LAW_SIZE - len(row))) for row in rows])
 
 
 def _horner(factors: jax.Array, x: jax.Array, order: int) -> jax.Array:
@@ -64,11 +64,9 @@ def _batched(operands: Sequence[Any], axes: Sequence[Any], order: int) -> tuple[
 
 
 def _transposed(load: Any, factors: Any, x: Any, order: int) -> list[Any]:
-    def series(own: jax.Array) -> jax.Array:
-        return _horner(own, x, order)
-
     zero = jnp.zeros(factors.aval.shape, factors.aval.dtype)
-    return [jax.vjp(series, zero)[1](ad.instantiate_zeros(load))[0], None]
+    _, pullback = jax.vjp(functools.partial(_horner, x=x, order=order), zero)
+    return [pullback(ad.instantiate_zeros(load))[0], None]
 
 
 _SERIES = Primitive("series")

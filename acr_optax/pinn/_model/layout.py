@@ -1,18 +1,29 @@
 """What a network needs to know of a problem: a static layout, and a frame of numbers."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from acr_optax.pinn._geometry import Domain
 from acr_optax.pinn._model.derivatives import TIME, Fields
 from acr_optax.pinn._model.materials import Materials
 from acr_optax.pinn._model.notation import Notation
-from acr_optax.pinn._model.problem import Problem
 
 Params = dict[str, Any]
 """All that is trained: `{"networks": {field names: weights}, "unknowns": {name: value}}`."""
+
+
+class Declarations(Protocol):
+    """What a `Problem` has settled before it reads its terms."""
+
+    domain: Domain
+    fields: dict[str, tuple[str, ...]]
+    unknowns: dict[str, float]
+    transforms: dict[str, Callable[..., Any]]
+    notation: Notation
+    pieces: Materials
 
 
 class Frame(NamedTuple):
@@ -48,7 +59,7 @@ class Layout:
     notation: Notation = dataclasses.field(default_factory=Notation)
 
     @classmethod
-    def of(cls, problem: Problem) -> "Layout":
+    def of(cls, problem: Declarations) -> "Layout":
         domain = problem.domain
         bounds = {name: domain.bounds[name] for name in domain.coordinates}
         parts = problem.fields, problem.unknowns, problem.pieces, problem.notation
@@ -86,6 +97,6 @@ class Layout:
     def window(self, frame: Frame) -> tuple[Any, Any]:
         return frame.low[..., self.time_axis], frame.high[..., self.time_axis]
 
-    def unknowns(self, piece: BlockParams) -> dict[str, Any]:
-        trained = piece.params["unknowns"]
-        return {name: trained[name] * piece.frame.units[i] for i, name in enumerate(self.guesses)}
+    def unknowns(self, block: BlockParams) -> dict[str, Any]:
+        trained = block.params["unknowns"]
+        return {name: trained[name] * block.frame.units[i] for i, name in enumerate(self.guesses)}

@@ -14,8 +14,8 @@ from acr_optax.pinn._geometry.host import holds_exactly
 
 SLACK = 1e-3  # of a span, by which a point may be outside: files round their coordinates
 MAX_PIECES = 32  # every piece adds a network to each compiled step
-_SURVEY = 2**14
-_NEAR = 1e-5  # of a span; points this close to a boundary may count as on either side
+_SURVEY = 2**14  # points that stand for a set in a check
+NEAR = 1e-5  # of a span; points this close to a boundary may count as on either side
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,9 +39,9 @@ class Materials(Mapping[str, Domain]):
     def __len__(self) -> int:
         return len(self.pieces)
 
-    def of_field(self, own: Sequence[str]) -> tuple[str | None, ...]:
+    def of_field(self, coordinates: Sequence[str]) -> tuple[str | None, ...]:
         """The pieces of a field with these coordinates, or `None` if it cannot tell them apart."""
-        return tuple(self) if self and set(self.dividing) <= set(own) else (None,)
+        return tuple(self) if self and set(self.dividing) <= set(coordinates) else (None,)
 
     def holding(self, points: Any) -> Any:
         """Whether each piece holds each point, boundary included, with the axes (piece, point)."""
@@ -73,9 +73,8 @@ def materials_of(pieces: Mapping[str, Domain], domain: Domain) -> Materials:
     for name, piece in materials.items():
         points = well_inside(piece, coordinates)
         if (outside := ~domain.contains(points)).any():
-            raise ValueError(
-                f"piece {name!r} leaves the domain at {_first(points, outside, domain)}"
-            )
+            place = place_in_words(coordinates, points[outside][0])
+            raise ValueError(f"piece {name!r} leaves the domain at {place}")
         for other in (other for other in materials if other != name):
             # A large piece counts a wider margin as its boundary than a small one does.
             if len(shared := well_inside(materials[other], coordinates, points)):
@@ -87,7 +86,7 @@ def materials_of(pieces: Mapping[str, Domain], domain: Domain) -> Materials:
     points = np.vstack([survey(domain, coordinates), *_beside_boundaries(materials, domain)])
     points = well_inside(domain, coordinates, points)
     if (gap := ~materials.holding(points).any(axis=0)).any():
-        raise ValueError(f"the pieces leave a gap at {_first(points, gap, domain)}")
+        raise ValueError(f"the pieces leave a gap at {place_in_words(coordinates, points[gap][0])}")
     return dataclasses.replace(materials, dividing=_dividing(materials, domain))
 
 
@@ -98,14 +97,12 @@ def holds(where: Domain, coordinates: Sequence[str], points: Any) -> Any:
 
 def survey(where: Domain, coordinates: Sequence[str], count: int = _SURVEY) -> np.ndarray:
     """Many points of a set, or all, with their columns in the order of `coordinates`."""
-    points = host_sample(where, where.size or count)[0]
-    return points[:, [where.coordinates.index(name) for name in coordinates]]
+    return host_sample(where, where.size or count, coordinates)[0]
 
 
 def place_in_words(coordinates: Sequence[str], point: np.ndarray) -> str:
-    return ", ".join(
-        f"{name} = {value:.4g}" for name, value in zip(coordinates, point, strict=True)
-    )
+    pairs = zip(coordinates, point, strict=True)
+    return ", ".join(f"{name} = {value:.4g}" for name, value in pairs)
 
 
 def _checked(name: str, piece: Domain, domain: Domain) -> Domain:
@@ -130,7 +127,7 @@ def _checked(name: str, piece: Domain, domain: Domain) -> Domain:
 def _neighbours(points: np.ndarray, where: Domain, coordinates: Sequence[str]) -> list[np.ndarray]:
     ends = np.array([where.bounds[name] for name in coordinates])
     sizes = np.maximum(np.ptp(ends, axis=1), abs(ends).max(axis=1))
-    return [points + sign * step for step in _NEAR * np.diag(sizes) for sign in (-1, 1)]
+    return [points + sign * step for step in NEAR * np.diag(sizes) for sign in (-1, 1)]
 
 
 def well_inside(where: Domain, coordinates: Sequence[str], points: Any = None) -> np.ndarray:
@@ -149,7 +146,8 @@ def _beside_boundaries(materials: Materials, domain: Domain) -> list[np.ndarray]
 
 def _dividing(materials: Materials, domain: Domain) -> tuple[str, ...]:
     points = np.vstack([well_inside(piece, domain.coordinates) for piece in materials.values()])
-    owners, others = materials.holding(points), np.random.default_rng(0).permutation(points)
+    owners = materials.holding(points)
+    others = np.random.default_rng(0).permutation(points)
 
     def divides(axis: int) -> bool:
         moved = materials.holding(np.where(np.arange(points.shape[1]) == axis, others, points))
@@ -163,7 +161,3 @@ def _dividing(materials: Materials, domain: Domain) -> tuple[str, ...]:
                 f"range of {name} so that both its ends lie in one piece"
             )
     return found or domain.coordinates  # pieces that are apart
-
-
-def _first(points: np.ndarray, chosen: np.ndarray, domain: Domain) -> str:
-    return place_in_words(domain.coordinates, points[chosen.argmax()])

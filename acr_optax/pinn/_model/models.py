@@ -121,7 +121,8 @@ class ModifiedMLP(Model):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         x = self._embed(x)
-        u, v = self._layer(x), self._layer(x)
+        u = self._layer(x)
+        v = self._layer(x)
         for _ in range(self.depth):
             x = v + self._layer(x) * (u - v)
         return self._read_out(x)
@@ -133,7 +134,8 @@ class PirateNet(Model):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         x = self._lift(x)
-        u, v = self._layer(x), self._layer(x)
+        u = self._layer(x)
+        v = self._layer(x)
 
         def gated(y: jax.Array) -> jax.Array:
             return v + self._layer(y) * (u - v)

@@ -25,7 +25,9 @@ class PureModule:
     """
 
     def __init__(self, model: Any, inputs: int, fields: list[str], suffix: str = "") -> None:
-        self.name, self.inputs, self.fields = ",".join(fields) + suffix, inputs, fields
+        self.name = ",".join(fields) + suffix
+        self.inputs = inputs
+        self.fields = fields
         if is_nnx(model):
             from flax import nnx
 
@@ -66,7 +68,8 @@ class PureModule:
     def is_piecewise_linear(self) -> bool:
         def slope_and_curvature() -> tuple[jax.Array, jax.Array]:
             key = jax.random.key(0)
-            params, direction = self.init(key), jax.random.normal(key, (self.inputs,))
+            params = self.init(key)
+            direction = jax.random.normal(key, (self.inputs,))
             slope = jax.jacfwd(lambda s: self.apply(params, s * direction))
             return jax.jvp(slope, (0.3,), (1.0,))
 

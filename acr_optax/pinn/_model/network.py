@@ -31,7 +31,9 @@ class Network:
     def __init__(
         self, layout: Layout, model: Any, transforms: Mapping[str, Callable[..., Any]]
     ) -> None:
-        self.layout, self.model, self.transforms = layout, model, transforms
+        self.layout = layout
+        self.model = model
+        self.transforms = transforms
         self._harmonics = getattr(model, "harmonics", 1)
         parts = [
             Part(coordinates, p)
@@ -137,7 +139,8 @@ class Network:
         window = self.layout.window
         index = jnp.sum(window(others.frame)[1][:-1] < time)
         other = jax.tree.map(lambda stack: jnp.asarray(stack)[index], others)
-        (start, stop), (its_start, its_stop) = window(block.frame), window(other.frame)
+        start, stop = window(block.frame)
+        its_start, its_stop = window(other.frame)
         is_others = ((time < start) & (its_start < start)) | ((time > stop) & (its_stop > stop))
         return jax.tree.map(functools.partial(jnp.where, is_others), other, block)
 
@@ -147,7 +150,8 @@ class Network:
         frame = block.frame
         coordinates = part.coordinates
         axes = np.array([layout.coordinates.index(name) for name in coordinates])
-        low, high = _take(frame.low, axes), _take(frame.high, axes)
+        low = _take(frame.low, axes)
+        high = _take(frame.high, axes)
         for name, (start, stop) in self.inner_bounds(part).items():
             low = low.at[coordinates.index(name)].set(start)
             high = high.at[coordinates.index(name)].set(stop)
@@ -167,7 +171,8 @@ class Network:
         periodic = np.array(self.periodic(part))
         if not (periodic.any() and self._harmonics):
             return scaled
-        axes, harmonics = np.eye(len(periodic)), np.arange(self._harmonics) + 1
+        axes = np.eye(len(periodic))
+        harmonics = np.arange(self._harmonics) + 1
         phases = scaled @ np.kron(axes[:, periodic], np.pi * harmonics[None, :])
         return jnp.concatenate([scaled @ axes[:, ~periodic], jnp.cos(phases), jnp.sin(phases)])
 

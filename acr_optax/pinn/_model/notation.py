@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from acr_optax.pinn._model.calculus import FieldView, Scope, call_in, needs_tracing
-from acr_optax.pinn._model.derivatives import TIME, Field, call_by_name
+from acr_optax.pinn._model.derivatives import TIME, call_by_name, fields_among
 from acr_optax.pinn._model.laws import LAW_SIZE, law_at
 
 
@@ -42,7 +42,7 @@ class Notation:
             axes if field in self.vector_fields else [""],
             ["_real", "_imag"] if field in self.complex_fields else [""],
         )
-        return [field + "".join(own) for own in itertools.product(*suffixes)]
+        return [field + "".join(suffix) for suffix in itertools.product(*suffixes)]
 
     def split(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """Arrays by plain field. A vector has its components along its last axis, or in a tuple."""
@@ -50,11 +50,10 @@ class Notation:
         for name, value in values.items():
             parts = [value]
             if name in self.vector_fields:
-                parts = (
-                    value if isinstance(value, tuple) else np.moveaxis(np.atleast_1d(value), -1, 0)
-                )
+                is_split = isinstance(value, tuple)
+                parts = value if is_split else np.moveaxis(np.atleast_1d(value), -1, 0)
             if name in self.complex_fields:
-                parts = [part(own) for own in parts for part in (np.real, np.imag)]
+                parts = [take(part) for part in parts for take in (np.real, np.imag)]
             if len(parts) != len(names := self.parts(name)):
                 raise ValueError(
                     f"{name} is a vector, so it needs a last axis or a tuple for {', '.join(names)}"
@@ -104,14 +103,13 @@ class Rewritten:
     def _call(self, values: Mapping[str, Any]) -> Any:
         notation = self.notation
         seen = {name: value for name, value in values.items() if not is_coefficient(name)}
-        fields = [name for name, value in values.items() if isinstance(value, Field)]
-        for field in [*fields, *notation.compounds]:
+        for field in [*fields_among(values), *notation.compounds]:
             parts = [values[name] for name in notation.parts(field)]
             point = {name: values[name] for name in parts[0].coordinates}
             kinds = field in notation.vector_fields, field in notation.complex_fields
             seen[field] = FieldView(parts, point, *kinds)
         for name, ends in notation.laws.items():
-            coefficients = [values[own] for own in coefficients_of(name)]
+            coefficients = [values[unknown] for unknown in coefficients_of(name)]
             seen[name] = functools.partial(law_at, ends, coefficients, strict(name) in values)
         result = call_by_name(self.stated, seen)
         if self.must_be_real and any(map(jnp.iscomplexobj, jax.tree.leaves(result))):

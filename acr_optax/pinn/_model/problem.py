@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
+from numpy.polynomial import Chebyshev
 
 from acr_optax.pinn._core import checks
 from acr_optax.pinn._geometry import Domain, spatial
@@ -75,7 +76,7 @@ class Problem:
         self.domain = domain
         stated = _coordinates_by_field(fields, domain.coordinates)
         self.notation = notation = _notation(domain, stated, vector_fields, complex_fields, laws)
-        self.fields = {part: own for name, own in stated.items() for part in notation.parts(name)}
+        self.fields = {part: stated[name] for name in stated for part in notation.parts(name)}
         self.unknowns = {
             name: _first_guess(name, guess) for name, guess in (unknowns or {}).items()
         }
@@ -152,9 +153,7 @@ def _first_guess(name: str, value: Any) -> float:
 def _first_law(name: str, ends: Sequence[float], guess: Any) -> dict[str, float]:
     coefficients = np.zeros(LAW_SIZE)
     if callable(guess):
-        coefficients = np.polynomial.Chebyshev.interpolate(
-            cast(Any, guess), LAW_SIZE - 1, ends
-        ).coef
+        coefficients = Chebyshev.interpolate(cast(Any, guess), LAW_SIZE - 1, ends).coef
     else:
         coefficients[0] = _first_guess(name, guess)
     if not np.isfinite(coefficients).all():
@@ -166,10 +165,11 @@ def _plain_guess(notation: Notation, guess: Mapping[str, Any]) -> dict[str, Any]
     def part_of(name: str, part: str, /, **coordinates: Any) -> Any:
         return notation.split({name: call_by_name(guess[name], coordinates)})[part]
 
-    plain = notation.split({name: own for name, own in guess.items() if not callable(own)})
+    functions = [name for name, value in guess.items() if callable(value)]
+    plain = notation.split({name: value for name, value in guess.items() if name not in functions})
     for name, value in plain.items():
         checks.between(f"the guess for {name}", np.asarray(value).item())
-    for name in (name for name, own in guess.items() if callable(own)):
+    for name in functions:
         plain |= {part: functools.partial(part_of, name, part) for part in notation.parts(name)}
     return plain
 

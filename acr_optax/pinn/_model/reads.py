@@ -41,7 +41,9 @@ def interpret(program: Any, arguments: Sequence[Any], answer: Callable[..., Any]
 
 
 def _inlined(equation: Any, operands: list[Any], answer: Callable[..., Any]) -> list[Any]:
-    name, params, inner = equation.primitive.name, equation.params, _inner(equation)
+    name = equation.primitive.name
+    params = equation.params
+    inner = _inner(equation)
     if name == "while":
         raise ValueError("a field cannot be read in a while_loop; use a loop of a fixed length")
     if name == "cond":
@@ -49,7 +51,8 @@ def _inlined(equation: Any, operands: list[Any], answer: Callable[..., Any]) -> 
         return [jax.lax.select_n(operands[0], *each) for each in zip(*branches, strict=True)]
     if name != "scan":
         return interpret(inner[0], operands, answer)
-    fixed, carried = params["num_consts"], params["num_carry"]
+    fixed = params["num_consts"]
+    carried = params["num_carry"]
     carry = operands[fixed : fixed + carried]
     order = slice(None, None, -1 if params["reverse"] else 1)
     outputs = []
@@ -64,7 +67,8 @@ def _inlined(equation: Any, operands: list[Any], answer: Callable[..., Any]) -> 
 def is_copy(equation: Any) -> bool:
     if equation.primitive.name not in ("reshape", "copy", "convert_element_type"):
         return False
-    before, after = equation.invars[0].aval, equation.outvars[0].aval
+    before = equation.invars[0].aval
+    after = equation.outvars[0].aval
     return (before.shape, before.dtype) == (after.shape, after.dtype)
 
 
@@ -150,10 +154,11 @@ def idle_reads(jaxpr: Any) -> set[int]:
         return np.broadcast_to(known.get(id(atom), np.array(0, object)), atom.aval.shape)
 
     def union(atoms: Any) -> int:
-        return functools.reduce(operator.or_, (own for atom in atoms for own in of(atom).flat), 0)
+        return functools.reduce(operator.or_, (mask for atom in atoms for mask in of(atom).flat), 0)
 
     for equation in jaxpr.eqns:
-        name, operands = equation.primitive.name, map(of, equation.invars)
+        name = equation.primitive.name
+        operands = map(of, equation.invars)
         if name in _LAYOUTS:
             found = _LAYOUTS[name](*operands, **equation.params)
         elif name in _ELEMENTWISE:
@@ -162,4 +167,4 @@ def idle_reads(jaxpr: Any) -> set[int]:
             found = union(equation.invars) | bits.get(id(equation), 0)
         known |= dict.fromkeys(map(id, equation.outvars), np.asarray(found, object))
     used = union(jaxpr.outvars)
-    return {own for own, bit in bits.items() if not used & bit}
+    return {read for read, bit in bits.items() if not used & bit}

@@ -9,44 +9,46 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acr_optax._jaxprs import bind
+from acr_optax._jaxprs import bind, interpret
 from acr_optax.pinn._geometry import Domain, host_sample
-from acr_optax.pinn._model.derivatives import TIME, Field, call_by_name, components, seen_from
-from acr_optax.pinn._model.materials import Materials, holds, survey, well_inside
+from acr_optax.pinn._model.derivatives import (
+    TIME,
+    call_by_name,
+    components,
+    fields_among,
+    seen_from,
+)
+from acr_optax.pinn._model.materials import NEAR, Materials, holds, survey, well_inside
 from acr_optax.pinn._model.terms import NORMAL, Term
 
 _ROUNDINGS = 16  # by which a point of an interface moves into each side
 
 
-class Share(NamedTuple):
-    """A function on the part of its set that lies in one piece, or in no piece in particular."""
+class _Sided(NamedTuple):
+    """A value at the point on each side of an interface, and the sides whose fields it needs."""
 
-    piece: str | None
-    function: Callable[..., Any]
-    where: Domain
+    values: tuple[Any, Any]
+    sides: frozenset[int] = frozenset()
 
 
 def by_piece(name: str, term: Term, materials: Materials) -> dict[str, Term]:
     """Each piece then has points and a weight of its own, however thin it is."""
-    found = shares(term.residual, term.where, materials)
-    return {
-        name if len(found) == 1 else f"{name} in {piece}": dataclasses.replace(
-            term, residual=function, where=where
-        )
-        for piece, function, where in found
-    }
-
-
-def shares(function: Callable[..., Any], where: Domain, materials: Materials) -> list[Share]:
     if not materials:
-        return [Share(None, function, where)]
-    homes = holders(where, materials)
+        return {name: term}
+    homes = holders(term.where, materials)
     if len(homes) == 1:
-        return [Share(homes[0], within(function, homes[0]), where)]
-    if homes or where.size:  # an interface, or points that each know their piece
-        return [Share(None, function, where)]
-    parts = {name: _part_in(piece, where, materials) for name, piece in materials.items()}
-    return [Share(name, within(function, name), part) for name, part in parts.items() if part]
+        parts = {homes[0]: term.where}
+    elif homes or term.where.size:  # an interface, or points that each know their piece
+        return {name: term}
+    else:
+        found = {piece: _part_in(materials[piece], term.where, materials) for piece in materials}
+        parts = {piece: part for piece, part in found.items() if part}
+    return {
+        name if len(parts) == 1 else f"{name} in {piece}": dataclasses.replace(
+            term, residual=within(term.residual, piece), where=part
+        )
+        for piece, part in parts.items()
+    }
 
 
 def holders(where: Domain, materials: Materials) -> list[str]:
@@ -54,8 +56,8 @@ def holders(where: Domain, materials: Materials) -> list[str]:
     coordinates = materials.coordinates
     points = [survey(where, coordinates)]
     if where.dimension == len(coordinates):  # its own points may all miss a small piece
-        own = np.vstack([survey(piece, coordinates, 64) for piece in materials.values()])
-        points.append(well_inside(where, coordinates, own))
+        samples = np.vstack([survey(piece, coordinates, 64) for piece in materials.values()])
+        points.append(well_inside(where, coordinates, samples))
     held = materials.holding(np.vstack(points)).all(axis=1)
     return [name for name, is_held in zip(materials, held, strict=True) if is_held]
 
@@ -71,7 +73,7 @@ def _part_in(piece: Domain, where: Domain, materials: Materials) -> Domain | Non
 
 def within(function: Callable[..., Any], piece: str) -> Callable[..., Any]:
     def in_piece(**values: Any) -> Any:
-        sides = {n: field.within(piece) for n, field in values.items() if isinstance(field, Field)}
+        sides = {name: field.within(piece) for name, field in fields_among(values).items()}
         return call_by_name(function, values | sides)
 
     return in_piece
@@ -85,20 +87,19 @@ def from_both(term: object, materials: Materials) -> Callable[..., Any] | None:
     """
     if not materials or type(term) is not Term or len(homes := holders(term.where, materials)) != 2:
         return None
-    coordinates, where = materials.coordinates, term.where
+    coordinates = materials.coordinates
+    where = term.where
     points, normals = with_normals(where, coordinates)
     sizes = np.abs([materials[home].bounds[n] for home in homes for n in coordinates]).max(1)
     sizes = sizes.reshape(2, -1).max(0)
-    is_behind = holds(materials[homes[0]], coordinates, points - 1e-5 * sizes * normals)
+    is_behind = holds(materials[homes[0]], coordinates, points - NEAR * sizes * normals)
     behind, ahead = homes if is_behind.mean() > 0.5 else homes[::-1]
 
     def residuals(**values: Any) -> list[jax.Array]:
         def traced(marks: list[jax.Array], places: list[jax.Array]) -> jax.Array:
             moved = values | dict(zip(coordinates, places, strict=True))
             factors = dict(zip((behind, ahead), marks, strict=True))
-            fields = {
-                n: seen_from(f, moved, factors) for n, f in values.items() if type(f) is Field
-            }
+            fields = {n: seen_from(f, moved, factors) for n, f in fields_among(values).items()}
             return components(call_by_name(term.residual, moved | fields))
 
         places = [jnp.asarray(values[name], float) for name in coordinates]
@@ -106,9 +107,11 @@ def from_both(term: object, materials: Materials) -> Callable[..., Any] | None:
         if where.has_normals:
             normal = normal.at[np.flatnonzero(np.array(coordinates) != TIME)].set(values[NORMAL])
         steps = _ROUNDINGS * jnp.finfo(float).eps * sizes * normal
-        inputs = [(1.0, 1.0), (1.0, 1.0)]
-        inputs += [(x - step, x + step) for x, step in zip(places, steps, strict=True)]
-        return _by_side(jax.make_jaxpr(traced)([1.0, 1.0], places), inputs)
+        inputs = [_Sided((1.0, 1.0), frozenset({side})) for side in (0, 1)]
+        inputs += [_Sided((x - step, x + step)) for x, step in zip(places, steps, strict=True)]
+        program = jax.make_jaxpr(traced)([1.0, 1.0], places)
+        (result,) = interpret(program, inputs, lambda value: _Sided((value, value)), _by_side)
+        return list(result.values)
 
     return residuals
 
@@ -121,26 +124,19 @@ def with_own_coefficients(term: Term, materials: Materials) -> Callable[..., Any
 
 def with_normals(where: Domain, coordinates: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
     """Points of an interface and its normals, both with a column for each of `coordinates`."""
-    points, found = host_sample(where, 64)
-    is_fixed = [name != TIME and np.ptp(where.bounds[name]) == 0 for name in where.coordinates]
+    points, found = host_sample(where, 64, coordinates)
+    is_fixed = [name != TIME and np.ptp(where.bounds[name]) == 0 for name in coordinates]
     normals = np.ones_like(points) * is_fixed
     if found is not None:
-        normals[:, np.array(where.coordinates) != TIME] = found
-    order = [where.coordinates.index(name) for name in coordinates]
-    return points[:, order], normals[:, order]
+        normals[:, np.array(coordinates) != TIME] = found
+    return points, normals
 
 
-def _by_side(program: Any, inputs: list[tuple[Any, Any]]) -> list[jax.Array]:
-    """Evaluates a jaxpr on a pair of values for each input. The first two inputs mark the sides."""
-    jaxpr = program.jaxpr
-    pairs = dict(zip(jaxpr.invars, inputs, strict=True))
-    pairs |= {v: (const, const) for v, const in zip(jaxpr.constvars, program.consts, strict=True)}
-    marks = {id(variable): {side} for side, variable in enumerate(jaxpr.invars[:2])}
-    for equation in jaxpr.eqns:
-        operands = [(v.val, v.val) if hasattr(v, "val") else pairs[v] for v in equation.invars]
-        seen = sorted({side for v in equation.invars for side in marks.get(id(v), ())})
-        results = [bind(equation, *(pair[side] for pair in operands)) for side in seen or (0, 1)]
-        for variable, first, second in zip(equation.outvars, results[0], results[-1], strict=True):
-            pairs[variable] = first, second
-            marks[id(variable)] = set(seen)
-    return list(pairs[jaxpr.outvars[0]])
+def _by_side(equation: Any, operands: list[_Sided]) -> list[_Sided]:
+    """What depends on the fields of one side alone is computed at that side's point only."""
+    sides = frozenset().union(*(operand.sides for operand in operands))
+    results = [
+        bind(equation, *(operand.values[side] for operand in operands))
+        for side in sorted(sides or (0, 1))
+    ]
+    return [_Sided(pair, sides) for pair in zip(results[0], results[-1], strict=True)]

@@ -54,5 +54,5 @@ def _modes(size: int, periodic: bool, order: int, x: jax.Array) -> jax.Array:
 def _modes_jvp(
     size: int, periodic: bool, order: int, primals: tuple[jax.Array], tangents: tuple[jax.Array]
 ) -> tuple[jax.Array, jax.Array]:
-    (x,), (dx,) = primals, tangents
-    return _modes(size, periodic, order, x), _modes(size, periodic, order + 1, x) * dx
+    (x,) = primals
+    return _modes(size, periodic, order, x), _modes(size, periodic, order + 1, x) * tangents[0]

@@ -31,11 +31,8 @@ class Term:
     batch_size: int | None = None
 
     def __post_init__(self) -> None:
-        if not callable(self.residual) or not isinstance(self.where, Domain):
-            raise TypeError("a Term takes a function and then a domain: Term(residual, box)")
-        checks.between("weight", self.weight, 0)
-        if self.batch_size is not None:
-            checks.whole("batch_size", self.batch_size)
+        _check_order("a Term", "Term(residual, box)", self.residual, self.where)
+        check_weight_and_batch(self.weight, self.batch_size)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,12 +57,10 @@ class Integral:
     points: int | None = None
 
     def __post_init__(self) -> None:
-        if not callable(self.integrand) or not isinstance(self.where, Domain):
-            raise TypeError("an Integral takes a function and then a domain: Integral(f, box)")
+        _check_order("an Integral", "Integral(f, box)", self.integrand, self.where)
         if not callable(self.equals):
-            checks.between(
-                "equals", abs(self.equals) if isinstance(self.equals, complex) else self.equals
-            )
+            number = abs(self.equals) if isinstance(self.equals, complex) else self.equals
+            checks.between("equals", number)
         checks.between("weight", self.weight, 0)
         if self.points is not None:
             checks.whole("points", self.points, most=MAX_NODES)
@@ -86,6 +81,16 @@ class Cost:
     weight: float = 1.0
 
     def __post_init__(self) -> None:
-        if not callable(self.residual) or not isinstance(self.where, Domain):
-            raise TypeError("a Cost takes a function and then a domain: Cost(residual, box)")
+        _check_order("a Cost", "Cost(residual, box)", self.residual, self.where)
         checks.between("weight", self.weight, 0)
+
+
+def check_weight_and_batch(weight: float, batch_size: int | None) -> None:
+    checks.between("weight", weight, 0)
+    if batch_size is not None:
+        checks.whole("batch_size", batch_size)
+
+
+def _check_order(kind: str, example: str, function: Any, where: Any) -> None:
+    if not callable(function) or not isinstance(where, Domain):
+        raise TypeError(f"{kind} takes a function and then a domain: {example}")

@@ -8,11 +8,12 @@ import jax
 import numpy as np
 
 from acr_optax.pinn._core import checks, precision, programs, rounding
+from acr_optax.pinn._geometry.columns import without_time
 from acr_optax.pinn._model import derivatives
 from acr_optax.pinn._model.derivatives import Request
 from acr_optax.pinn._model.layout import Layout
 from acr_optax.pinn._model.reads import read_at, requests_in
-from acr_optax.pinn._model.terms import NORMAL
+from acr_optax.pinn._model.terms import NORMAL, Term
 
 _NOT_JAX = (
     "it must be written in JAX, and gives a traced value to NumPy, SciPy, math or an `if`; use "
@@ -41,6 +42,12 @@ class Usage(NamedTuple):
     unknowns: frozenset[str]
     components: int
     branches: bool
+
+
+def usage_of_term(name: str, term: Term, layout: Layout, **extra: tuple[int, ...]) -> Usage:
+    if term.where.has_normals:
+        extra[NORMAL] = (len(without_time(layout.coordinates)),)
+    return usage_of(f"term {name!r}", term.residual, layout, extra)
 
 
 def usage_of(

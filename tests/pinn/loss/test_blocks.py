@@ -86,10 +86,10 @@ def test_each_block_gets_its_own_points_and_rows():
     t = np.array([0.1, 0.2, 0.3, 1.9])
     pins = pinn.Term(lambda u, t: u(t), pinn.Points(t=t))
     by_block = batches_of(decay(pins=pins, log=pinn.Data(t=t, u=t)), 3)
-    for batches, own in zip(by_block, [t[:3], t[:0], t[3:]], strict=True):
+    for batches, times in zip(by_block, [t[:3], t[:0], t[3:]], strict=True):
         for points, weights, _ in batches["pins"], batches["log"]:
-            np.testing.assert_allclose(points[weights > 0, 0], own)
-            np.testing.assert_allclose(weights[weights > 0] * len(own), 1)
+            np.testing.assert_allclose(points[weights > 0, 0], times)
+            np.testing.assert_allclose(weights[weights > 0] * len(times), 1)
 
 
 def test_it_solves_on_points_alone():

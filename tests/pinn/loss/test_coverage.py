@@ -24,8 +24,8 @@ def stated(domain, equation, *conditions, **keywords):
         return u(*(named[name] for name in domain.coordinates)) - 1
 
     terms = {
-        str(number): own if isinstance(own, Term | Integral | Data) else Term(value, own)
-        for number, own in enumerate(conditions)
+        str(number): each if isinstance(each, Term | Integral | Data) else Term(value, each)
+        for number, each in enumerate(conditions)
     }
     return Problem(domain, {"law": Term(equation, domain), **terms}, **keywords)
 

@@ -13,6 +13,7 @@ from acr_optax import _taylor, pinn
 from acr_optax.pinn._model import derivatives
 from acr_optax.pinn._model.layout import BlockParams, Layout
 from acr_optax.pinn._model.network import Network
+from tests.pinn.helpers import series_of
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -115,9 +116,7 @@ def evaluate(residual, passes=None):
         return jnp.stack([point[0] ** 2 * point[1] ** 3, point[0] * point[1]])
 
     values = {"t": jnp.array(2.0), "x": jnp.array(3.0)}
-    return derivatives.evaluate(
-        residual, LAYOUT.fields, derivatives.series_of(group, values), values
-    )
+    return derivatives.evaluate(residual, LAYOUT.fields, series_of(group, values), values)
 
 
 def test_all_derivatives_of_all_fields_come_from_one_pass():

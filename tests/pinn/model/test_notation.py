@@ -10,14 +10,11 @@ from acr_optax.pinn._core import precision
 from acr_optax.pinn._model import derivatives
 from acr_optax.pinn._model.layout import Layout
 from acr_optax.pinn._model.usage import usage_of
+from tests.pinn.helpers import series_of, solve
 
 ROD = pinn.Box(x=(0, 1))
 SHEET = pinn.Box(t=(0, 1), x=(0, 1), y=(0, 1), k=(1, 2), parameters="k")
 POINT = {"t": 0.3, "x": 0.4, "y": 0.7, "k": 1.5}
-
-
-def solve(problem, **settings):
-    return pinn.solve(problem, progress=False, **settings)
 
 
 def closed_form(t, x, y, k):
@@ -28,8 +25,8 @@ def value_of(residual):
     """With `u` as the closed form."""
     problem = pinn.Problem(SHEET, {"term": pinn.Term(residual, SHEET)})
     with precision.on_host():
-        values = {name: jnp.asarray(own) for name, own in POINT.items()}
-        series = derivatives.series_of(lambda _, point: closed_form(*point)[None], values)
+        values = {name: jnp.asarray(value) for name, value in POINT.items()}
+        series = series_of(lambda _, point: closed_form(*point)[None], values)
         function = problem.terms["term"].residual
         return np.array(derivatives.evaluate(function, problem.fields, series, values))
 
@@ -184,7 +181,6 @@ def test_a_cylinder_scatters_a_wave():
         "outer": pinn.Term(outer, ring.boundary - rod.boundary),
     }
     run = solve(pinn.Problem(ring, terms, fields="p", complex_fields="p", reference=scattered))
-    print(run.summary["relative_l2"], run.summary["seconds"])
     assert run.success
     assert run.summary["relative_l2"] < 1e-6
 
@@ -203,7 +199,6 @@ def test_a_soliton_keeps_its_shape():
         "start": pinn.Term(lambda u, x: u() - soliton(0, x, jnp), line.at(t=0)),
     }
     run = solve(pinn.Problem(line, terms, complex_fields="u", reference=soliton))
-    print(run.summary["relative_l2"], run.summary["seconds"])
     assert run.success
     assert run.summary["relative_l2"] < 1e-6
 

@@ -9,7 +9,7 @@ from acr_optax import pinn
 from acr_optax.pinn._model import derivatives
 from acr_optax.pinn._train.options import Options
 from acr_optax.pinn._train.plan import Plan
-from tests.pinn.helpers import LINE, STRIP, TINY, annealed, fit, train
+from tests.pinn.helpers import LINE, STRIP, TINY, annealed, fit, series_of, train
 
 X = np.linspace(0, 1, 21)
 
@@ -156,7 +156,7 @@ def test_a_built_in_closed_form_meets_every_term(name, monkeypatch):
     coordinates = problem.domain.coordinates
     monkeypatch.setattr(f"acr_optax.pinn._catalog.{name}.np", jnp)
 
-    def exact(own, point):
+    def exact(coordinates, point):
         values = problem.reference(*point)
         return jnp.stack(list(values.values())) if isinstance(values, dict) else values[None]
 
@@ -165,7 +165,7 @@ def test_a_built_in_closed_form_meets_every_term(name, monkeypatch):
 
         def residual(point, term=term):
             values = dict(zip(coordinates, point, strict=True))
-            series = derivatives.series_of(exact, values)
+            series = series_of(exact, values)
             return derivatives.evaluate(term.residual, problem.fields, series, values)
 
         np.testing.assert_allclose(jax.jit(jax.vmap(residual))(points), 0, atol=1e-10)

@@ -14,15 +14,12 @@ from acr_optax.pinn._methods.spectral.statement import Statement
 from acr_optax.pinn._model.switches import Switches
 from acr_optax.pinn._solve import networks
 from acr_optax.pinn._solve.networks import Networks
-from tests.pinn.helpers import solve_by
+from tests.pinn.helpers import solve, solve_by
 
 TIME, LINE = pinn.Box(t=(0, 1)), pinn.Box(x=(0, 1))
 ROWS = np.sort(np.random.default_rng(0).random(10_000))
+ENDS = np.array([0.2, 0.6])
 PLACES = np.linspace(0.01, 0.99, 50)
-
-
-def solve(problem, **settings):
-    return pinn.solve(problem, progress=False, **settings)
 
 
 def trainer(problem, tolerance):
@@ -64,6 +61,11 @@ def step_response(age):
         (lambda t: jnp.select([t < 0.2, t < 0.7], [t, 2 * t], 3.0), [0.2, 0.7]),
         (lambda t: jax.lax.cond(t < 0.25, lambda: jnp.ceil(10 * t), lambda: t), [0.1, 0.2, 0.25]),
         (lambda t: jax.lax.fori_loop(1, 3, lambda i, s: s + jnp.sign(t - i / 4), 0.0), [0.25, 0.5]),
+        (lambda t: 1.0 * jnp.any((t > ENDS) & (t < ENDS + 0.1)), [0.2, 0.3, 0.6, 0.7]),
+        (lambda t: jnp.prod(t > ENDS) + jnp.cumsum(1.0 * (t > ENDS))[0], ENDS),
+        (lambda t: jnp.max(jnp.array([t, 0.6])) + jnp.min(jnp.array([t, 0.2])), ENDS),
+        (lambda t: jnp.argmin((t - ENDS) ** 2) + (2 * t).astype(int), [0.4, 0.5]),
+        (lambda t: jnp.zeros(2).at[1].set(t > 0.2)[1] + (jnp.tan(t) > np.tan(0.6)), ENDS),
         (lambda u, t, x: jnp.array([u(t, x), jnp.heaviside(t - 0.5, 0)])[1] * u(t, x), [0.5]),
         (lambda u, t, x: jnp.maximum(u(t, x), t) + (x > t) + jnp.sin(9 * t), []),
     ],
@@ -250,7 +252,7 @@ def test_the_networks_end_a_block_at_a_switch_and_resume_there(monkeypatch):
     monkeypatch.setattr(networks, "_DEPTH", 1)
     monkeypatch.setattr(networks, "_STEPS", 500)
     problem = tank(lambda t: 1.0 * (t > 0.4) + 1)
-    first, second = (networks(problem, 1e-3) for _ in range(2))
+    first, second = (trainer(problem, 1e-3) for _ in range(2))
     for _ in range(6):
         first.advance()
     second.restore(*first.saved())

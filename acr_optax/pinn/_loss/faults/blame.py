@@ -15,6 +15,9 @@ from acr_optax.pinn._loss.faults.linear import LEAST_FREEDOM, LinearFit
 from acr_optax.pinn._loss.faults.screen import LEVEL, Faults, Screen
 
 _MOST_ASIDE = 0.45  # near one half, the faults cannot be told from the sound readings
+_SPIKE = 5  # times the noise
+_MOST_SPIKES = 0.25  # of the readings, beside a wrong term
+_INDEPENDENT = 1e-4  # of the size of some slopes; a smaller singular value adds no parameter
 # Costs, in units of chi-squared.
 _COST_OF_A_GROUP = 12.0  # of naming one among some hundreds
 _TIE = 4.0  # explanations that differ by less are about equally good
@@ -64,9 +67,8 @@ def _verdict(fit: LinearFit, responses: Mapping[str, np.ndarray]) -> Blame:
     rests = {}
     for name, slopes in responses.items():
         if relaxed := _relaxed(fit, slopes):
-            # A wrong term leaves room for spikes, but not for a quarter of the readings.
-            wild = abs(relaxed.robust_scores()) > 5
-            rest = Faults([], wild & ~faults.kept & (wild.mean() < 0.25))
+            wild = abs(relaxed.robust_scores()) > _SPIKE
+            rest = Faults([], wild & ~faults.kept & (wild.mean() < _MOST_SPIKES))
             if _p_value(fit, relaxed, rest.kept) < LEVEL / 2 / len(responses):
                 parameters = fit.spare - relaxed.spare
                 costs[name] = _cost(relaxed, rest) + parameters * np.log(len(wild))
@@ -99,7 +101,7 @@ def _relaxed(fit: LinearFit, slopes: np.ndarray) -> LinearFit | None:
     slopes = slopes - fit.slopes @ np.linalg.lstsq(fit.slopes, slopes)[0]
     basis, sizes, _ = np.linalg.svd(slopes, full_matrices=False)
     room = int((len(fit.readings) + fit.spare - LEAST_FREEDOM) / 2)
-    if (count := min(int(np.sum(sizes > 1e-4 * size)), room)) < 1:
+    if (count := min(int(np.sum(sizes > _INDEPENDENT * size)), room)) < 1:
         return None
     slopes = np.hstack([fit.slopes, basis[:, :count]])
     return dataclasses.replace(fit, slopes=slopes, spare=fit.spare - count)

@@ -10,6 +10,8 @@ from acr_optax.pinn._loss.readings import Readings
 _COVERED = 0.6  # of the readings, by a trimmed fit
 _STARTS = 40  # random subsets from which the trimmed fit begins
 _MOST_SAMPLED = 1000  # readings that it uses
+_INLIER = 3  # times the noise; a reading within this counts in the estimate of the noise
+_AS_STATED = 1.5  # up to this many times the stated noise, the statement is believed
 LEAST_FREEDOM = 3  # readings beyond the parameters, from which a level of noise is estimated
 
 
@@ -44,7 +46,7 @@ class LinearFit:
         weights = self.padded(weights, 1)
         count = len(self.readings)
         weighted = self.slopes * weights[:, None]
-        spread = self.slopes @ np.linalg.pinv(weighted.T @ weighted, 1e-13, hermitian=True)
+        spread = self.slopes @ _inverse(weighted.T @ weighted)
         residuals = self.residuals - spread @ (weights * self.residuals @ weighted)
         return residuals[:count], np.sum(spread * self.slopes, axis=1)[:count]
 
@@ -66,10 +68,10 @@ class LinearFit:
         if len(levels) > 1:
             levels = self._median_levels(residuals := self._trimmed(1 / levels[owners]))
         for _ in range(3):  # a trimmed fit wastes readings, and understates their noise
-            kept = abs(residuals) < 3 * levels[owners]
+            kept = abs(residuals) < _INLIER * levels[owners]
             residuals, _ = self.refitted(kept / levels[owners])
             levels = self.levels(kept)
-        is_stated = np.isfinite(self.readings.stated) & (levels < 1.5)
+        is_stated = np.isfinite(self.readings.stated) & (levels < _AS_STATED)
         return residuals / np.where(is_stated, np.maximum(1, self.floors), levels)[owners]
 
     def _median_levels(self, residuals: np.ndarray) -> np.ndarray:
@@ -96,8 +98,13 @@ class LinearFit:
         for _ in range(5):
             grams = (chosen[:, None, :] * slopes.T) @ slopes
             pulls = (chosen * residuals) @ slopes
-            moves = np.einsum("sij,sj->si", np.linalg.pinv(grams, 1e-13, hermitian=True), pulls)
+            moves = np.einsum("sij,sj->si", _inverse(grams), pulls)
             squares = (residuals - moves @ slopes.T) ** 2
             ordered = np.sort(squares[:, ~is_prior], axis=1)
             chosen = (squares <= ordered[:, [min(covered, len(sample) - 1)]]) | is_prior
         return (self.residuals - self.slopes @ moves[np.sum(chosen * squares, 1).argmin()])[:count]
+
+
+def _inverse(grams: np.ndarray) -> np.ndarray:
+    """Without the directions that are lost to rounding."""
+    return np.linalg.pinv(grams, 1e-13, hermitian=True)

@@ -20,6 +20,7 @@ from acr_optax.pinn._loss.faults.suspects import Suspects, sensors_of
 LEVEL = 0.01  # the chance of a false alarm that each kind of test may take
 MOST_GROUPS = 16  # each costs a scan of all suspects
 _SHARE_OF_A_SENSOR = 0.3  # of its log, beyond which none of it is trusted
+_MAIN_SENSOR = 0.4  # of all readings; a sensor with more is never rejected whole
 
 
 class Faults(NamedTuple):
@@ -131,7 +132,7 @@ class Screen:
         if self._sensors is None or np.ptp(self._sensors[group]):
             return group
         log = self._sensors == self._sensors[group][0]
-        is_spared = log.mean() > 0.4
+        is_spared = log.mean() > _MAIN_SENSOR
         return log if group.sum() >= _SHARE_OF_A_SENSOR * log.sum() and not is_spared else group
 
 

@@ -95,10 +95,8 @@ def judge_of(settings: Magni, problem: Problem) -> Data | tuple[str, ...] | None
                 checks.one_of("term in weighting.judge:", name, problem.terms)
             return tuple(judge)
         judge = Data(first)
-    try:
+    with checks.prefixed("weighting.judge"):
         return loaded(judge, problem)
-    except ValueError as error:
-        raise ValueError(f"weighting.judge: {error}") from error
 
 
 def describe_magni(settings: Magni, problem: Problem) -> dict[str, Any]:
