@@ -45,7 +45,7 @@ def clip(shape: Shape, window: Bounds) -> Shape | None:
     """The part within a window, if any. A range of length zero fixes its coordinate."""
     window = {name: ends for name, ends in window.items() if name in shape.bounds}
     fixed = {name for name, (low, high) in window.items() if low == high}
-    is_solid = _codimension(shape) == len(shape.fixed) and not shape.has_normals
+    is_solid = shape.is_flat and not shape.has_normals
     match shape:
         case _ if not window:
             return shape

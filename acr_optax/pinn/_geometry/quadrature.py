@@ -139,14 +139,15 @@ def on_triangles(triangles: Triangles, order: int) -> Nodes:
 
 
 def _may_overlap(first: Shape, second: Shape) -> bool:
-    are_boxes = isinstance(first, Cuboid) and isinstance(second, Cuboid)
+    """Bounds that only touch leave a plane to share, which counts only if both may lie in it."""
 
-    def meet(ours: tuple[float, float], theirs: tuple[float, float]) -> bool:
-        if ours[0] == ours[1] or theirs[0] == theirs[1]:  # two faces overlap only in one plane
-            return not are_boxes or bool(np.allclose(ours, theirs, rtol=DOUBLE, atol=0))
-        return max(ours[0], theirs[0]) < min(ours[1], theirs[1])
+    def meet(name: str) -> bool:
+        lows, highs = zip(first.bounds[name], second.bounds[name], strict=True)
+        if any(name not in shape.fixed and shape.is_flat for shape in (first, second)):
+            return max(lows) < min(highs)
+        return max(lows) <= min(highs) + DOUBLE * first.scales[name]
 
-    return all(meet(ends, second.bounds[name]) for name, ends in first.bounds.items())
+    return all(map(meet, first.bounds))
 
 
 def _inside(solid: Shape, boundary: CutSurface) -> Chart:

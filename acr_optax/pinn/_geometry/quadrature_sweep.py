@@ -135,7 +135,10 @@ def check_size(count: float, order: int) -> None:
 
 
 def _straightest_last(chart: Chart) -> list[SweepStep]:
-    """The steps, reordered so that the innermost lines meet the fewest curved surfaces."""
+    """The steps, reordered so that the innermost lines meet the fewest curved surfaces.
+
+    Then no line crosses two cylinders, whose intersection `projected` does not find.
+    """
     curved = [surface for surface in chart.surfaces if not isinstance(surface, Planes)]
     lifted = max((number + 1 for number, step in enumerate(chart.steps) if step.lift), default=0)
     free = sorted(chart.steps[lifted:], key=lambda step: -sum(step.name in s.names for s in curved))

@@ -121,6 +121,11 @@ class Shape(abc.ABC):
         return {name: (low, high) for name, (low, high) in self.bounds.items() if low == high}
 
     @property
+    def is_flat(self) -> bool:
+        """Whether it is a solid in the coordinates that are not fixed."""
+        return self.dimension == len(self.bounds) - len(self.fixed)
+
+    @property
     def across(self) -> list[str]:
         """The free coordinates along which it has a boundary."""
         endless = (TIME, *self.periodic, *self.parameters, *self.fixed)

@@ -80,6 +80,8 @@ PARTS = {
     "a step": (lambda: BRACKET.boundary.at(x=1), 1),
     "walls": (lambda: (SQUARE - HOLE).boundary - SQUARE.at(x=1), 6 + pi),
     "an arc": (lambda: DISK.boundary - Box(x=(0.5, 2)), 4 * pi / 3),
+    "a shared edge": (lambda: (BRACKET - Polygon(x=[2, 3, 2], y=[0, 0, 1])).boundary, 8),
+    "crossed cylinders": (lambda: Disk(x=0, y=0) & Disk(y=0, z=0), 16 / 3),
     "a moment": (lambda: (TIME * SQUARE - HOLE).at(t=1), 4 - pi / 4),
     "a boundary at a moment": (lambda: (TIME * SQUARE - HOLE).boundary.at(t=1), 8 + pi),
     "a boundary in time": (lambda: (TIME * (SQUARE - HOLE)).boundary.during(1, 3), 16 + 2 * pi),
