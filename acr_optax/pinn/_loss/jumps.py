@@ -20,6 +20,7 @@ from acr_optax.pinn._loss.frozen import FrozenTerm
 from acr_optax.pinn._loss.symbol import Symbol, Values
 from acr_optax.pinn._model import derivatives, sides
 from acr_optax.pinn._model.materials import place_in_words
+from acr_optax.pinn._model.reads import WhileLoopError
 from acr_optax.pinn._model.switches import Switches
 
 JUMP = (
@@ -47,9 +48,10 @@ def find_jump(symbol: Symbol, values: Values | None = None) -> dict[str, str] | 
     else:
         no_stops = [np.zeros(0)] * len(symbol.coordinates)
         found = (pair for n in symbol.equations for pair in _in_term(symbol, n, values, no_stops))
-    for name, points in found:
-        if len(points):
-            return {"term": name, "place": place_in_words(symbol.coordinates, points[0])}
+    with contextlib.suppress(WhileLoopError):  # `train` takes such a term, though it has no form
+        for name, points in found:
+            if len(points):
+                return {"term": name, "place": place_in_words(symbol.coordinates, points[0])}
     return None
 
 

@@ -19,6 +19,10 @@ from acr_optax._jaxprs import bind
 from acr_optax.pinn._model.derivatives import Request
 
 
+class WhileLoopError(ValueError):
+    """A loop that reads a field has no fixed length, so it cannot be unrolled."""
+
+
 def interpret(program: Any, arguments: Sequence[Any], answer: Callable[..., Any]) -> list[Any]:
     """Runs a jaxpr with `answer` in place of each read. Loops that read fields are unrolled."""
     jaxpr = getattr(program, "jaxpr", program)
@@ -45,7 +49,7 @@ def _inlined(equation: Any, operands: list[Any], answer: Callable[..., Any]) -> 
     params = equation.params
     inner = _inner(equation)
     if name == "while":
-        raise ValueError("a field cannot be read in a while_loop; use a loop of a fixed length")
+        raise WhileLoopError("a field cannot be read in a while_loop; use a loop of a fixed length")
     if name == "cond":
         branches = [interpret(branch, operands[1:], answer) for branch in inner]
         return [jax.lax.select_n(operands[0], *each) for each in zip(*branches, strict=True)]

@@ -1,11 +1,13 @@
 """What a user's function asks for and gives, found by tracing it without a network."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.interpreters.partial_eval import dce_jaxpr
 
 from acr_optax.pinn._core import checks, precision, programs, rounding
 from acr_optax.pinn._geometry.columns import without_time
@@ -84,14 +86,13 @@ def usage_of(
     jaxpr = program.jaxpr
     if NORMAL in extra:
         _check_normal(what, lambda u, o: call(u, o | {NORMAL: others[NORMAL]}), unknowns, others)
-    needed = _needed(jaxpr)
-    inputs = zip(unknowns, jaxpr.invars, strict=False)
+    _, is_used = dce_jaxpr(jaxpr, [True])
     return Usage(
         here=frozenset(here),
         elsewhere=frozenset(elsewhere),
         reads=requests_in(jaxpr),
         reads_other_times=any(other_times),
-        unknowns=frozenset(name for name, atom in inputs if atom in needed),
+        unknowns=frozenset(itertools.compress(unknowns, is_used)),
         components=program.out_avals[0].size,
         branches=programs.can_jump(jaxpr),
     )
@@ -120,12 +121,3 @@ def _check_normal(what: str, call: Callable[..., Any], *arguments: Any) -> None:
             f"{what} reads past the end of {NORMAL}, which has {len(arguments[1][NORMAL])} "
             "component(s) here: one for each coordinate other than t, counted from 0"
         )
-
-
-def _needed(jaxpr: Any) -> set[Any]:
-    """The variables that a jaxpr's results depend on."""
-    needed = {atom for atom in jaxpr.outvars if not hasattr(atom, "val")}
-    for equation in reversed(jaxpr.eqns):
-        if needed.intersection(equation.outvars):
-            needed.update(atom for atom in equation.invars if not hasattr(atom, "val"))
-    return needed

@@ -88,6 +88,10 @@ def drift(u, x, y):
     return u.d("x")(x, y) + 0.05 * u.d("y")(x, y)
 
 
+def flux(u, x, y):
+    return jax.grad(lambda s: (1 + s) * u(s, y))(x) + u.d("y")(x, y)
+
+
 def layer(u, x):
     return u.d("x")(x) - 1e-6 * u.d("x", "x")(x) - 1
 
@@ -150,6 +154,7 @@ BARE = {
     "the first speed": (lambda: stated(STRIP, wave, START, STRIP.boundary), "need 2 .* along t"),
     "a thin layer": (lambda: stated(LINE, layer, LINE.at(x=0)), "have 1; add one at x = 1"),
     "a steady inflow": (lambda: stated(SQUARE, drift, SQUARE.at(x=0)), "y = 0 needs 1"),
+    "the inflow of a flux": (lambda: stated(SQUARE, flux, SQUARE.at(x=0)), "y = 0 needs 1"),
     "one of two rods": (
         lambda: stated(LINE | Box(x=(2, 3)), lambda u, x: u.d("x")(x), LINE.at(x=0)),
         "add one at x = 2",
@@ -177,6 +182,7 @@ DETERMINED = {
     "an outflow backwards in time": lambda: stated(STRIP, transport, STRIP.at(t=1), RIGHT),
     "a flow along the wall": lambda: stated((drum := Box(t=(0, 1)) * DISK), spinning, drum.at(t=0)),
     "a steady outflow": lambda: stated(SQUARE, drift, SQUARE.at(x=0), SQUARE.at(y=0)),
+    "the outflow of a flux": lambda: stated(SQUARE, flux, SQUARE.at(x=0), SQUARE.at(y=0)),
     "a steady flow from a line inside": lambda: stated(
         SQUARE, lambda u, x, y: u.d("x")(x, y), SQUARE.at(x=0.5)
     ),

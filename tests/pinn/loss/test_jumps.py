@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from acr_optax.pinn import Box, Problem, Term
+from acr_optax.pinn import Box, Problem, Term, div, grad
 from acr_optax.pinn._core import precision
 from acr_optax.pinn._loss.jumps import find_jump
 from tests.pinn.helpers import LINE, STRIP, symbol_of
@@ -30,6 +30,11 @@ def conduction(k):
     return divergence(lambda u, s: k(s) * u.d("x")(s))
 
 
+def searching(u, x):
+    front = jax.lax.while_loop(lambda s: (u(s) > 0) & (s < 1), lambda s: s + 0.1, x)
+    return u.d("x", "x")(x) - jax.lax.stop_gradient(front)
+
+
 def step(x):
     return jnp.where(x < 0.3, 1.0, 10.0)
 
@@ -43,6 +48,7 @@ def step(x):
         lambda u, x: jnp.where(abs(x - 0.3) < 1e-6, 1.1, 1) * u.d(*"xxxx")(x),
         divergence(lambda u, s: step(s) * u(s)),
         divergence(lambda u, s: u.d("x")(s) - step(s)),  # a thermal strain
+        lambda u, x: div(step(x) * u() - grad(u)),
     ],
 )
 def test_a_jump_under_a_derivative_is_found(residual):
@@ -54,6 +60,7 @@ def test_a_jump_under_a_derivative_is_found(residual):
     [
         law(lambda u, x: (2 + jnp.tanh(1e3 * (x - 0.3))) * u.d("x", "x")(x)),
         law(lambda u, x: u.d("x", "x")(x) + jnp.sign(x - 0.3) * (1 + u(x) + u.d("x")(x))),
+        law(searching),
         law(conduction(lambda x: 1 + abs(x - 0.3))),
         law(lambda u, x: u.d("x", "x")(x) / x + step(x)),
         law(lambda u, t, x: jax.grad(lambda s: step(t) * u.d("x")(t, s))(x), STRIP),

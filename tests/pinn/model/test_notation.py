@@ -63,15 +63,6 @@ def test_a_divergence_reads_what_the_spelt_out_form_reads():
     assert stated == reads(lambda u: u.d("x", "x")() + u.d("y", "y")())
 
 
-def test_a_flux_that_jumps_is_still_caught():
-    def law(u, x):
-        return pinn.div(jnp.where(x < 0.5, 1, 2) * u() - pinn.grad(u))
-
-    terms = {"law": pinn.Term(law, ROD), "ends": pinn.Term(lambda u: u() - 1, ROD.boundary)}
-    with pytest.warns(pinn.AccuracyWarning, match="jumps near x = 0.5"):
-        solve(pinn.Problem(ROD, terms))
-
-
 @pytest.mark.parametrize("axes", ["x", "xy", pytest.param("xyz", marks=pytest.mark.slow)])
 def test_one_statement_of_elasticity_serves_every_dimension(axes):
     """Under a pressure all round, the strain is uniform."""

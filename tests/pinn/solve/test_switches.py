@@ -280,7 +280,9 @@ def test_a_rod_rests_until_its_wall_is_switched_on():
     )
 
 
-def test_time_that_runs_out_in_the_first_try_is_named_and_the_next_call_goes_on(tmp_path):
+def test_time_that_runs_out_in_the_first_try_is_named_and_the_next_call_goes_on(
+    tmp_path, no_pictures
+):
     terms = {
         "growth": pinn.Term(lambda u, t: u.d("t")(t) - 30 * u(t) * (1 - u(t)), TIME),
         "start": pinn.Term(lambda u, t: u(t) - 0.01, TIME.at(t=0)),
@@ -295,7 +297,7 @@ def test_time_that_runs_out_in_the_first_try_is_named_and_the_next_call_goes_on(
     )
 
 
-def test_a_try_is_dropped_once_time_is_well_past(tmp_path, monkeypatch):
+def test_a_try_is_dropped_once_time_is_well_past(tmp_path, monkeypatch, no_pictures):
     terms = {"fit": pinn.Term(lambda u, x: u(x) - 1 / (1.02 - x), LINE)}
     problem, clock, late = pinn.Problem(LINE, terms), time.monotonic, [0]
     check = deadline.check
