@@ -39,6 +39,15 @@ class Draw(NamedTuple):
             return self
         return self._replace(kept=condition if self.kept is None else self.kept & condition)
 
+    def take(self, rows: Array) -> "Draw":
+        """Some of the points, all kept. A column that is one number for all stays so."""
+
+        def of(columns: Columns) -> Columns:
+            xp = namespace(rows)
+            return {n: xp.asarray(c)[rows] if np.ndim(c) else c for n, c in columns.items()}
+
+        return Draw(of(self.points), of(self.normals))
+
 
 def stacked(columns: Columns, names: Iterable[str], count: int, xp: Any = np) -> Array:
     """An array with a row for each point. A column that is missing is zero."""

@@ -2,7 +2,6 @@
 
 import abc
 import functools
-import hashlib
 import inspect
 from collections.abc import Callable, Iterable, Sequence
 
@@ -28,7 +27,7 @@ from acr_optax.pinn._geometry.columns import (
 from acr_optax.pinn._geometry.cut_surfaces import CutSurface, Planes, changes_along, planes
 from acr_optax.pinn._geometry.lattice import fixed_lattice
 from acr_optax.pinn._geometry.points import PointSet
-from acr_optax.pinn._geometry.shape import Shape, distinct, usable, widest_scales
+from acr_optax.pinn._geometry.shape import Shape, digest_of, distinct, usable, widest_scales
 
 # A condition is tested on so many lines along an axis, at so many stops each, for its thresholds.
 _LINES = 128
@@ -195,8 +194,7 @@ class Where(Filtered):
     def __repr__(self) -> str:
         """A function has no stable name, so the points that it picks stand for it."""
         picked = np.packbits(self._passes(self.envelope.on_lattice().points, 0))
-        digest = hashlib.sha256(picked.tobytes()).hexdigest()[:12]
-        return f"({self.envelope!r} where {', '.join(self._arguments)}; {digest})"
+        return f"({self.envelope!r} where {', '.join(self._arguments)}; {digest_of(picked)})"
 
     def extruded(self) -> bool:
         return super().extruded() and (TIME in self.fixed or TIME not in self._arguments)

@@ -11,7 +11,7 @@ import numpy as np
 from acr_optax.pinn._geometry.columns import DOUBLE, TIME, Columns, stacked, without_time
 from acr_optax.pinn._geometry.cuts import Boundary
 from acr_optax.pinn._geometry.domain import Domain
-from acr_optax.pinn._geometry.lattice import golden_stride, shifted_lattice
+from acr_optax.pinn._geometry.lattice import golden_walk, shifted_lattice
 from acr_optax.pinn._geometry.points import PointSet
 from acr_optax.pinn._geometry.product import Product
 from acr_optax.pinn._geometry.shape import Shape
@@ -87,7 +87,7 @@ def host_sample(
     names = coordinates or domain.coordinates
     if isinstance(shape, PointSet):
         size = min(count, shape.length)
-        draw = shape.take(np.sort(np.arange(size) * golden_stride(shape.length) % shape.length))
+        draw = shape.rows.take(np.sort(golden_walk(size, shape.length)))
     else:
         size = math.ceil(count / shape.acceptance.share) if shape.acceptance else count
         draw = shape.on_lattice(size)

@@ -1,4 +1,7 @@
-"""Rank-1 lattices: point `i` of `count` is `frac(i * generator / count + shift)`."""
+"""Rank-1 lattices: point `i` of `count` is `frac(i * generator / count + shift)`.
+
+A resumed run must draw the points that it would have, so no number here may change.
+"""
 
 import functools
 import math
@@ -75,9 +78,12 @@ def _partial_quotient_sum(numerator: int, denominator: int) -> int:
     return total
 
 
-def golden_stride(count: int) -> int:
-    """A step that visits each of `count` rows once, and spreads every run of visits evenly."""
-    stride = round(count * (math.sqrt(5) - 1) / 2)
-    while math.gcd(stride, count) != 1:
+def golden_walk(count: int, length: int) -> np.ndarray:
+    """The first `count` steps of a walk that visits each of `length` rows once, evenly spread.
+
+    A plain stride would fall on one column of a table that came from a grid.
+    """
+    stride = round(length * (math.sqrt(5) - 1) / 2)
+    while math.gcd(stride, length) != 1:
         stride += 1
-    return stride
+    return np.arange(count) * stride % length

@@ -1,7 +1,6 @@
 """Finite sets. Every domain of dimension 0 is a `PointSet`, however it came about."""
 
 import functools
-import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 
 import jax
@@ -10,8 +9,8 @@ import numpy as np
 import scipy
 
 from acr_optax.pinn._geometry.columns import SINGLE, Array, Bounds, Columns, Draw, all_of, namespace
-from acr_optax.pinn._geometry.lattice import golden_stride
-from acr_optax.pinn._geometry.shape import Shape
+from acr_optax.pinn._geometry.lattice import golden_walk
+from acr_optax.pinn._geometry.shape import Shape, digest_of
 from acr_optax.pinn._tables import match_names
 
 
@@ -35,8 +34,7 @@ class PointSet(Shape):
         if self.length == 1:
             return f"Points({', '.join(f'{n}={low!r}' for n, (low, _) in self.bounds.items())})"
         content = np.array([*self.rows.points.values(), *self.rows.normals.values()], "<f8")
-        digest = hashlib.sha256(content.tobytes()).hexdigest()[:12]
-        return f"Points({self.length} in {', '.join(self.bounds)}; {digest})"
+        return f"Points({self.length} in {', '.join(self.bounds)}; {digest_of(content)})"
 
     def matched(self, names: Iterable[str]) -> Shape:
         names = tuple(names)
@@ -58,33 +56,22 @@ class PointSet(Shape):
     def surfaces(self) -> list:
         return []
 
-    def take(self, index: Array) -> Draw:
-        xp = namespace(index)
-
-        def rows(columns: Columns) -> Columns:
-            return {name: xp.asarray(column)[index] for name, column in columns.items()}
-
-        return Draw(rows(self.rows.points), rows(self.rows.normals))
-
     def kept(self, rows: Draw) -> "PointSet | None":
         """The rows that a filter kept, or `None` if there are none."""
         if not np.any(rows.kept):
             return None
-        whole = PointSet(rows.points, rows.normals, self.scales)
-        points, normals, _ = whole.take(rows.kept)
+        points, normals, _ = rows.take(rows.kept)
         return PointSet(points, normals, self.scales)
 
     def draw(self, key: jax.Array, count: int) -> Draw:
         if count == self.length:
             return self.rows
-        # A plain stride would fall on one column of a table that came from a grid.
-        walk = np.arange(count) * golden_stride(self.length) % self.length
         start = jax.random.randint(key, (), 0, self.length)
-        return self.take((start + jnp.asarray(walk)) % self.length)
+        return self.rows.take((start + jnp.asarray(golden_walk(count, self.length))) % self.length)
 
     def place(self, unit: Sequence[Array]) -> Draw:
         index = (unit[0] * self.length).astype(int)
-        return self.take(namespace(index).minimum(index, self.length - 1))
+        return self.rows.take(namespace(index).minimum(index, self.length - 1))
 
     def holds(self, points: Columns, tolerance: float) -> Array:
         queries = self._normalised(points)

@@ -1,6 +1,5 @@
 """Simple polygons, as triangles, and their edges."""
 
-import hashlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,7 +13,7 @@ from acr_optax.pinn._geometry.columns import (
     normal_without,
     pick,
 )
-from acr_optax.pinn._geometry.shape import Shape
+from acr_optax.pinn._geometry.shape import Shape, digest_of
 from acr_optax.pinn._geometry.simplices import Simplices
 
 
@@ -70,5 +69,5 @@ class Filled(Simplices):
 
 
 def _described(edges: Edges) -> str:
-    digest = hashlib.sha256(edges.vertices[edges.cells].astype("<f8").tobytes()).hexdigest()[:12]
+    digest = digest_of(edges.vertices[edges.cells].astype("<f8"))
     return f"{len(edges.cells)} edges in {', '.join(edges.coordinates)}; {digest}"

@@ -80,7 +80,7 @@ def product(left: Shape, right: Shape) -> Shape:
             "Use a Box for one of the factors."
         )
     outer, inner = np.divmod(np.arange(size), right.length)
-    points, normals, _ = _paired(left.take(outer), right.take(inner))
+    points, normals, _ = _paired(left.rows.take(outer), right.rows.take(inner))
     normals = normals if left.has_normals != right.has_normals else {}
     return PointSet(points, normals, {**left.scales, **right.scales})
 

@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from acr_optax.pinn._geometry.box import Cuboid
@@ -274,10 +273,9 @@ def _product(left: Chart, right: Chart, order: int) -> Chart:
 def _lattice(shape: Shape, order: int) -> Chart:
     count = max(order ** min(shape.dimension, 3), _LEAST_LATTICE * order)
     check_size(count, order)
-    points, normals, kept = shape.on_lattice(count)
-    points, normals = jax.tree.map(lambda column: np.broadcast_to(column, count), (points, normals))
-    nodes = Nodes(np.full(count, shape.measure / count), points, normals)
-    nodes = nodes if kept is None else nodes.take(kept)
-    if isinstance(shape, Enclosed):
-        nodes = nodes._replace(weights=nodes.weights * shape.volume() / nodes.weights.sum())
-    return Chart(nodes)
+    draw = shape.on_lattice(count)
+    rows = np.arange(count) if draw.kept is None else np.flatnonzero(draw.kept)
+    weight = shape.measure / count
+    if isinstance(shape, Enclosed) and len(rows):
+        weight = shape.volume() / len(rows)
+    return Chart(Nodes(np.full(len(rows), weight), *draw.take(rows)[:2]))

@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import functools
+import hashlib
 import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeAlias
@@ -153,13 +154,9 @@ class Shape(abc.ABC):
         """`None` for a shape that keeps every candidate."""
         if self.on_lattice(1).kept is None:
             return None
-        points, normals, kept = self.on_lattice()
-        assert kept is not None
-        witness = jax.tree.map(
-            lambda column: np.broadcast_to(column, kept.shape)[kept.argmax()].item(),
-            Draw(points, normals),
-        )
-        return Acceptance(float(kept.mean()), witness)
+        draw = self.on_lattice()
+        kept = np.asarray(draw.kept)
+        return Acceptance(float(kept.mean()), jax.tree.map(float, draw.take(kept.argmax())))
 
     def draw(self, key: jax.Array, count: int) -> Draw:
         if self.acceptance is None:
@@ -208,6 +205,11 @@ def thick_enough(shape: Shape) -> Shape:
             f"that it is cut from, and the limit is {MIN_SHARE:g}. Cut it from a closer fit."
         )
     return shape
+
+
+def digest_of(array: np.ndarray) -> str:
+    """Stands for many numbers in a `repr`."""
+    return hashlib.sha256(array.tobytes()).hexdigest()[:12]
 
 
 def widest_scales(shapes: Sequence[Shape]) -> dict[str, float]:

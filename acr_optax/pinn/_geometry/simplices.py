@@ -1,7 +1,6 @@
 """Sets of segments, triangles or tetrahedra, and the parts of a mesh that are such sets."""
 
 import functools
-import hashlib
 from collections.abc import Sequence
 from typing import Self
 
@@ -11,7 +10,7 @@ from acr_optax.pinn._geometry import topology
 from acr_optax.pinn._geometry.columns import SINGLE, Array, Bounds, Columns, Draw, namespace, pick
 from acr_optax.pinn._geometry.cut_surfaces import CutSurface, Segments, Triangles
 from acr_optax.pinn._geometry.facets import Facets, unit_normals
-from acr_optax.pinn._geometry.shape import Shape, Split
+from acr_optax.pinn._geometry.shape import Shape, Split, digest_of
 
 _KINDS = {1: "segments", 2: "triangles", 3: "tetrahedra"}
 _SHARP = np.radians(50)  # facets that meet at more than this form a corner, and not a curve
@@ -156,6 +155,5 @@ class MeshPart(Simplices):
 
     @functools.cached_property
     def _digest(self) -> str:
-        # In float32, so that the text and the binary form of a file agree.
-        corners = (self.vertices.astype("<f4") + 0)[self.cells]
-        return hashlib.sha256(corners.tobytes()).hexdigest()[:12]
+        # In float32, so that the text and the binary form of a file agree. Adding 0 turns -0 to 0.
+        return digest_of((self.vertices.astype("<f4") + 0)[self.cells])

@@ -22,6 +22,7 @@ from acr_optax.pinn._model.problem import Problem
 from acr_optax.pinn._results.solution import Solution
 
 _FRESH_POINTS = 8192  # of each term, for its reported residual
+_FRESH_SEED = 2**31 - 1  # far from the seeds that people train with
 _QUICK_POINTS = 4096  # for the error in the log, which is taken often
 _TIME_BINS = 10
 _SCORING_POINTS = 100_000
@@ -124,7 +125,7 @@ class FreshPoints:
 
     def traced(self, params: Params, block: Block) -> dict[str, Squares]:
         objective = self._objective.at(block)
-        batches = objective.draw(jax.random.key(2**31 - 1))
+        batches = objective.draw(jax.random.key(_FRESH_SEED))
         squares: Any = objective.squares(params, batches)
         return {n: Squares(batches[n].points, batches[n].weights, squares[n]) for n in batches}
 

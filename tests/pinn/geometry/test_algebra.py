@@ -1,12 +1,14 @@
 """Faces, sections, windows of time, names, and what is refused."""
 
+import hashlib
 import pickle
 
 import jax
 import numpy as np
 import pytest
 
-from acr_optax.pinn._geometry import Box, Disk, Points, Polygon
+from acr_optax.pinn._geometry import Box, Disk, Mesh, Points, Polygon
+from tests.pinn.geometry.test_quadrature import MESHES
 
 TIME = Box(t=(0, 1))
 STRIP = Box(t=(0, 1), x=(-1, 1))
@@ -203,6 +205,23 @@ def test_repr_tells_geometries_apart_and_survives_pickling():
     ]
     assert len(set(map(repr, domains))) == len(domains)
     assert repr(pickle.loads(pickle.dumps(domains))) == repr(domains)
+
+
+@pytest.mark.parametrize(
+    ("build", "digest"),
+    [
+        (lambda: ELL, "a905b901"),
+        (lambda: ELL.boundary, "dfe911f4"),
+        (lambda: (TIME * SQUARE - DISK).boundary, "d4d2792f"),
+        (lambda: DISK & ELL, "cfaa067d"),
+        (lambda: DISK.at(y=1.2), "c98342bf"),
+        (lambda: Mesh(MESHES / "mixed.msh"), "e447b31c"),
+    ],
+)
+def test_repr_is_the_one_in_the_folders_of_the_first_release(build, digest):
+    """That of a condition holds the order of the shape's points too."""
+    text = repr(build().where(lambda x: x > 0.7))
+    assert hashlib.sha256(text.encode()).hexdigest()[:8] == digest
 
 
 def test_domains_are_immutable():
