@@ -82,7 +82,9 @@ class Simplices(Shape):
 
     def near(self, other: Shape) -> Shape | None:
         corners = self.vertices[self.cells.T]
-        return self.subset(other.may_meet(*map(self.named, (corners.min(0).T, corners.max(0).T))))
+        return self.subset(
+            other.may_meet(self.named(corners.min(0).T), self.named(corners.max(0).T))
+        )
 
     def on_plane(self, window: Bounds) -> Shape | None:
         """The whole walls in a plane. They keep their normals, which a section would lose."""
