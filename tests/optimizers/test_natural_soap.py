@@ -28,8 +28,8 @@ def decay(params, t, rate=3):
     return params["size"] * jnp.exp(-params["rate"] * t) - 2 * jnp.exp(-rate * t)
 
 
-def descend(tx, params, steps, residual_fn, samples=None, state=None):
-    """The last parameters and state. `samples` may be a function of the step's number."""
+def descent(tx, residual_fn, samples=None):
+    """One program for any number of steps. `samples` may be a function of the step's number."""
 
     def step(number, carry):
         params, state = carry
@@ -37,10 +37,16 @@ def descend(tx, params, steps, residual_fn, samples=None, state=None):
         updates, state = tx.update(None, state, params, residual_fn=residual_fn, samples=batch)
         return optax.apply_updates(params, updates), state
 
-    def run(params, state):
+    @jax.jit
+    def run(params, state, steps):
         return jax.lax.fori_loop(0, steps, step, (params, state or tx.init(params)))
 
-    return jax.jit(run)(params, state)
+    return run
+
+
+def descend(tx, params, steps, residual_fn, samples=None, state=None):
+    """The last parameters and state."""
+    return descent(tx, residual_fn, samples)(params, state, steps)
 
 
 def plain(**settings):
@@ -57,8 +63,9 @@ def test_a_step_follows_its_formula(rows, width):
     inputs, outputs, targets = samples = tuple(random_tree(shapes, rows, dtype=float).values())
     start = {"b": np.zeros(width), "w": np.zeros((width, width))}
     tx = plain(ridge=1e-2, radius=1e3, precondition_frequency=2)
-    params, state = descend(tx, start, 5, layer, samples)
-    after, (new, *_) = descend(tx, params, 1, layer, samples, state)
+    run = descent(tx, layer, samples)
+    params, state = run(start, jax.jit(tx.init)(start), 5)
+    after, (new, *_) = run(params, state, 1)
     old = jax.device_get(state[0])
 
     jacobian = np.hstack([outputs, np.einsum("ni,no->nio", inputs, outputs).reshape(rows, -1)])
@@ -127,8 +134,8 @@ def test_a_flax_pinn_reaches_five_digits_in_float32():
         return acr_optax.apply_gradients(state, state.params, residual_fn=equation, samples=points)
 
     tx = acr_optax.natural_soap(total_steps=150, sketch_size=64)
-    params = model.init(jax.random.key(0), jnp.zeros(1))
-    state = TrainState.create(apply_fn=None, params=params, tx=tx).replace(step=jnp.int32(0))
+    params = jax.jit(model.init)(jax.random.key(0), jnp.zeros(1))
+    state = jax.jit(lambda: TrainState.create(apply_fn=None, params=params, tx=tx))()
     for _ in range(150):
         state = step(state)
     assert np.abs(u(state.params, T[:, None])[:, 0] - np.sin(3 * np.pi * T)).max() < 2e-5
@@ -208,8 +215,9 @@ def test_a_batch_that_is_not_finite_costs_one_step():
         return jnp.where(number == 9, np.nan, T)
 
     tx = acr_optax.natural_soap(total_steps=100)
-    before, _ = descend(tx, START, 9, decay, samples)
-    after, state = descend(tx, START, 10, decay, samples)
+    run = descent(tx, decay, samples)
+    before, _ = run(START, None, 9)
+    after, state = run(START, None, 10)
     chex.assert_trees_all_equal(before, after)
     assert np.isnan(state[0].loss)
     assert descend(tx, after, 90, decay, T, state)[0]["rate"] == pytest.approx(3, rel=1e-4)

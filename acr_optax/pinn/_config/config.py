@@ -1,6 +1,7 @@
 """Configs: a YAML file and `--set` changes become a problem, a model and an optimizer."""
 
 import dataclasses
+import inspect
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -11,7 +12,7 @@ import optax
 import acr_optax
 from acr_optax._compensation import compensate_rounding
 from acr_optax._natural_soap import rising_ridge
-from acr_optax.pinn import _catalog as problems
+from acr_optax.pinn import _catalog
 from acr_optax.pinn._config import presets, schema, yaml_input
 from acr_optax.pinn._core import checks
 from acr_optax.pinn._core.checks import Choice
@@ -39,7 +40,7 @@ _NATURAL_DEFAULTS = {
     "precondition_frequency": 20,
     "acr": {"gain": 0.0, "eps": 0.0, "fallback": "skip"},
 }
-_LEAST_NATURAL_RATE = 0.05
+_LEAST_NATURAL_RATE = 0.05  # a lower rate was most likely meant for another optimizer
 _FILE_KEYS = {
     "problem": r"\.py(:|$)",
     "init": r"^(?!none$)",
@@ -117,15 +118,12 @@ class OptimizerConfig:
         if self.clip_norm is not None and self.name == NATURAL:
             raise ValueError(f"optimizer.clip_norm clips gradients, and {NATURAL} takes none")
 
-    def build(self, steps: int) -> optax.GradientTransformation:
-        settings: dict[str, Any] = {"b1": self.b1, "b2": self.b2, "eps": self.eps}
-        if self.name == "soap":
-            settings["precondition_frequency"] = self.precondition_frequency
-            settings["precondition_1d"] = self.precondition_1d
-        if self.name == NATURAL:
-            del settings["eps"]
-            settings["precondition_frequency"] = self.precondition_frequency
-            settings |= {"sketch_size": self.sketch_size, "ridge": rising_ridge(steps)}
+    def build(self, steps: int, rate: optax.Schedule | None = None) -> optax.GradientTransformation:
+        """`rate` takes the place of the config's schedule."""
+        precondition = PRECONDITIONERS[self.name]
+        offered = vars(self) | {"ridge": rising_ridge(steps)}
+        accepted = inspect.signature(precondition).parameters
+        settings = {name: value for name, value in offered.items() if name in accepted}
         rectifiers = {
             "acr": self.acr.build,
             "radam": acr_optax.rectify_by_radam,
@@ -133,16 +131,17 @@ class OptimizerConfig:
         }
         return optax.chain(
             optax.clip_by_global_norm(self.clip_norm) if self.clip_norm else optax.identity(),
-            PRECONDITIONERS[self.name](**settings),
+            precondition(**settings),
             rectifiers[self.rectifier](),
             optax.add_decayed_weights(self.weight_decay) if self.weight_decay else optax.identity(),
-            optax.scale_by_learning_rate(self.rate(steps)),
+            optax.scale_by_learning_rate(rate or self.rate(steps)),
             *([compensate_rounding()] if self.name == NATURAL else []),
         )
 
     def rate(self, steps: int) -> optax.Schedule:
         """A linear warm-up, the peak until `hold` of the steps, then the decay."""
-        peak, final = self.learning_rate, self.final_fraction
+        peak = self.learning_rate
+        final = self.final_fraction
         decay_from = max(round(self.hold * steps), self.warmup)
         length = max(steps - decay_from, 1)
         decays = {
@@ -176,8 +175,9 @@ class Config(Options):
                 f"optimizer.learning_rate is {self.optimizer.learning_rate:g}, and {NATURAL} takes "
                 "that share of each Gauss-Newton step; use 0.2 to 1, or optimizer.name=soap"
             )
-        model, optimizer = self.model.build(), self.optimizer.build(self.steps)
-        return problems.resolve(self.problem, self.parameters), model, optimizer
+        model = self.model.build()
+        optimizer = self.optimizer.build(self.steps)
+        return _catalog.resolve(self.problem, self.parameters), model, optimizer
 
     def as_dict(self) -> dict[str, Any]:
         values = {"problem": self.problem} | dataclasses.asdict(self)
@@ -191,7 +191,7 @@ class Config(Options):
         """Without a curriculum. Another optimizer starts from its own defaults."""
         changes = schema.nested(changes)
         values = self.as_dict() | {"curriculum": None}
-        if _built(schema.merged(values, changes)).optimizer.name != self.optimizer.name:
+        if _optimizer_named(changes) not in (None, self.optimizer.name):
             del values["optimizer"]
         return _built(schema.merged(values, changes))
 
@@ -204,15 +204,20 @@ def read_config(name_or_file: str, changes: Mapping[str, Any]) -> Config:
 
 
 def _built(values: Mapping[str, Any]) -> Config:
-    config = schema.build(Config, values)
-    if config.optimizer.name == NATURAL:
-        return schema.build(Config, schema.merged({"optimizer": _NATURAL_DEFAULTS}, values))
-    return config
+    if _optimizer_named(values) == NATURAL:
+        values = schema.merged({"optimizer": _NATURAL_DEFAULTS}, values)
+    return schema.build(Config, values)
+
+
+def _optimizer_named(values: Mapping[str, Any]) -> str | None:
+    by_key = {key.lower(): str(value).lower() for key, value in schema.flattened(values)}
+    return by_key.get("optimizer.name")
 
 
 def config_for(name_or_file: str, changes: Mapping[str, Any], out: Path) -> Config:
-    """The same, except that a run from before a preset took natural SOAP keeps its own config."""
-    config, saved = read_config(name_or_file, changes), out / "config.yaml"
+    """`read_config`, but a folder from before its preset took natural SOAP keeps its config."""
+    config = read_config(name_or_file, changes)
+    saved = out / "config.yaml"
     if name_or_file.lower() not in presets.files() or not saved.is_file():
         return config
     values = yaml_input.read(saved)

@@ -4,7 +4,6 @@ A small run may compile for longer than it trains. So its learning rates and its
 here, and not constants of the program. Its state is that of any other descent.
 """
 
-import dataclasses
 from typing import Any, NamedTuple
 
 import jax
@@ -33,12 +32,9 @@ class SharedDescent(Descent):
         super().__init__(
             plain.objective, plain.rules, config.sampling, plain.steps, plain.optimizer
         )
-        self._rate = config.optimizer.rate(self.steps)
         self._burst = burst
         self._span = min(config.log_every, self.steps)  # no call crosses a multiple of it
-        unit_rate = {"learning_rate": 1.0, "schedule": "constant", "warmup": 0, "hold": 0.0}
-        at_unit_rate = dataclasses.replace(config.optimizer, **unit_rate).build(self.steps)
-        self._at_unit_rate = optax.with_extra_args_support(at_unit_rate)
+        self._settings = config.optimizer
 
     def advance(self, state: State, block: Block, done: int, until: int) -> State:
         block = block._replace(supplies=block.supplies | {_SCHEDULE: self._schedule(done)})
@@ -48,18 +44,17 @@ class SharedDescent(Descent):
         self, objective: Objective, number: jax.Array
     ) -> optax.GradientTransformationExtraArgs:
         rate, factor = objective.block.supplies[_SCHEDULE][number % self._span]
+        optimizer = optax.with_extra_args_support(self._settings.build(self.steps, lambda _: rate))
 
-        def update(updates: Any, state: Any, params: Any = None, **extra: Any) -> tuple[Any, Any]:
-            gradient = optax.tree.scale(factor, updates)
-            updates, state = self._at_unit_rate.update(gradient, state, params, **extra)
-            return optax.tree.scale(rate, updates), state
+        def update(gradient: Any, state: Any, params: Any = None, **extra: Any) -> tuple[Any, Any]:
+            return optimizer.update(optax.tree.scale(factor, gradient), state, params, **extra)
 
-        return optax.GradientTransformationExtraArgs(self._at_unit_rate.init, update)
+        return optax.GradientTransformationExtraArgs(optimizer.init, update)
 
     def _schedule(self, done: int) -> np.ndarray:
         """The rate and the gradient's factor, for each step of the span that `done` lies in."""
         numbers = done - done % self._span + np.arange(self._span)
         with precision.using(self.dtype):
-            rates = np.asarray(self._rate(numbers))
+            rates = np.asarray(self._settings.rate(self.steps)(numbers))
         is_burst = numbers == int(self._burst.share * self.steps)
         return np.stack([rates, np.where(is_burst, self._burst.factor, 1)], axis=1)

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from acr_optax.pinn._config.config import Config
+from acr_optax.pinn._config.config import NATURAL, Config
 from acr_optax.pinn._core.parallel import over_members
 from acr_optax.pinn._core.programs import Compiled
 from acr_optax.pinn._loss.conditions import Block
@@ -51,6 +51,8 @@ class StudyTrial:
     def __init__(self, config: Config, out: Path, record: Sequence[str], burst: Burst) -> None:
         if "confidence" in record and config.optimizer.rectifier != "acr":
             record = [name for name in record if name != "confidence"]
+        if burst != Burst() and config.optimizer.name == NATURAL:
+            raise ValueError(f"bursts scale a gradient, and {NATURAL} takes none")
         if config.curriculum:
             raise ValueError("a study cannot have a curriculum; train that first, and set init")
         self._training = Training(*config.build(), config, out, config.as_dict(), config.init)

@@ -8,11 +8,12 @@ import scipy.stats
 from acr_optax.pinn._config import presets
 from acr_optax.pinn._config.config import read_config
 from acr_optax.pinn._study import search
-from acr_optax.pinn._study.descent import Burst
+from acr_optax.pinn._study.descent import _SCHEDULE, Burst
 from acr_optax.pinn._study.plan import is_study, read_plan
 from acr_optax.pinn._study.report import paired_ratio
 from acr_optax.pinn._study.trial import StudyTrial
 from acr_optax.pinn._train.training import LogEntry, Training
+from tests.optimizers.test_natural_soap import descend
 from tests.pinn.helpers import acr_pinn, files_of, shows_data
 
 PROBLEM = """
@@ -141,6 +142,17 @@ def test_rates_as_data_and_a_burst_equal_a_plain_optax_chain(project):
     assert distance(Burst(1000, 0.45), "burst") < 1e-4 < 1e-2 < distance(Burst(), "calm")
 
 
+def test_natural_soap_in_a_study_adds_up_updates_that_are_under_rounding(project):
+    config = read_config("log.yaml", {"optimizer": {"name": "natural_soap", "learning_rate": 1}})
+    stage = StudyTrial(config, project / "out", [], Burst())._training.plan.phases[0].stage
+    gap = np.finfo(np.float32).eps
+    block = stage.objective.block._replace(supplies={_SCHEDULE: np.float32([[gap / 40, 1]])})
+    optimizer = stage.optimizer_at(stage.objective.at(block), 0)
+    found, _ = descend(optimizer, np.ones(1, np.float32), 1000, lambda x: x - 100)
+    # Each direction is clipped to 2, and then rounds to nothing by itself.
+    assert (found[0] - 1) / gap > 10
+
+
 def test_an_error_that_is_huge_but_finite_counts_as_diverged(project):
     reference = "reference=lambda x: 1e-3 * x)"
     (project / "log.py").write_text(PROBLEM.replace("line)})", f"line)}}, {reference}"))
@@ -172,6 +184,7 @@ def test_adam_finds_the_floor_of_rosenbrocks_valley(project):
         ("search: walk\ntune: {model.width: [0, 2, 3, 4]}", "model.width must be"),
         ("search: walk\ntune: {steps: [1, 2], model.width: [2, 3]}", "follows one list"),
         ("bursts: [10, 10]", "a value twice"),
+        ("  late: {optimizer: {name: natural_soap, learning_rate: 1}}\nbursts: [9]", "takes none"),
         ("bursts: [0]", "bursts must be"),
         ("burst_at: 1", "below 1"),
         ("tuning: 1", "unknown key 'tuning'"),
