@@ -21,12 +21,13 @@ from acr_optax.pinn._config.curriculum import train_config
 from acr_optax.pinn._config.loading import load
 from acr_optax.pinn._core import progress
 from acr_optax.pinn._results.run import plain_members
+from acr_optax.pinn._results.summary import of_work
 from acr_optax.pinn._solve.driver import Settings, Solving
 from acr_optax.pinn._solve.verdict import AccuracyWarning
 from acr_optax.pinn._study.plan import is_study, read_plan
 from acr_optax.pinn._tables import read_table
 
-_MOST_CPU_DEVICES = 4
+_MOST_CPU_DEVICES = 4  # the default batch has that many chunks
 _CACHE_BYTES = 2**30
 _EXPECTED = (
     ValueError,
@@ -46,6 +47,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+Out = Annotated[Path | None, typer.Option(help="The folder to save in; runs/NAME by default.")]
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]
 Changes = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a key, as in model.width=64."),
@@ -68,7 +71,7 @@ def _use_compilation_cache() -> None:
 @app.command()
 def solve(
     problem: Annotated[str, typer.Argument(help="FILE.py:NAME, or a built-in problem.")],
-    out: Annotated[Path | None, typer.Option(help="The run folder; runs/NAME by default.")] = None,
+    out: Out = None,
     tolerance: Annotated[
         float, typer.Option(help="The relative error to reach.")
     ] = Settings.tolerance,
@@ -94,7 +97,7 @@ def solve(
 @app.command()
 def train(
     name_or_file: Annotated[str, typer.Argument(help="A preset or a YAML file.")],
-    out: Annotated[Path | None, typer.Option(help="The run folder; runs/NAME by default.")] = None,
+    out: Out = None,
     changes: Changes = None,
     seeds: Annotated[int | None, typer.Option(help="Train an ensemble of this size.")] = None,
     distributed: Annotated[
@@ -118,7 +121,7 @@ def train(
 
 @app.command()
 def predict(
-    run_folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")],
+    run_folder: Folder,
     points: Annotated[Path, typer.Argument(help="A CSV, .xlsx, .npz or .mat file of points.")],
     decimal: Annotated[str | None, typer.Option(help="The file's decimal mark: . or ,")] = None,
     origin: Annotated[str | None, typer.Option(help="For dates in t: the one that is 0.")] = None,
@@ -140,7 +143,7 @@ def predict(
 
 @app.command()
 def export(
-    run_folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")],
+    run_folder: Folder,
     file: Annotated[Path, typer.Argument(help="The .vtu file to write.")],
     add: Annotated[
         list[str] | None,
@@ -167,7 +170,7 @@ def export(
 @app.command()
 def study(
     name_or_file: Annotated[str, typer.Argument(help="A study that ships, or a YAML file.")],
-    out: Annotated[Path | None, typer.Option(help="The folder; runs/NAME by default.")] = None,
+    out: Out = None,
     changes: Changes = None,
     seeds: Annotated[int | None, typer.Option(help="The number of paired seeds.")] = None,
 ) -> None:
@@ -179,7 +182,7 @@ def study(
             name_or_file = f"studies/{name_or_file}"
         plan = read_plan(name_or_file, parse_changes(changes or []), seeds)
         out = out or Path("runs", _run_name(name_or_file))
-        _share_cpu(entry.candidates[0][1] for entry in plan.entries)
+        _share_cpu(entry.candidates[0].config for entry in plan.entries)
         table = Study(plan, out).run()
     progress.say(f"{table}saved in {out}", sys.stdout)
 
@@ -203,7 +206,7 @@ def benchmark(
         if picture:
             race.check_picture(picture)
         curves = race.run(_catalog.resolve(problem, {}), seconds, width, batch_size)
-        title = progress.printable(f"{problem}, MLP 4 x {width}, on {race.device_name()}")
+        title = progress.printable(f"{problem}, MLP 4 x {width}, on {of_work(0)['device']}")
         progress.say(f"{title}\n{race.table(curves)}", sys.stdout)
         if picture:
             race.draw(curves, title, picture)
@@ -234,12 +237,9 @@ def _share_cpu(configs: Iterable[Config]) -> None:
 
     The large products of natural SOAP and of a Gauss-Newton finish are faster without that.
     """
-    chosen = "host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
-    if (
-        not chosen
-        and "JAX_NUM_CPU_DEVICES" not in os.environ
-        and not any(c.polish or c.optimizer.name == NATURAL for c in configs)
-    ):
+    flags = os.environ.get("XLA_FLAGS", "")
+    is_chosen = "JAX_NUM_CPU_DEVICES" in os.environ or "host_platform_device_count" in flags
+    if not is_chosen and not any(c.polish or c.optimizer.name == NATURAL for c in configs):
         jax.config.update("jax_num_cpu_devices", min(_cores(), _MOST_CPU_DEVICES))
 
 

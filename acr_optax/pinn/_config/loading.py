@@ -33,7 +33,8 @@ def load(out: str | os.PathLike[str], *, problem: Problem | None = None, model: 
         if change := identity.first_change(trained, current):
             raise ValueError(f"{what} that {folder} was trained with: {change}")
 
-    transforms, is_given = manifest["identity"]["transforms"], problem is not None
+    transforms = manifest["identity"]["transforms"]
+    is_given = problem is not None
     if not is_given and transforms and manifest["problem"] in _catalog.BUILT_IN:
         problem = _catalog.builtin_problem(manifest["problem"], **manifest["parameters"])
     if problem is not None:
@@ -53,22 +54,18 @@ def load(out: str | os.PathLike[str], *, problem: Problem | None = None, model: 
     if model is None or ((transforms or has_pieces) and problem is None):
         solution = ExportedSolution(folder.path / storage.EXPORT, layout, blocks)
     else:
-        layout = (
-            dataclasses.replace(layout, materials=problem.pieces, notation=problem.notation)
-            if problem
-            else layout
-        )
+        if problem:
+            layout = dataclasses.replace(
+                layout, materials=problem.pieces, notation=problem.notation
+            )
         network = Network(layout, model, problem.transforms if problem else {})
         require("the model is not the one", identity.of_model(network))
         solution = Solution(network, blocks)
 
     summary = folder.read_json(storage.SUMMARY) if (folder.path / storage.SUMMARY).exists() else {}
     summary = summary if summary.get("steps") == progress.step else {}
-    box = (
-        None
-        if has_pieces
-        else paraview.plain_box(manifest["identity"].get(identity.DOMAIN, ""), layout)
-    )
+    domain = manifest["identity"].get(identity.DOMAIN, "")
+    box = None if has_pieces else paraview.plain_box(domain, layout)
     shape = problem.domain if problem else box or folder.path / storage.CELLS
     band = _band(folder, solution) if "standard_errors" in summary else None
     return Run(solution, summary, progress.metrics, shape, band)

@@ -22,9 +22,10 @@ def description(path: Path) -> str:
 
 
 def locate(name_or_file: str) -> Path:
-    path, presets = Path(name_or_file).expanduser(), files()
+    presets = files()
     if name_or_file.lower() in presets:
         return presets[name_or_file.lower()]
+    path = Path(name_or_file).expanduser()
     if path.is_file():
         return path
     if path.suffix:

@@ -47,7 +47,8 @@ def flattened(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str
 def build(section: type[Section], values: Any, prefix: str = "") -> Section:
     if not isinstance(values, Mapping):
         raise ValueError(f"{prefix.rstrip('.')} must hold keys such as {_keys(section, prefix)[0]}")
-    hints, arguments = typing.get_type_hints(section, include_extras=True), {}
+    hints = typing.get_type_hints(section, include_extras=True)
+    arguments = {}
     for key, value in values.items():
         if (name := str(key).lower()) not in hints:
             checks.one_of("key", prefix + str(key), _keys(section, prefix))
@@ -59,14 +60,12 @@ def build(section: type[Section], values: Any, prefix: str = "") -> Section:
     return section(**arguments)
 
 
-def _keys(section: type, prefix: str) -> list[str]:
+def _keys(section: Any, prefix: str) -> list[str]:
     keys = []
     for name, hint in typing.get_type_hints(section).items():
-        inner = [kind for kind in _alternatives(hint) if dataclasses.is_dataclass(kind)]
-        keys += [
-            prefix + name,
-            *(_keys(typing.cast(type, inner[0]), f"{prefix}{name}.") if inner else []),
-        ]
+        keys.append(prefix + name)
+        for inner in filter(dataclasses.is_dataclass, _alternatives(hint)):
+            keys += _keys(inner, f"{prefix}{name}.")
     return keys
 
 

@@ -10,7 +10,9 @@ import yaml
 MAX_BYTES = 100_000
 MAX_VALUES = 10_000
 
-_INT, _FLOAT = "tag:yaml.org,2002:int", "tag:yaml.org,2002:float"
+_INT = "tag:yaml.org,2002:int"
+_FLOAT = "tag:yaml.org,2002:float"
+_DATE = "tag:yaml.org,2002:timestamp"
 
 
 class _Loader(yaml.SafeLoader):
@@ -28,9 +30,7 @@ class _Loader(yaml.SafeLoader):
             return node.value
         if re.fullmatch(r"[-+]?[\d_]+", node.value):
             return int(node.value.replace("_", ""))
-        return (
-            self.construct_yaml_int(node) if node.tag == _INT else self.construct_yaml_float(node)
-        )
+        return yaml.SafeLoader.yaml_constructors[node.tag](self, node)
 
 
 _Loader.add_implicit_resolver(
@@ -38,9 +38,7 @@ _Loader.add_implicit_resolver(
 )
 _Loader.add_constructor(_INT, _Loader.construct_number)
 _Loader.add_constructor(_FLOAT, _Loader.construct_number)
-_Loader.add_constructor(
-    "tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str
-)  # a folder's name
+_Loader.add_constructor(_DATE, _Loader.construct_yaml_str)  # it may be a folder's name
 
 
 def read(path: Path) -> dict[Any, Any]:

@@ -79,10 +79,8 @@ class Descent(Stage):
             losses=losses(means, residuals),
         )
         if natural:  # it has seen the Jacobian, so XLA can leave the gradient out
-            mark = jnp.where(
-                is_finite(state.losses), nodes_of(NaturalSOAPState, optimizer_state)[0].loss, 0
-            )
-            marks = dict.fromkeys(marks, mark)
+            loss = nodes_of(NaturalSOAPState, optimizer_state)[0].loss
+            marks = dict.fromkeys(marks, jnp.where(is_finite(state.losses), loss, 0))
         finite = alike.each(lambda n: is_finite((state.losses[n], marks[n])), state.losses)
         return note_failures(state, number, finite)
 

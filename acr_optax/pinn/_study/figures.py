@@ -1,19 +1,19 @@
 """The pictures of a study. Those that need a probe or a kind of problem appear when they can."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from acr_optax._diagnostics import Diagnostics
 from acr_optax.pinn._results import plots
 from acr_optax.pinn._study import rosenbrock
 from acr_optax.pinn._study.probes import LOG_GRADIENT_EDGES, PERCENTILES
 from acr_optax.pinn._study.report import Result
 
 _CURVES = {"relative_l2": "error.png", "loss": "loss.png", "fresh_loss": "fresh_loss.png"}
-_DIAGNOSTICS = ("confidence", "coefficient_of_variation", "target_length", "rectification_factor")
 
 
 def pictures(results: Sequence[Result]) -> Iterator[tuple[str, Figure]]:
@@ -39,8 +39,8 @@ def pictures(results: Sequence[Result]) -> Iterator[tuple[str, Figure]]:
         yield "confidence.png", _confidence(some)
 
 
-def _panels(titles: Sequence[str], across: int = 3) -> tuple[Figure, list[Axes]]:
-    across = 2 if len(titles) == 4 and across == 3 else min(across, len(titles))
+def _panels(titles: Sequence[str]) -> tuple[Figure, list[Axes]]:
+    across = 2 if len(titles) == 4 else min(len(titles), 3)
     down = math.ceil(len(titles) / across)
     figure = Figure((4.6 * across, 3.4 * down), layout="constrained")
     return figure, [figure.add_subplot(down, across, i + 1, title=t) for i, t in enumerate(titles)]
@@ -87,9 +87,13 @@ def _profile(panel: Axes, result: Result) -> None:
     places, *members = result.outcome.profile
     if result.outcome.reference is not None and not panel.lines:
         panel.plot(places, result.outcome.reference, "k--", label="reference", zorder=3)
-    low, median, high = np.percentile(members, PERCENTILES, axis=0)
-    (line,) = panel.plot(places, median, label=result.variant)
-    panel.fill_between(places, low, high, color=line.get_color(), alpha=0.2, lw=0)
+    _band(panel, places, np.percentile(members, PERCENTILES, axis=0), result.variant)
+
+
+def _band(panel: Axes, x: np.ndarray, percentiles: Iterable[np.ndarray], label: str) -> None:
+    low, median, high = percentiles
+    (line,) = panel.plot(x, median, label=label)
+    panel.fill_between(x, low, high, color=line.get_color(), alpha=0.2, lw=0)
 
 
 def _path(panel: Axes, result: Result) -> None:
@@ -113,13 +117,11 @@ def _gradients(results: Sequence[Result]) -> Figure:
 
 def _confidence(results: Sequence[Result]) -> Figure:
     """The median over elements, in a band from the 10th to the 90th percentile."""
-    figure, panels = _panels([name.replace("_", " ") for name in _DIAGNOSTICS])
-    for panel, name in zip(panels, _DIAGNOSTICS, strict=True):
+    figure, panels = _panels([name.replace("_", " ") for name in Diagnostics._fields])
+    for panel, name in zip(panels, Diagnostics._fields, strict=True):
         for result in results:
-            low, median, high = (_column(result, f"{name}/{percent}") for percent in PERCENTILES)
-            steps = _column(result, "step")
-            (line,) = panel.semilogx(steps, median, label=f"{result.case}: {result.variant}")
-            panel.fill_between(steps, low, high, color=line.get_color(), alpha=0.2, lw=0)
-        panel.set_xlabel("step")
+            percentiles = (_column(result, f"{name}/{percent}") for percent in PERCENTILES)
+            _band(panel, _column(result, "step"), percentiles, f"{result.case}: {result.variant}")
+        panel.set(xlabel="step", xscale="log")
     panels[0].legend(fontsize="small")
     return figure

@@ -79,7 +79,7 @@ class StudyPlan(NamedTuple):
 
 
 def is_study(path: Path) -> bool:
-    return any(str(key).lower() in ("variants", "like") for key in yaml_input.read(path))
+    return not _keys_of(path).keys().isdisjoint({"variants", "like"})
 
 
 def read_plan(name_or_file: str, changes: Mapping[str, Any], seeds: int | None = None) -> StudyPlan:
@@ -119,11 +119,14 @@ def read_plan(name_or_file: str, changes: Mapping[str, Any], seeds: int | None =
 
 def _read(path: Path) -> dict[str, Any]:
     """The file's keys, over those of the study that it is `like`."""
-    values = {str(key).lower(): value for key, value in yaml_input.read(path).items()}
+    values = _keys_of(path)
     if (like := values.pop("like", None)) is None:
         return values
-    inherited = yaml_input.read(presets.locate(_beside(str(like), path.parent)))
-    return {str(key).lower(): value for key, value in inherited.items()} | values
+    return _keys_of(presets.locate(_beside(str(like), path.parent))) | values
+
+
+def _keys_of(path: Path) -> dict[str, Any]:
+    return {str(key).lower(): value for key, value in yaml_input.read(path).items()}
 
 
 def _config(case: str, folder: Path, *layers: Any) -> Config:
@@ -146,12 +149,11 @@ def _beside(name_or_file: str, folder: Path) -> str:
 def _choices(section: str, values: Mapping[str, Any]) -> list[dict[str, Any]]:
     """Every combination of one value for each key."""
     lists = dict(schema.flattened(values))
-    count = 1
     for key, options in lists.items():
         if not isinstance(options, list) or not options:
             raise ValueError(f"{section}.{key} must be a list such as [1, 2], got {options!r}")
-        if (count := count * len(options)) > MAX_RUNS:
-            raise ValueError(f"{section} has more than the limit of {MAX_RUNS:,} combinations")
+    if math.prod(map(len, lists.values())) > MAX_RUNS:
+        raise ValueError(f"{section} has more than the limit of {MAX_RUNS:,} combinations")
     return [dict(zip(lists, chosen, strict=True)) for chosen in itertools.product(*lists.values())]
 
 

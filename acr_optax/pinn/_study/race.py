@@ -14,7 +14,6 @@ import acr_optax
 from acr_optax.pinn._core import checks, progress
 from acr_optax.pinn._model.models import MLP
 from acr_optax.pinn._model.problem import Problem
-from acr_optax.pinn._results import summary
 from acr_optax.pinn._train import train
 
 _TUNED_WIDTH = 32  # a wider network gets a proportionally lower rate
@@ -99,10 +98,6 @@ def _curve(problem: Problem, width: int, entrant: Entrant, rows: int) -> Curve:
     done, clock, errors = np.transpose([(r["step"], r["seconds"], r["relative_l2"]) for r in log])
     # The first row includes compilation, so it counts as the median of the others.
     return Curve(done, clock - clock[0] + np.median(np.diff(clock)), errors)
-
-
-def device_name() -> str:
-    return summary.of_work(0)["device"]
 
 
 def table(curves: Mapping[str, Curve]) -> str:

@@ -11,6 +11,7 @@ from acr_optax.pinn._config.config import Config
 from acr_optax.pinn._core import memory
 from acr_optax.pinn._study.trial import TrialResult
 
+_BYTES_A_STEP = 1000  # a generous bound, since a logged step becomes a dict
 _START = (-1.5, 2.0)
 _SCATTER = 0.1  # the standard deviation of a seed's start
 
@@ -24,7 +25,7 @@ class Valley:
 
     def __init__(self, config: Config) -> None:
         purpose = memory.Purpose("the paths", "the steps or the seeds")
-        memory.require(1000 * config.steps * config.seeds, purpose)
+        memory.require(_BYTES_A_STEP * config.steps * config.seeds, purpose)
         self._config = config
         self._optimizer = optax.with_extra_args_support(config.optimizer.build(config.steps))
 

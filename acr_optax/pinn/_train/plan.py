@@ -63,16 +63,17 @@ class Plan:
             )
         if not hasattr(optimizer, "update"):
             raise TypeError("optimizer must be an Optax transformation: acr_optax.soap(3e-3)")
-        self.problem, self.options = problem, options
+        self.problem = problem
+        self.options = options
         self.seeds = options.seed + np.arange(options.seeds, dtype=np.int32)
         self.network = Network(Layout.of(problem), model, problem.transforms)
         self.frames = blocks.equal_frames(self.network.layout, options.march)
         whole = blocks.whole(problem, self.network, options.batch_size)
         interfaces.review(problem, whole.conditions)
         self.objective = self._in_blocks(whole, options.batch_size)
-        self.start = (
-            None if init is None else Start(init, self.network, options.march, options.seeds)
-        )
+        self.start = None
+        if init is not None:
+            self.start = Start(init, self.network, options.march, options.seeds)
         self.units = units or self._units()
         if self.units:
             self._use(self.units)
@@ -131,15 +132,15 @@ class Plan:
 
     def manifest(self, config: Mapping[str, Any] | None) -> tuple[Any, Mapping[str, Any]]:
         """What a folder holds of the plan: its part of `run.json`, and `config.yaml`."""
-        options, model = self.options, self.network.model
+        options = self.options
+        model = self.network.model
         rules = {"balance": None, "weighting": None, "causal": False, "pseudo_time": False}
         rules |= {name: v for rule in self.rules.values() for name, v in rule.settings.items()}
-        sections = {
-            "weighting": rules["weighting"],
-            "polish": options.polish and vars(options.polish),
-        }
+        polish = options.polish and vars(options.polish)
+        sections = {"weighting": rules["weighting"], "polish": polish}
         config = config or {"model": identity.settings_of(model), **vars(options), **sections}
-        state, optimizer = self.state_shapes[self.phases[0].stage], config.get("optimizer", {})
+        state = self.state_shapes[self.phases[0].stage]
+        optimizer = config.get("optimizer", {})
         manifest = {
             "model": identity.settings_of(model) if identity.is_built_in(model) else None,
             "march": options.march,
@@ -169,7 +170,8 @@ class Plan:
         return found
 
     def _use(self, units: Units) -> None:
-        layout, scales = self.network.layout, dict(units.scales)
+        layout = self.network.layout
+        scales = dict(units.scales)
         self.frames = [units.frame._replace(low=f.low, high=f.high) for f in self.frames]
         if self.options.march > 1:
             sizes = dict(zip(layout.fields, units.frame.scales, strict=True))
@@ -187,7 +189,9 @@ class Plan:
         return blocks.marched(self.problem, whole, windows, self.options.march_weight, batch_size)
 
     def _rules(self, optimizer: Any) -> dict[str, weighting.Weighting]:
-        options, objective, rules = self.options, self.objective, {}
+        options = self.options
+        objective = self.objective
+        rules = {}
         if options.balance is not None:
             rules["balance"] = weighting.Balance(objective, options.balance, options.balance_every)
         if options.causal is not None:
@@ -221,9 +225,8 @@ class Plan:
         timeless = [name for name, axes in layout.fields.items() if TIME not in axes]
         if not (shared := ", ".join([*layout.guesses, *timeless])):
             return
-        data = [
-            term for term in self.objective.conditions.values() if term.measured and term.weight
-        ]
+        terms = self.objective.conditions.values()
+        data = [term for term in terms if term.measured and term.weight]
         for start, stop in windows if data and layout.guesses else []:
             if not any(term.supply is None or term.supply(start, stop)[1] for term in data):
                 raise ValueError(

@@ -64,7 +64,8 @@ class Training:
         self._began = time.monotonic()
         units = _saved_units(out, problem, options)
         self.plan = Plan(problem, model, optimizer, options, units, init)
-        self.progress, self.solution = Progress(), Solution(self.plan.network)
+        self.progress = Progress()
+        self.solution = Solution(self.plan.network)
         self.state: State | None = None
         self.fresh = scoring.FreshPoints(self.plan.objective)
         self.record = None if out is None else Record(out, problem, *self.plan.manifest(config))
@@ -115,7 +116,8 @@ class Training:
     def _resume(self) -> None:
         if not self.record or not (saved := self.record.resume()):
             return
-        plan, taken = self.plan, saved.progress.phase_steps
+        plan = self.plan
+        taken = saved.progress.phase_steps
         if len(taken) > 1:  # until then, a finish can still be added, changed or removed
             self.record.refuse(self.record.change_in("polish"))
         for number, (phase, steps) in enumerate(zip(plan.phases, taken, strict=False), start=1):
@@ -129,15 +131,14 @@ class Training:
         trained = list(map(BlockParams, saved.params, plan.frames))
         if saved.frames is None and plan.options.march > 1:
             block = plan.block(phase.block, trained)
-            fresh = jax.device_get(
-                phase.stage.start(plan.seeds, phase.block, block, saved.params[-1])
-            )
+            fresh = phase.stage.start(plan.seeds, phase.block, block, saved.params[-1])
             absent = [name for name, is_present in block.present.items() if not is_present]
-            self.state = format_1.state_from(saved.state, fresh, absent)
+            self.state = format_1.state_from(saved.state, jax.device_get(fresh), absent)
         else:
             self.state = checkpoints.state_from(saved.state, plan.state_shapes[phase.stage])
         self._began -= saved.progress.seconds - self.progress.seconds
-        self.progress, self.solution = saved.progress, self.solution.with_blocks(trained)
+        self.progress = saved.progress
+        self.solution = self.solution.with_blocks(trained)
 
     def _train(
         self,
@@ -170,19 +171,20 @@ class Training:
         self, number: int, row_of: Callable[[LogEntry], Row], may_diverge: bool
     ) -> Iterator[Row]:
         """Trains one phase, and yields the metrics as they come."""
-        phase, earlier = self.plan.phases[number], self.progress.phase_steps[:number]
-        stage, done = phase.stage, sum(self.progress.phase_steps[number:])
+        phase = self.plan.phases[number]
+        stage = phase.stage
+        earlier = self.progress.phase_steps[:number]
+        done = sum(self.progress.phase_steps[number:])
         block = self.plan.block(phase.block, self.solution.blocks)
         state = self.state if done and self.state else self._start(phase, block)
         while done < stage.steps:
             if self.record:
                 self.record.exit_if_terminated()
-            stop, early_stops = phase.next_stop(done), self.progress.early_stops
+            stop = phase.next_stop(done)
             state, outcome = stage(state, block, done, stop)
             if outcome.ending is Ending.DIVERGED and not may_diverge:
-                raise self._divergence(
-                    outcome._replace(steps=sum(earlier) + outcome.steps), phase, block
-                )
+                outcome = outcome._replace(steps=sum(earlier) + outcome.steps)
+                raise self._divergence(outcome, phase, block)
             if not self.progress.step and not may_diverge and not self.plan.units:
                 self._review_scales(block)
             latest = BlockParams(stage.result(state), block.frame)
@@ -191,17 +193,17 @@ class Training:
             if stop % phase.log_every == 0 or stop == stage.steps:
                 columns = self._columns(state, block, solution) | stage.columns(state, stop)
                 rows.append(row_of(LogEntry(sum(earlier) + stop, stage, block, state, columns)))
+            notes = []
             if outcome.ending in (Ending.STALLED, Ending.MET_NAN):
-                note = (
-                    f"{stage.purpose.name} stopped after {stop} of {stage.steps} steps: {outcome}"
-                )
-                early_stops, stop = [*early_stops, note], stage.steps
+                name = stage.purpose.name
+                notes.append(f"{name} stopped after {stop} of {stage.steps} steps: {outcome}")
+                stop = stage.steps
             reached = dataclasses.replace(
                 self.progress,
                 phase_steps=[*earlier, stop],
                 seconds=self._seconds(),
                 metrics=self.progress.metrics + rows,
-                early_stops=early_stops,
+                early_stops=self.progress.early_stops + notes,
             )
             # One statement, so that Ctrl-C never finds these out of step with each other.
             self.progress, self.solution, self.state, done = reached, solution, state, stop
@@ -245,9 +247,8 @@ class Training:
     def _save(self, may_diverge: bool) -> None:
         is_sound = all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(self.solution.blocks))
         if self.record and self.state and (is_sound or may_diverge):
-            self.record.checkpoint(
-                self.progress, self.solution, checkpoints.named_leaves(jax.device_get(self.state))
-            )
+            arrays = checkpoints.named_leaves(jax.device_get(self.state))
+            self.record.checkpoint(self.progress, self.solution, arrays)
 
     def _seconds(self) -> float:
         return time.monotonic() - self._began
