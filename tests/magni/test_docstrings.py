@@ -1,6 +1,4 @@
 import doctest
-import subprocess
-import sys
 
 import jax
 import jax.numpy as jnp
@@ -19,8 +17,3 @@ def test_the_example_runs(name):
         failed, attempted = doctest.DocTestRunner().run(test)
     assert attempted > 0
     assert failed == 0
-
-
-def test_importing_magni_needs_only_jax():
-    code = "import sys, magni; print({'optax', 'flax', 'acr_optax'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

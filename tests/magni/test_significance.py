@@ -1,5 +1,8 @@
 """The leave-out test, against refits and SciPy's distributions."""
 
+import functools
+
+import jax
 import numpy as np
 import pytest
 import scipy
@@ -21,13 +24,12 @@ def left_by_refit(kept, *more):
 def test_the_risks_are_those_of_refits():
     spans = np.array([0, 1, 5]), np.array([0, 3, 5])
     members = [(first <= GROUPS) & (last >= GROUPS) for first, last in zip(*spans, strict=True)]
+    estimate = jax.jit(functools.partial(magni.risks_by_leverage, num_groups=6))
     for pattern, refits in [
-        (None, [left_by_refit(~own) for own in members]),
-        (1.0, [left_by_refit(slice(None), own) for own in members]),
+        (None, [left_by_refit(~member) for member in members]),
+        (1.0, [left_by_refit(slice(None), member) for member in members]),
     ]:
-        risks = magni.risks_by_leverage(
-            RESIDUALS, JACOBIAN, GROUPS, num_groups=6, spans=spans, pattern=pattern
-        )
+        risks = estimate(RESIDUALS, JACOBIAN, GROUPS, spans=spans, pattern=pattern)
         assert risks.control == pytest.approx(left_by_refit(slice(None)), rel=1e-5)
         np.testing.assert_allclose(risks.left_out, refits, rtol=1e-4)
 

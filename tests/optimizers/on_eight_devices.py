@@ -14,7 +14,7 @@ from tests.optimizers.helpers import bowl, build, layer, random_tree
 SPECS = {"a": PartitionSpec("x", "y"), "b": PartitionSpec("y"), "c": PartitionSpec("x")}
 
 
-def train(tx, params, init):
+def train(tx, params):
     """Noisy steps, so that the eigenbases are well defined."""
 
     @jax.jit
@@ -26,7 +26,7 @@ def train(tx, params, init):
         return jax.tree.map(lambda leaf, update: leaf + update, params, updates), state
 
     shapes = jax.tree.map(np.shape, params)
-    state = init(params)
+    state = jax.jit(tx.init)(params)
     for seed in range(1, 9):
         params, state = step(params, state, random_tree(shapes, seed=seed))
     return params, state
@@ -49,13 +49,13 @@ def matrices_per_device(tx, params, state):
 
 def check(name, shapes, axis_types, **settings):
     tx, start = build(name, **settings), random_tree(shapes)
-    expected, _ = train(tx, start, tx.init)
+    expected, _ = train(tx, start)
     for axis_type in axis_types:
         mesh = jax.make_mesh((4, 2), ("x", "y"), (axis_type,) * 2)
         shardings = {leaf: NamedSharding(mesh, SPECS[leaf]) for leaf in shapes}
         with jax.set_mesh(mesh):
             sharded = jax.device_put(start, shardings)
-            params, state = train(tx, sharded, jax.jit(tx.init))
+            params, state = train(tx, sharded)
             if name.startswith("soap") and "batch_axes" not in settings:
                 assert largest_share(state) < 1.5 / 8
                 assert largest_share(tx.init(sharded)) < 1.5 / 8
@@ -82,7 +82,7 @@ def check_natural_soap(axis_types):
         return jax.device_get((params, state))
 
     # From statistics of full rank, whose eigenbases rounding cannot turn.
-    midway = run(samples, start, tx.init(start), 12)
+    midway = run(samples, start, jax.jit(tx.init)(start), 12)
     expected, _ = run(samples, *midway, 3)
     assert np.abs(expected["w"] - midway[0]["w"]).max() > 0.01
     for axis_type in axis_types:

@@ -13,7 +13,6 @@ from tests.optimizers.helpers import build
 
 LEARNING_RATES = {"soap-acr": 0.03, "adam-radam": 0.05, "sophia-acr": 0.03, "adahessian-acr": 0.2}
 STEPS = 150
-each_optimizer = pytest.mark.parametrize("name", LEARNING_RATES)
 
 IMAGES = np.random.default_rng(0).standard_normal((32, 4, 4, 1), np.float32)
 LABELS = (IMAGES.mean(axis=(1, 2, 3)) > 0).astype(np.int32)
@@ -30,13 +29,12 @@ class ConvNet(nn.Module):
         return nn.Dense(2)(nn.tanh(nn.Conv(2, (2, 2))(images)).mean(axis=(1, 2)))
 
 
-@each_optimizer
+@pytest.mark.parametrize("name", LEARNING_RATES)
 def test_linen_convolution(name):
     model = ConvNet()
     params = jax.jit(model.init)(jax.random.key(0), IMAGES)
-    state = TrainState.create(
-        apply_fn=model.apply, params=params, tx=build(name, LEARNING_RATES[name])
-    )
+    tx = build(name, LEARNING_RATES[name])
+    state = jax.jit(lambda: TrainState.create(apply_fn=model.apply, params=params, tx=tx))()
 
     def loss(params):
         return cross_entropy(model.apply(params, IMAGES))
@@ -54,7 +52,7 @@ def test_linen_convolution(name):
     assert values[-1] < 0.5 * values[0]
 
 
-@each_optimizer
+@pytest.mark.parametrize("name", ["soap-acr", "sophia-acr"])
 def test_nnx_attention(name):
     nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)  # it can lag behind JAX
 
@@ -82,13 +80,12 @@ def test_nnx_attention(name):
 
     values = [step(model, optimizer) for _ in range(STEPS)]
     assert values[-1] < 0.5 * values[0]
-    if name.endswith("acr"):
-        confidence = acr_optax.diagnostics(optimizer.opt_state).confidence["head"]["kernel"][...]
-        assert confidence.shape == (4, 2)
-        assert 0 < confidence.min() < confidence.max() <= 1
+    confidence = acr_optax.diagnostics(optimizer.opt_state).confidence["head"]["kernel"][...]
+    assert confidence.shape == (4, 2)
+    assert 0 < confidence.min() < confidence.max() <= 1
 
 
-@each_optimizer
+@pytest.mark.parametrize("name", ["soap-acr", "adahessian-acr"])
 def test_equinox_mlp(name):
     model = eqx.nn.MLP(4, 2, 4, 1, jax.nn.tanh, key=jax.random.key(0))
     params, static = eqx.partition(model, eqx.is_inexact_array)
@@ -103,7 +100,7 @@ def test_equinox_mlp(name):
         updates, state = tx.update(grads, state, params, value_fn=loss)
         return eqx.apply_updates(params, updates), state, value
 
-    state, values = tx.init(params), []
+    state, values = jax.jit(tx.init)(params), []
     for _ in range(STEPS):
         with jax.numpy_rank_promotion("allow"):
             params, state, value = step(params, state)

@@ -18,7 +18,7 @@ POINTS = np.random.default_rng(0).random((7, 2))
 def linen():
     layers = [nn.Dense(width, param_dtype=float) for width in (5, 4, 1)]
     model = nn.Sequential([layers[0], nn.tanh, layers[1], nn.gelu, layers[2]])
-    return model.init(jax.random.key(0), POINTS[0]), lambda p, z: model.apply(p, z)[0]
+    return jax.jit(model.init)(jax.random.key(0), POINTS[0]), lambda p, z: model.apply(p, z)[0]
 
 
 def equinox():
@@ -85,8 +85,8 @@ def test_a_matrix_with_another_use_too_is_written_out():
         return jnp.sum(jnp.tanh(z @ w)) + w[0, 0] ** 2
 
     w = np.float64([[1, 2], [3, 4]]) / 5
-    _, (part,) = Residuals(residual, POINTS, w).linearized(w)
-    np.testing.assert_allclose(part, jax.vmap(jax.grad(residual), (None, 0))(w, POINTS))
+    _, (part,) = jax.jit(Residuals(residual, POINTS, w).linearized)(w)
+    np.testing.assert_allclose(part, jax.jit(jax.vmap(jax.grad(residual), (None, 0)))(w, POINTS))
 
 
 def test_the_blocks_of_a_gram_matrix_fill_its_upper_triangle():

@@ -17,7 +17,6 @@ import acr_optax
 from tests.helpers import HIGHEST, enable_x64, precisions_of_products, primitives
 from tests.optimizers.helpers import (
     EACH_STAGE,
-    TWELVE,
     bowl,
     build,
     descend,
@@ -199,7 +198,7 @@ def test_lapack_never_gets_a_batch():
 
 
 @pytest.mark.usefixtures("x64")
-@pytest.mark.parametrize("name", TWELVE)
+@pytest.mark.parametrize("name", EACH_STAGE)
 def test_lowers_for_accelerators(name):
     tx, params = build(name), random_tree(SHAPES)
     update = jax.jit(lambda params, state: tx.update(params, state, params, value_fn=bowl))

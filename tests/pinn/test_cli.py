@@ -81,7 +81,7 @@ def test_predict_prints_csv_from_another_folder(project, tmp_path, monkeypatch):
 
 
 @pytest.mark.usefixtures("trained")
-def test_the_same_command_resumes_after_a_kill_during_a_save(project, tmp_path):
+def test_the_same_command_resumes_after_a_kill_during_a_save(project, tmp_path, no_pictures):
     arguments = ["train", project / "slope.yaml", "--out", tmp_path, "--seeds", "2"]
     one_device = os.environ | {"JAX_NUM_CPU_DEVICES": "1"}
     killed = subprocess.run([sys.executable, "-c", KILLED_IN_A_SAVE, *arguments], env=one_device)

@@ -14,6 +14,7 @@ NAMES = [name for name, path in presets.files().items() if not is_study(path)]
 NAMES = [name for name in NAMES if not name.startswith("medium/")]
 VARIANTS = [name for name in NAMES if "/" in name or name.endswith("_precise")]
 VARIANTS += ["cavity_5000", "ginzburg_landau", "gray_scott", "kuramoto_sivashinsky"]
+SHALLOW = {"model.depth": 1}  # more layers repeat the same code, and take long to compile
 
 
 @pytest.mark.parametrize("name", VARIANTS)
@@ -29,7 +30,7 @@ def test_a_few_steps_of_every_preset_lower_its_loss(name):
     preset = read_config(name, {})
     rate = 0.1 if preset.optimizer.name == "natural_soap" else 1e-5
     few |= {"optimizer.learning_rate": rate, "causal": preset.causal and 1e-6}
-    config = read_config(name, few)
+    config = read_config(name, few | SHALLOW)
     plan = Plan(*config.build(), config)
     stage, block = plan.phases[0].stage, plan.block(0, [])
 
@@ -49,6 +50,6 @@ def test_a_few_steps_of_every_preset_lower_its_loss(name):
 )
 def test_the_finish_takes_over_from_a_few_steps(name):
     few = {"steps": 5, "batch_size": 64, "march": 1, "polish.steps": 20, "polish.batch_size": 128}
-    config = read_config(name, few)
+    config = read_config(name, few | SHALLOW)
     losses = Training(*config.build(), config).run(None, show_progress=False).metrics["loss"]
     assert losses[-1] < losses[0]

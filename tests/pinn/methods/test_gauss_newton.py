@@ -21,6 +21,7 @@ from acr_optax.pinn._train.options import Options
 from acr_optax.pinn._train.training import Training
 from tests.pinn.helpers import LINE, TINY, acr_pinn, files_of, fit, heat, objective_of, train
 
+pytestmark = pytest.mark.usefixtures("no_pictures")
 X = np.linspace(0, 1, 11)
 FINISH = pinn.GaussNewton(steps=40, batch_size=64)
 

@@ -135,9 +135,16 @@ def test_balancing_moves_a_tenth_of_the_way_to_equal_strengths(method):
 def test_causal_weights_put_early_times_first():
     problem = pinn.Problem(STRIP, {"constant": pinn.Term(lambda u, t, x: 0 * u(t, x) + 2, STRIP)})
     objective = objective_of(problem, batch_size=64)
-    rule, step = Causal(objective, tolerance=0.01, blocks=8), first_step(objective)
-    factors = rule.factors(rule.update(rule.init(None), step), objective, step.batches)["constant"]
-    earlier_blocks = np.floor(step.batches["constant"].points[:, 0] * 8)
+    rule = Causal(objective, tolerance=0.01, blocks=8)
+
+    @jax.jit
+    def factors_and_times():
+        step = first_step(objective)
+        factors = rule.factors(rule.update(rule.init(None), step), objective, step.batches)
+        return factors["constant"], step.batches["constant"].points[:, 0]
+
+    factors, times = factors_and_times()
+    earlier_blocks = np.floor(times * 8)
     np.testing.assert_allclose(factors, np.exp(-0.01 * 4 * earlier_blocks), rtol=1e-5)
 
 
@@ -150,7 +157,7 @@ def oscillator():
     return pinn.Problem(time, terms, reference=lambda t: np.sin(t))
 
 
-def test_marching_hands_over_the_velocity_too_and_reloads(tmp_path):
+def test_marching_hands_over_the_velocity_too_and_reloads(tmp_path, no_pictures):
     run = train(
         oscillator(), TINY, annealed(4000), steps=4000, march=3, march_weight=10, out=tmp_path
     )

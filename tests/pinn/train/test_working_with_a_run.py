@@ -14,6 +14,7 @@ from acr_optax import pinn
 from acr_optax.pinn._methods.optax_states import learning_rate
 from tests.pinn.helpers import LINE, STRIP, TINY, acr_pinn, decay, fit, train
 
+pytestmark = pytest.mark.usefixtures("no_pictures")
 X = np.linspace(0, 1, 5)
 STILL = optax.sgd(0.0)
 
