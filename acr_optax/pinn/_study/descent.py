@@ -46,8 +46,8 @@ class SharedDescent(Descent):
         rate, factor = objective.block.supplies[_SCHEDULE][number % self._span]
         optimizer = optax.with_extra_args_support(self._settings.build(self.steps, lambda _: rate))
 
-        def update(gradient: Any, state: Any, params: Any = None, **extra: Any) -> tuple[Any, Any]:
-            return optimizer.update(optax.tree.scale(factor, gradient), state, params, **extra)
+        def update(updates: Any, state: Any, params: Any = None, **extra: Any) -> tuple[Any, Any]:
+            return optimizer.update(optax.tree.scale(factor, updates), state, params, **extra)
 
         return optax.GradientTransformationExtraArgs(optimizer.init, update)
 

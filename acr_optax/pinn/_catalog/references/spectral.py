@@ -67,7 +67,8 @@ def reaction_diffusion(
         kept = itertools.islice(history, steps_per_snapshot, None, steps_per_snapshot)
         snapshots += map(np.fft.irfft2, kept)
         times += list(times[-1] + duration * np.arange(1, count + 1) / count)
-    return _periodic_interpolant(np.array(times), [(-1, 1)] * 2, np.moveaxis(snapshots, 1, -1))
+    fields_last = np.moveaxis(np.stack(snapshots), 1, -1)
+    return _periodic_interpolant(np.array(times), [(-1, 1)] * 2, fields_last)
 
 
 def etdrk4(
