@@ -81,6 +81,7 @@ class Record:
         return saved
 
     def has_moved_on(self) -> bool:
+        """Whether another job has saved a checkpoint since `resume`."""
         return checkpoints.steps(self.folder) != self._seen
 
     def change_in(self, section: str) -> str | None:

@@ -97,7 +97,9 @@ def boundary_of(shape: Shape) -> Shape | None:
                 "ends. Cut with shapes instead: a & b, or a - b."
             )
     walls = shape.walls()
-    return Union(walls, overlapping=False) if walls[1:] and shape.dimension > 1 else join(walls)
+    if len(walls) > 1 and shape.dimension > 1:  # a box's faces, which need no test for overlaps
+        return Union(walls, overlapping=False)
+    return join(walls)
 
 
 def _wall(solid: Shape, hole: Shape) -> Shape | None:

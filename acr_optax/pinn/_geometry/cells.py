@@ -68,7 +68,7 @@ def cells(
         points.append(part.points[used])
     owners = np.repeat(range(len(corners)), list(map(len, corners)))
     whole = Triangulation.of(np.vstack(points), np.vstack(corners))
-    inner = _inner(whole, owners, shapes, names) if shapes[1:] else whole.points
+    inner = _inner(whole, owners, shapes, names) if len(shapes) > 1 else whole.points
     return ViewMesh(whole.points, whole.cells, owners, inner)
 
 
@@ -95,7 +95,7 @@ def _grids(
     for name in set(names) - set(free):
         surfaces = sliced(surfaces, name, bounds[name][0])
     grid = _box(bounds, surfaces, resolution)
-    ellipsoids = [s for s in surfaces if isinstance(s, Ellipsoid) and s.names[1:]]
+    ellipsoids = [s for s in surfaces if isinstance(s, Ellipsoid) and len(s.names) > 1]
     for surface in ellipsoids:
         grid = _refined(grid, names, surface, _ROUND_EDGE / resolution)
     for surface in surfaces:
@@ -103,8 +103,9 @@ def _grids(
             grid = _split_by_edges(grid, names, surface)
     for surface in ellipsoids:
         grid = _split_where_changed(grid, functools.partial(_in_ellipsoid, surface, names))
-    for shape in () if all_followed else shapes:
-        grid = _split_where_changed(grid, functools.partial(_holds, shape, names))
+    if not all_followed:
+        for shape in shapes:
+            grid = _split_where_changed(grid, functools.partial(_holds, shape, names))
     probes = grid.probes()
     return [grid._replace(cells=grid.cells[_holds(shape, names, probes)]) for shape in shapes]
 

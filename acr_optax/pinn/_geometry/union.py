@@ -131,7 +131,8 @@ def _joined(pieces: Sequence[Shape]) -> Shape:
         return meshes[0].joined(meshes[1:])
     parts = [part for piece in pieces for part in parts_of(piece)]
     # If no parts share more than an edge, sampling needs no filter.
-    filtered, plain = (Union(parts, overlapping=overlapping) for overlapping in (True, False))
+    filtered = Union(parts, overlapping=True)
+    plain = Union(parts, overlapping=False)
     shares = [union.acceptance.share if union.acceptance else 1 for union in (filtered, plain)]
     return filtered if shares[0] < shares[1] else plain
 

@@ -110,11 +110,12 @@ def integrate(solution: Solution, function: Callable[..., Any], where: Domain, e
             f"the integral is good to only about {accuracy:.0e} of its size, on {count:,} points; "
             "where the integrand has a jump, a kink or a peak, integrate each side apart"
         )
-    return sums and sums.signed
+    assert sums
+    return sums.signed
 
 
 def _error(changes: Sequence[float]) -> float:
-    """Where convergence is slow it is uneven too, so the last change alone may be luck."""
+    """Slow convergence is uneven, so then the larger of the last two changes counts."""
     is_fast = all(later < earlier / 10 for earlier, later in itertools.pairwise(changes[-3:]))
     return changes[-1] if is_fast else max(changes[-2:])
 

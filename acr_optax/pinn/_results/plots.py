@@ -20,7 +20,9 @@ from acr_optax.pinn._results import scoring
 from acr_optax.pinn._results.run import Run, plain_members
 
 _SNAPSHOTS = 3
-_TICKS = 257, 161, 101  # along each axis of one panel, of three sections, and of snapshots
+_TICKS = 257  # along each axis of a panel; where there are more panels, each gets fewer
+_SECTION_TICKS = 161
+_SNAPSHOT_TICKS = 101
 _MOST_ASPECT = 10  # axes that differ more than this cannot both be lengths
 _SINGULAR = 20  # the range of all values over that of the middle 99.8%, as at a corner
 
@@ -68,7 +70,9 @@ class View:
         times = np.linspace(*domain.bounds[TIME], _SNAPSHOTS) if has_snapshots else []
         middle = {name: _middle(domain, name) for name in space} if len(space) > 2 else {}
         cuts = [{name: middle[name] for name in middle if name not in plane} for plane in planes]
-        count = _TICKS[2 if has_snapshots else bool(middle)]
+        count = _SECTION_TICKS if middle else _TICKS
+        if has_snapshots:
+            count = _SNAPSHOT_TICKS
         self._moments = [
             [_Slice(domain, moment | cut, count) for cut in cuts]
             for moment in [{TIME: time} for time in times] or [{}]

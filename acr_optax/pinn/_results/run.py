@@ -54,8 +54,9 @@ class Run:
         shape: Domain | Path | None = None,
         band: Solution | ExportedSolution | None = None,
     ) -> None:
-        layout = self._layout = solution.layout
-        self._shape = shape  # the domain or, for want of its code, the file of its cells
+        layout = solution.layout
+        self._layout = layout
+        self._shape = shape  # the domain, or without the problem's code the file of its cells
         self._solution = solution
         self._band = band
         self.summary: dict[str, Any] = dict(summary)
@@ -159,6 +160,7 @@ class Run:
         coordinates: Mapping[str, ArrayLike],
         is_inside: bool = False,
     ) -> dict[str, np.ndarray]:
+        """`is_inside` skips the test for holes, for points that are known to be in the domain."""
         fields = self._layout.fields
         known = [name for name, axes in fields.items() if set(axes) <= set(coordinates)]
         unused = {name: low for name, (low, _) in self._layout.bounds.items()} if known else {}
@@ -166,7 +168,7 @@ class Run:
         values = self._blank_unreached(function(points), points)
         by_field = dict(zip(fields, np.moveaxis(values, -1, 0), strict=True))
         if not is_inside and (outline := self._outline):
-            # A hole is none to a field that lacks one of its coordinates.
+            # A field is defined in a hole if it lacks one of the hole's coordinates.
             holed = {name: by_field[name] for name in known if {*outline.axes} <= {*fields[name]}}
             by_field |= self._blank_outside(holed, points) if holed else {}
         return {name: by_field[name].reshape(len(values), *shape) for name in known}
