@@ -304,8 +304,7 @@ class Adaptive(Method):
 
     def _coarse(self, fit: Fit) -> Fit:
         """Of a lower degree, on other points and with other weights, from its own last block."""
-        # A weak form converges slowly, so only a far coarser solution shows its error.
-        space = fit.system.space.scaled(0.7) if fit.system.is_weak else fit.system.space.coarser()
+        space = fit.system.space.coarser()
         plain = self._system(space, self.state.blocks.coarse)
         plain = dataclasses.replace(plain, least_scales=fit.linear.scales.whole)
         weights = plain.weights._replace(data=2 * plain.weights.data)
@@ -339,7 +338,7 @@ class Adaptive(Method):
         if report and report.has_step:
             return Finding.STEP, details | {"name": in_a_list(report.open_fields)}
         # Global modes that miss their goal look loose, and a fit on them has a test of its own.
-        is_tested = candidate.space.cells or fit.system.is_weak or not (report or finding)
+        is_tested = candidate.space.cells or not (report or finding)
         if is_tested and self._controller.is_loose(candidate, coarse):
             return Finding.UNDETERMINED, details
         # Until the residual is far below their pull, soft measurements have not had their say.
@@ -365,10 +364,7 @@ class Adaptive(Method):
         coarse_errors = Indicators.of(coarse.linear).whole * candidate.sensitivity.influences
         blur = statement.collocation.breakpoints.blur(space.window, comparison.spread, scales)
         residuals = [min(candidate.residual, 1e300), max(norm(coarse_errors), coarse.truncation)]
-        if fit.system.is_weak:  # its errors do not go as its residuals, so no gain is assumed
-            residuals[1] = residuals[0]
-        is_plain = not (space.cells or fit.system.is_weak)
-        leaks = is_plain and estimate.may_leak(statement.conditions.values(), residuals[0])
+        leaks = not space.cells and estimate.may_leak(statement.conditions.values(), residuals[0])
         worst = np.nan_to_num(candidate.errors, nan=np.inf).argmax()
         details = details | {
             "term": candidate.indicators.terms[worst],

@@ -13,7 +13,7 @@ from acr_optax.pinn._loss import dispersion
 from acr_optax.pinn._loss.blocks import Window
 from acr_optax.pinn._loss.collocation import joined
 from acr_optax.pinn._methods.likelihood.pins import MOST_FREE_COST
-from acr_optax.pinn._methods.spectral.collocation import WEAK_CONDITIONS, Collocation
+from acr_optax.pinn._methods.spectral.collocation import Collocation
 from acr_optax.pinn._methods.spectral.eigenmode import nearest_mode
 from acr_optax.pinn._methods.spectral.first_guess import at_rest, first_guess
 from acr_optax.pinn._methods.spectral.newton import ROUNDING, Fit, minimise, sensitivity_of
@@ -24,7 +24,7 @@ from acr_optax.pinn._methods.spectral.statement import Statement
 from acr_optax.pinn._methods.spectral.system import System
 from acr_optax.pinn._methods.spectral.terms import DiscreteTerm, Role
 from acr_optax.pinn._model.derivatives import TIME
-from acr_optax.pinn._solve import continuation, controller, estimate
+from acr_optax.pinn._solve import continuation, controller
 from acr_optax.pinn._solve.controller import LEAST_CONTRADICTION, Aim, Candidate, Controller, Goals
 from acr_optax.pinn._solve.verdict import ROUGH, Finding
 
@@ -62,8 +62,6 @@ class ModeController(Controller):
         self._collocation = Collocation(statement)
         self._breakpoints = statement.collocation.breakpoints
         self._is_periodic = np.isin(layout.coordinates, layout.periodic)
-        self._tolerance = tolerance
-        self._is_weak = False
         self._length = 0.0  # that the last block was meant to have
 
     def first(self, last_pass: Sequence[Expansion] = ()) -> Space:
@@ -82,8 +80,7 @@ class ModeController(Controller):
         return dataclasses.replace(self._few_modes(guide), window=window)
 
     def system(self, space: Space, earlier: Sequence[Expansion]) -> System:
-        system = self._collocation.system(space, earlier)
-        return self._collocation.weakened(system) if self._is_weak else system
+        return self._collocation.system(space, earlier)
 
     def probe(self, system: System) -> DiscreteTerm:
         return self._collocation.probe(system.space)
@@ -130,7 +127,7 @@ class ModeController(Controller):
         if candidate.validation or not (is_final or candidate.residual <= aim.goal):
             return candidate
         terms = self._collocation.validation(candidate.space, earlier)
-        return controller.validated(candidate, terms, 0 if self._is_weak else 3)
+        return controller.validated(candidate, terms, 3)
 
     def with_more_points(self, candidate: Candidate, aim: Aim) -> System | None:
         """A third as many again, drawn by the size of their residual."""
@@ -159,8 +156,6 @@ class ModeController(Controller):
 
     def refine(self, candidate: Candidate, aim: Aim) -> Space | Finding:
         space, window = candidate.space, candidate.space.window
-        if self._is_weak:
-            return Finding.UNRESOLVED
         has_room = aim.blocks + 1 < self._most_blocks
         if window and has_room and len(self._breakpoints.between(space.layout.time_axis, *window)):
             return self.block(space, window[0], np.ptp(window) / 5)
@@ -181,10 +176,7 @@ class ModeController(Controller):
         is_astray = candidate.fit.truncation > 0 and candidate.fit.residual > MOST_FREE_COST
         suits_cells = self.has_successor and (has_breakpoints or is_astray)
         is_lost = self._is_slow and (suits_cells or (has_breakpoints and candidate.residual > 1))
-        if not is_lost and (finer := self._grown_for(candidate, aim)):
-            return finer
-        self._is_weak = self._wants_weak_form(candidate)
-        return space if self._is_weak else Finding.UNRESOLVED
+        return (not is_lost and self._grown_for(candidate, aim)) or Finding.UNRESOLVED
 
     def for_resonance(self, candidate: Candidate, aim: Aim) -> Space | None:
         """A natural mode that nothing excites is free, which shows only if the basis holds it."""
@@ -252,17 +244,6 @@ class ModeController(Controller):
                 break
             space = smaller
         return space
-
-    def _wants_weak_form(self, candidate: Candidate) -> bool:
-        """Where it may meet the tolerance, or nothing else can. Readings have their own weights."""
-        statement = self._statement
-        weak_residual = (
-            candidate.residual * WEAK_CONDITIONS / candidate.fit.system.weights.conditions
-        )
-        may_suffice = weak_residual < 10 * self._tolerance
-        is_due = candidate.fit.converged and (may_suffice or not self.has_successor)
-        leaks = estimate.may_leak(statement.conditions.values(), candidate.residual)
-        return is_due and leaks and not statement.readings
 
     def _most_modes(self, space: Space, is_rough: bool) -> float:
         most = _MOST_MODES_IN_A_BLOCK if space.window else _MOST_MODES

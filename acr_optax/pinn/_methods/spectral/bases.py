@@ -123,16 +123,14 @@ def total_degree(dimension: int, degree: int) -> Basis:
 
 
 @functools.lru_cache(64)
-def ellipsoid(degrees: tuple[float, ...], periodic: tuple[bool, ...], apart: int | None) -> Basis:
+def ellipsoid(degrees: tuple[int, ...], periodic: tuple[bool, ...], apart: int | None) -> Basis:
     """The modes within an ellipsoid with these half-axes.
 
     Args:
         apart: An axis that has all its degrees beside every other mode. That is time in a block,
             since short waves are also the fast ones.
     """
-    box = Basis(
-        np.indices([int(degree) + 1 for degree in degrees]).reshape(len(degrees), -1).T, periodic
-    )
+    box = Basis(np.indices(np.add(degrees, 1).tolist()).reshape(len(degrees), -1).T, periodic)
     squares = (box.degrees / np.maximum(degrees, 1)) ** 2
     is_inside = squares @ (np.arange(len(degrees)) != apart) <= 1 + 1e-9
     return Basis(box.indices[is_inside], periodic)

@@ -1,16 +1,13 @@
 """The system of global modes: every term at points of a lattice, a few for each mode."""
 
-import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
-import scipy
 
 from acr_optax.pinn._loss.blocks import HANDOVER
 from acr_optax.pinn._loss.conditions import Batch
-from acr_optax.pinn._methods.spectral.bases import ellipsoid
 from acr_optax.pinn._methods.spectral.scaling import RowWeights
 from acr_optax.pinn._methods.spectral.spaces import Expansion, Space
 from acr_optax.pinn._methods.spectral.statement import Statement
@@ -24,8 +21,6 @@ LEAST_VALIDATION_POINTS = 2048
 _VALIDATED_SUMS = 128  # each of which reads a whole rule
 _POINTS_A_MODE = {True: 2.2, False: 3.0}  # in a box, and in any other shape
 _ODE_POINTS = 128  # the short series of a block in time needs few
-WEAK_CONDITIONS = 0.2  # their weight in the weak form, but for their balances
-_LOW_DEGREES = 0.2  # of the fields'; more would leave too few modes for the rest
 _QUICK_QR = 600  # columns
 
 
@@ -55,21 +50,6 @@ class Collocation:
             RowWeights(equilibrates=statement.symbol.is_linear),
             may_square=self._is_box and space.size > _QUICK_QR,
         )
-
-    def weakened(self, system: System) -> System:
-        """For a residual that cannot vanish, as on the facets of a mesh. Its moments against low
-        polynomials come first, and hold the balances.
-        """
-        degrees = tuple(_LOW_DEGREES * degree for degree in system.space.degrees)
-        basis = ellipsoid(degrees, (False,) * len(degrees), None)
-        terms = {}
-        for name, term in system.terms.items():
-            points = term.batch.points
-            modes = basis.at(np.array([points.min(0), points.max(0)]), points).matrix()
-            patch = Patch((0,), term.batch, scipy.linalg.orth(modes, 1e-10))
-            terms[name] = DiscreteTerm(term.form, term.role, term.space, [patch])
-        weights = system.weights._replace(conditions=WEAK_CONDITIONS, holds_balances=True)
-        return dataclasses.replace(system, terms=terms, weights=weights)
 
     def validation(self, space: Space, earlier: Sequence[Expansion]) -> dict[str, DiscreteTerm]:
         """The terms on far more points than a fit has, to find what lies between those."""

@@ -49,11 +49,6 @@ class System:
     keeps_signs: bool = False
     may_square: bool = False
 
-    @property
-    def is_weak(self) -> bool:
-        """Whether global modes hold the balances, at the cost of a larger residual."""
-        return self.weights.holds_balances and not self.space.cells
-
     def residuals(self, vector: np.ndarray) -> dict[str, np.ndarray]:
         return {
             name: term.at(vector).residuals - self.targets.get(name, 0)
@@ -242,12 +237,9 @@ class Linearisation:
     def _dense(self) -> tuple[dense.Dense, np.ndarray]:
         size = len(self.vector)
         parts = [term.jacobian(self.factors[name]) for name, term in self.terms.items()]
-        for name, part in zip(self.terms, parts, strict=True):
-            self._stressed(name, part.swapaxes(0, 1))
-        matrix = np.concatenate(
-            [np.reshape(part, (-1, size)) for part in [*parts, self.system.pins]]
-        )
-        parts = part = None  # they are large
+        parts.append(np.asarray(self.system.pins))
+        matrix = np.concatenate([part.reshape(-1, size) for part in parts])
+        del parts  # they are large
         lengths = np.maximum(np.sqrt(np.einsum("ij,ij->j", matrix, matrix)), 1e-10 / self.units)
         matrix /= lengths
         matrix = matrix[:, self.is_free] if len(self.system.held) else matrix
