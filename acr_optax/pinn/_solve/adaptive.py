@@ -15,7 +15,7 @@ from acr_optax.pinn._core import deadline, precision
 from acr_optax.pinn._methods.spectral import export
 from acr_optax.pinn._methods.spectral.indicators import Indicators
 from acr_optax.pinn._methods.spectral.newton import Fit, minimise
-from acr_optax.pinn._methods.spectral.scaling import DATA_WEIGHT, norm
+from acr_optax.pinn._methods.spectral.scaling import DATA_WEIGHT, capped, norm
 from acr_optax.pinn._methods.spectral.spaces import Expansion, Space
 from acr_optax.pinn._methods.spectral.statement import Statement
 from acr_optax.pinn._methods.spectral.system import Linearisation, System
@@ -31,10 +31,11 @@ from acr_optax.pinn._solve.method import Method
 from acr_optax.pinn._solve.state import LoopState
 from acr_optax.pinn._solve.verdict import Answer, Finding
 
-_LEAST_GOAL = 1e-13
+_LEAST_GOAL = 1e-13  # a few hundred roundings
 _NEXT_TRY = 4  # with its coarse solution it takes about so many times as long as this one
 _PATIENCE = 3  # seconds of counted work, as is the next
 _SECONDS_A_TRY = 0.03  # beside its factorisations
+_LOST = 30  # a goal so many times the one wanted has lost the tolerance
 _FATAL = Finding.ENDS_EARLY, Finding.NOT_FINITE
 
 
@@ -129,11 +130,8 @@ class Adaptive(Method):
                 return True
             self._controller.memory = self._controller.memory if start.space.cells else []
             candidate, self._accepted = self._accepted, None
-            finer = (
-                candidate
-                and candidate.residual > goal
-                and self._controller.refine(candidate, Aim(goal))
-            )
+            is_coarse = candidate and candidate.residual > goal
+            finer = candidate and is_coarse and self._controller.refine(candidate, Aim(goal))
         space = finer if isinstance(finer, Space) else start.space
         self.state = LoopState(space, goal, start, data_weight=state.data_weight)
         return True
@@ -141,7 +139,7 @@ class Adaptive(Method):
     def last_system(self) -> tuple[System, np.ndarray]:
         """Of a problem that is one block, with its solution."""
         space, vector = self.state.start or self.state.blocks.fine[0]
-        return self._system(space, ()), vector
+        return self._system(space), vector
 
     def hurry(self) -> None:
         self._is_hurried = True
@@ -162,11 +160,9 @@ class Adaptive(Method):
     def _aim(self) -> Aim:
         """Later blocks need not be far better than one that missed."""
         state, rough = self.state, self._controller.goals.rough
-        in_time = self._statement.time_axis is not None
-        goal = max(
-            state.goal, min(state.blocks.worst_miss, rough), rough * self._is_hurried * in_time
-        )
-        return Aim(goal, self._is_hurried or goal > 30 * state.goal, len(state.blocks.records))
+        is_rushed = self._is_hurried and self._statement.time_axis is not None
+        goal = max(state.goal, rough if is_rushed else min(state.blocks.worst_miss, rough))
+        return Aim(goal, self._is_hurried or goal > _LOST * state.goal, len(state.blocks.records))
 
     def _completed(self) -> Solution:
         with precision.on_host():
@@ -194,7 +190,7 @@ class Adaptive(Method):
         self._last_residual = candidate.fit.residual
         place = "t = {:.4g} to {:.4g}, ".format(*space.window) if space.window else ""
         size = f"{len(space.cells)} cells" if space.cells else f"{space.size} modes"
-        self.status = place + size, min(candidate.residual, 1e300)
+        self.status = place + size, capped(candidate.residual)
 
         outcome = self._refined(candidate, aim) if candidate.residual > aim.goal else None
         if not isinstance(outcome, Space):
@@ -203,20 +199,18 @@ class Adaptive(Method):
             state.space = outcome
             state.start = state.start if outcome.window == space.window else None
 
-    def _system(self, space: Space, earlier: Sequence[Expansion]) -> System:
+    def _system(self, space: Space, earlier: Sequence[Expansion] = ()) -> System:
         return dataclasses.replace(
             self._controller.system(space, earlier).with_data_weight(self.state.data_weight),
             held=np.flatnonzero(space.owners < 0) if self._statement.holds_unknowns else (),
             least_scales=0.1 * self.state.blocks.scales if earlier else 0,
-            least_spread=min(1e-13 / self._aim.goal, 0.1),  # or rounding would exceed the goal
+            least_spread=min(_LEAST_GOAL / self._aim.goal, 0.1),  # or rounding exceeds the goal
         )
 
     def _solved(self, system: System) -> Fit | Space:
         state, goal = self.state, self._aim.goal
         if self._fitting:
-            return self._fitting.solve(
-                system, state.start, goal, lambda space: self._system(space, ())
-            )
+            return self._fitting.solve(system, state.start, goal, self._system)
         vector = self._controller.start(system, state.start, state.blocks.fine)
         if isinstance(vector, Space):
             return vector
@@ -251,9 +245,8 @@ class Adaptive(Method):
                 return Finding.OUT_OF_TIME
         outcome = Finding.UNRESOLVED if self._is_full else self._controller.refine(candidate, aim)
         self._was_paced |= outcome is Finding.OUT_OF_TIME
-        return (
-            Finding.OUT_OF_TIME if outcome is Finding.UNRESOLVED and self._is_hurried else outcome
-        )
+        is_cut_short = outcome is Finding.UNRESOLVED and self._is_hurried
+        return Finding.OUT_OF_TIME if is_cut_short else outcome
 
     def _accept(self, candidate: Candidate, aim: Aim, finding: Finding | None) -> Space | None:
         """Adds the block, unless a last look at it asks for another try."""
@@ -288,14 +281,14 @@ class Adaptive(Method):
         if not finding and hidden > max(10 * candidate.residual, controller.goals.rough):
             finding = Finding.UNRESOLVED
         record = self._record(candidate, coarse, finding, details)
-        record = record._replace(least_error=max(record.least_error, min(hidden, 1)))
-        record = record._replace(least_error=1) if hides_growth else record
+        least_error = 1 if hides_growth else max(record.least_error, min(hidden, 1))
+        record = record._replace(least_error=least_error)
         theirs = growth.perturbed(coarse.expansion, record.perturbation, aim.blocks)
         blocks = state.blocks.extended(candidate.fit.expansion, theirs, record)
         following = None
         if space.window and stop < space.layout.bounds[TIME][1] and finding not in _FATAL:
             goal = max(aim.goal, min(blocks.worst_miss, controller.goals.rough))
-            aim = aim._replace(goal=goal, is_rough=aim.is_rough or goal > 30 * state.goal)
+            aim = aim._replace(goal=goal, is_rough=aim.is_rough or goal > _LOST * state.goal)
             following = controller.next_block(candidate, aim, finding, longest)
         self.state = LoopState(following, state.goal, None, blocks, state.data_weight)
         self._accepted = None if space.window else candidate._replace(validation=None)
@@ -316,9 +309,8 @@ class Adaptive(Method):
             coarse = self._fitting.coarse(system, vector)
         else:
             enough = self._aim.goal / 10 * bool(space.cells)
-            coarse = minimise(
-                system, vector, 4 if enough else 12, self._precision(fit.system), enough
-            )
+            iterations = 4 if space.cells else 12
+            coarse = minimise(system, vector, iterations, self._precision(fit.system), enough)
         self._budget.left -= coarse.work
         if space.cells:
             return coarse._replace(linear=Linearisation(plain, coarse.vector), factor=None)
@@ -329,9 +321,8 @@ class Adaptive(Method):
     ) -> tuple[Finding | None, dict[str, Any]]:
         """What is wrong with the problem or the fit, beyond the `finding` of the refinement."""
         layout, report, fit = self._statement.layout, self._report, candidate.fit
-        loosest = [*layout.fields, *layout.guesses][
-            np.nan_to_num(candidate.sensitivity.gains).argmax()
-        ]
+        names = [*layout.fields, *layout.guesses]
+        loosest = names[np.nan_to_num(candidate.sensitivity.gains).argmax()]
         details = {"misfit": report.misfit if report else fit.misfit, "name": loosest}
         if finding and finding.voids:
             return finding, details
@@ -354,16 +345,14 @@ class Adaptive(Method):
     ) -> BlockRecord:
         statement, fit, space = self._statement, candidate.fit, candidate.space
         probe = self._controller.probe(fit.system)
-        probes = probe, statement.probe(coarse.system.space, probe.patches)
-        ours, theirs = (
-            statement.fields_at(term).at(each.vector).residuals
-            for term, each in zip(probes, (fit, coarse), strict=True)
-        )
+        coarse_probe = statement.probe(coarse.system.space, probe.patches)
+        ours = statement.fields_at(probe).at(fit.vector).residuals
+        theirs = statement.fields_at(coarse_probe).at(coarse.vector).residuals
         scales = fit.linear.scales.whole * ours.any()  # a block at rest says nothing of sizes
         comparison = Comparison.of(ours, theirs, scales, space.share, probe.batch.weights)
         coarse_errors = Indicators.of(coarse.linear).whole * candidate.sensitivity.influences
         blur = statement.collocation.breakpoints.blur(space.window, comparison.spread, scales)
-        residuals = [min(candidate.residual, 1e300), max(norm(coarse_errors), coarse.truncation)]
+        residuals = [capped(candidate.residual), max(norm(coarse_errors), coarse.truncation)]
         leaks = not space.cells and estimate.may_leak(statement.conditions.values(), residuals[0])
         worst = np.nan_to_num(candidate.errors, nan=np.inf).argmax()
         details = details | {
@@ -376,11 +365,7 @@ class Adaptive(Method):
         return BlockRecord(
             residuals=residuals,
             comparison=comparison,
-            squares={
-                name: term.mean_square
-                for name, term in terms.items()
-                if name in statement.conditions
-            },
+            squares={n: terms[n].mean_square for n in terms if n in statement.conditions},
             finding=finding and finding.name,
             details=details,
             least_error=max(fit.remaining, blur, leaks * estimate.LEAK * residuals[0]),

@@ -15,7 +15,7 @@ import numpy as np
 
 from acr_optax.pinn._core import deadline
 from acr_optax.pinn._methods.spectral.first_guess import first_guess, smoothly
-from acr_optax.pinn._methods.spectral.newton import Fit, minimise
+from acr_optax.pinn._methods.spectral.newton import ITERATIONS, Fit, minimise
 from acr_optax.pinn._methods.spectral.scaling import nonzero, norm
 from acr_optax.pinn._methods.spectral.spaces import Expansion, Space
 from acr_optax.pinn._methods.spectral.statement import Statement
@@ -23,9 +23,10 @@ from acr_optax.pinn._methods.spectral.system import System
 from acr_optax.pinn._methods.spectral.terms import Role
 from acr_optax.pinn._solve.mode_controller import ModeController
 
-_ROWS = 1000
+_ROWS = 1000  # of readings, which suffice for a start
 _DATA_WEIGHTS = (1, 0.1, 0.01, 0.001)
-_NEAR_THE_TERMS = 3e-3
+_NEAR_THE_TERMS = 3e-3  # a weighted residual, from which the exact fit converges
+_ALIKE = 1.02  # the ratio of two misfits that are taken for one minimum
 FAR = 0.35  # a misfit, over the readings' spread
 _LOST = 0.55  # one that says nothing of whether the modes suffice
 _MOST_STARTS = 12
@@ -57,7 +58,7 @@ class Approach:
     def best(self) -> Restart:
         """The first of those that came about the nearest."""
         least = min(start.misfit for start in self._starts)
-        return next(start for start in self._starts if start.misfit <= 1.02 * least)
+        return next(start for start in self._starts if start.misfit <= _ALIKE * least)
 
     def advance(
         self,
@@ -73,7 +74,7 @@ class Approach:
             self._starts.append(Restart(0, 0, Expansion(system.space, vector), 0))
             return Expansion(system.space, vector if last else smoothly(soft, vector))
 
-        fit = minimise(soft, vector, 40)
+        fit = minimise(soft, vector, ITERATIONS)
         is_gaining = goal < fit.residual < np.inf and not self._starts
         if is_gaining and not self._controller.is_stalled(fit.residual, goal):
             return fit
@@ -121,7 +122,9 @@ class Approach:
         is_lost = misfit > _LOST and has_room and work < _MOST_WORK / 4
         needs_modes = misfit < 0.98 * before or (is_lost and not self._guess)
         self._guess += not needs_modes
-        agreeing = {start.guess for start in self._starts if start.misfit < 1.02 * self.best.misfit}
+        agreeing = {
+            start.guess for start in self._starts if start.misfit < _ALIKE * self.best.misfit
+        }
         is_confirmed = len(agreeing) > 2 and self.best.misfit < _LOST
         is_spent = len(self._starts) >= _MOST_STARTS or work >= _MOST_WORK or deadline.is_due()
         if is_confirmed or is_spent or not (needs_modes or space.layout.guesses):
@@ -137,7 +140,7 @@ def _stiffened(fit: Fit) -> Fit:
     for weight in _DATA_WEIGHTS:
         if best.residual < _NEAR_THE_TERMS:
             break
-        fit = minimise(fit.system.with_data_weight(weight), fit.vector, 40, 1e-2)
+        fit = minimise(fit.system.with_data_weight(weight), fit.vector, ITERATIONS, 1e-2)
         if fit.residual < best.residual / 2:
             best = fit
         elif weight < 1:  # what is left is for lack of modes, and would only shrink the fields
@@ -151,10 +154,8 @@ def _common_factors(system: System) -> list[int]:
     It must be held, or Newton's method would meet the term by making all of them zero.
     """
     space = system.space
-    sizes = np.append(
-        space.smoothness[: space.unknowns.start] ** 2, [*space.layout.guesses.values()]
-    )
-    sizes[space.unknowns] = nonzero(abs(sizes[space.unknowns]))
+    sizes = space.smoothness**2
+    sizes[space.unknowns] = nonzero(abs(space.zero().unknowns))
     vector = sizes * np.random.default_rng(0).uniform(0.5, 1, space.size)
     terms = [term.at(vector) for term in system.terms.values() if space.layout.guesses]
     if not all(term.is_finite() for term in terms):

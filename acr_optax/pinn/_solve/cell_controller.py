@@ -4,6 +4,7 @@ Within a block time is an axis like any other, and the cells at its end tile the
 """
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -16,31 +17,26 @@ from acr_optax.pinn._methods.spectral import refinement
 from acr_optax.pinn._methods.spectral.indicators import dominance, hidden_layers, tails
 from acr_optax.pinn._methods.spectral.newton import ROUNDING, Fit, minimise
 from acr_optax.pinn._methods.spectral.quadrature import CellQuadrature
-from acr_optax.pinn._methods.spectral.scaling import norm
+from acr_optax.pinn._methods.spectral.scaling import capped, norm
 from acr_optax.pinn._methods.spectral.spaces import Expansion, Space
 from acr_optax.pinn._methods.spectral.statement import Statement
 from acr_optax.pinn._methods.spectral.system import System
 from acr_optax.pinn._methods.spectral.tiling import Cell, meet
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._solve import controller
-from acr_optax.pinn._solve.controller import (
-    LEAST_CONTRADICTION,
-    Aim,
-    Budget,
-    Candidate,
-    Controller,
-    Goals,
-)
+from acr_optax.pinn._solve.controller import Aim, Budget, Candidate, Controller, Goals
 from acr_optax.pinn._solve.verdict import Finding
 
 _ROUGH = 1e-2  # of the residual times its influence
 _MOST_PARAMETERS = (20_000, 300_000, 300_000)  # in a block, by the number of coordinates
 _MOST_GLOBAL_MODES = 400  # each is a column of every cell
 _MOST_GAIN = 1e10  # of error per unit of residual
-_MOST_DOMINANCE = 100
-_ROUNDING_IN_A_CELL = 3e-14
-_FEW_BREAKPOINTS = 16
-_GRADED_LEVELS = 3
+_MOST_DOMINANCE = 100  # of the derivatives across a thin cell over the rest of its equation
+_ROUNDING_IN_A_CELL = 3e-14  # a weighted residual that no split would lower
+_SMOOTH = 1e-3  # the rough share of a residual, below which no split helps
+_MARKED = 0.15  # of the largest error, above which a cell is split
+_FEW_BREAKPOINTS = 16  # along an axis of a cell
+_GRADED_LEVELS = 3  # splits at once towards a corner
 _LARGE_BLOCK = 25_000  # parameters
 _FIRST_BLOCK = 1 / 16  # of all time, as are the next two
 _LEAST_HALVED_BLOCK = 2e-3
@@ -76,11 +72,8 @@ class CellController(Controller):
     def first(self, last_pass: Sequence[Expansion] = ()) -> Space:
         spans, bounds = self._quadrature.spans, self._quadrature.bounds
         cells = self._few_cells(bounds)
-        degrees = np.minimum(self._guess.space.degrees, 20)
-        space = dataclasses.replace(
-            self._guess.space, window=None, cells=cells, degree=self._degree
-        )
-        space = space.with_degrees(degrees)
+        space = self._guess.space.with_degrees(np.minimum(self._guess.space.degrees, 20))
+        space = dataclasses.replace(space, window=None, cells=cells, degree=self._degree)
         while _is_too_dense(space) and (smaller := space.scaled(0.8)).size < space.size:
             space = smaller
         if self._time is None:
@@ -142,14 +135,13 @@ class CellController(Controller):
     def refine(self, candidate: Candidate, aim: Aim) -> Space | Finding:
         space, window = candidate.space, candidate.space.window
         is_falling = not 0 < self._last_residual < 2 * candidate.residual
-        self._last_residual = min(candidate.residual, 1e300)
+        self._last_residual = capped(candidate.residual)
         if self.memory and self.is_loose(candidate, None):
             return Finding.UNDETERMINED
         if window and not candidate.fit.converged:
-            shorter = space.share > _LEAST_BLOCK and self.block(
-                space, window[0], np.ptp(window) / 4
-            )
-            return shorter or Finding.ENDS_EARLY
+            if space.share <= _LEAST_BLOCK:
+                return Finding.ENDS_EARLY
+            return self.block(space, window[0], np.ptp(window) / 4)
         if not np.isfinite(candidate.residual):
             return Finding.NOT_FINITE
         is_long = candidate.fit.work > _LONG_TRY * self._budget.left
@@ -160,15 +152,13 @@ class CellController(Controller):
             return space  # what Newton's method has yet to remove is smooth too
         tail = candidate.fit.linear.global_tail if space.global_elements else 0
         if tail > max(aim.goal, candidate.residual / 10):
-            finer = (finer if isinstance(finer, Space) else space).scaled(1.4)
+            finer = (finer if isinstance(finer, Space) else space).scaled(controller.GROWTH)
             return Finding.UNRESOLVED if _is_too_dense(finer) else finer
         return self._halved(finer) if window and isinstance(finer, Space) and not is_long else finer
 
     def is_loose(self, candidate: Candidate, coarse: Fit | None) -> bool:
-        return (
-            candidate.sensitivity.gains.max() * min(candidate.fit.system.weights.data, 1)
-            > _MOST_GAIN
-        )
+        data_weight = min(candidate.fit.system.weights.data, 1)
+        return candidate.sensitivity.gains.max() * data_weight > _MOST_GAIN
 
     def next_block(
         self, candidate: Candidate, aim: Aim, finding: Finding | None, longest: float
@@ -176,7 +166,9 @@ class CellController(Controller):
         """The last cells hand on their widths, or more."""
         if finding and finding.voids:
             return None
-        space, goal, least = candidate.space, aim.goal, 0.0
+        space = candidate.space
+        goal = aim.goal
+        least = 0.0
         start, stop = space.bounds[TIME]
         if finding is Finding.OUT_OF_TIME:  # a few tries like the last must reach the end
             pace = 3 * candidate.fit.work / max(self._budget.left, candidate.fit.work)
@@ -209,14 +201,14 @@ class CellController(Controller):
             return Finding.UNRESOLVED if norm(indicators.whole) > ROUNDING else Finding.SENSITIVE
         rough = indicators.rough * candidate.sensitivity.influences
         layers = hidden_layers(candidate.fit.linear) if norm(rough) < 0.05 * norm(errors) else None
-        is_smooth = norm(rough) < 1e-3 * norm(errors)
+        is_smooth = norm(rough) < _SMOOTH * norm(errors)
         if layers and (is_smooth or norm(layers[0] * is_open) > norm(indicators.rough)):
             if (is_layer := layers[0] * is_open > 0).any():
                 return *layers, is_layer
-            is_clear = norm(indicators.whole) > LEAST_CONTRADICTION
+            is_clear = norm(indicators.whole) > controller.LEAST_CONTRADICTION
             return Finding.NO_SOLUTION if is_clear else Finding.SENSITIVE
         shares = rough * is_open
-        if norm(shares) < 1e-3 * norm(errors * is_open):
+        if norm(shares) < _SMOOTH * norm(errors * is_open):
             return Finding.UNRESOLVED
         # Where a split has gained little, and few cells are to blame, more would follow anyway.
         gains = indicators.rough / np.array(self.memory if len(self.memory) == len(rough) else 0)
@@ -229,8 +221,8 @@ class CellController(Controller):
         shares, axes, peaks, is_stubborn = marks
         space = candidate.space
         # Other cells need not wait until a corner has been graded to its end.
-        least = max(0.15 * shares[~is_stubborn].max(initial=0), 1e-3 * shares.max())
-        least = min(max(least, 0.1 * goal / len(shares) ** 0.5), 0.15 * shares.max())
+        least = max(_MARKED * shares[~is_stubborn].max(initial=0), 1e-3 * shares.max())
+        least = min(max(least, 0.1 * goal / len(shares) ** 0.5), _MARKED * shares.max())
         marked = np.argsort(-shares)[: np.sum(shares > least)]
         axes, levels = self._not_too_thin(candidate, axes, np.where(is_stubborn, _GRADED_LEVELS, 1))
         added = np.cumsum((levels * (2 ** axes.sum(1) - 1))[marked])
@@ -238,18 +230,12 @@ class CellController(Controller):
         if norm(shares[marked[added <= room]]) < 0.5 * norm(shares):
             return Finding.UNRESOLVED
         marked = marked[added <= min(room, max(2 * len(shares), 64))].tolist()
-        split = {
-            n: refinement.graded(
-                self._quadrature, space.cells[n], axes[n], peaks[n], int(levels[n])
-            )
-            for n in marked
-        }
+        graded = functools.partial(refinement.graded, self._quadrature)
+        split = {n: graded(space.cells[n], axes[n], peaks[n], int(levels[n])) for n in marked}
         for chosen in (set(marked), set(marked[: len(marked) // 3])):
             families = [split[n] if n in chosen else [cell] for n, cell in enumerate(space.cells)]
             sizes = np.array(list(map(len, families)))
-            finer = dataclasses.replace(
-                space, cells=[cell for family in families for cell in family]
-            )
+            finer = dataclasses.replace(space, cells=list(itertools.chain(*families)))
             if sizes.max() > 1 and self._quadrature.bytes_for(finer) < MOST_BYTES:
                 before = candidate.indicators.rough * (sizes > 1) / levels
                 self.memory = np.repeat(before, sizes).tolist()

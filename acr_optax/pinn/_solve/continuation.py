@@ -4,12 +4,11 @@ import dataclasses
 
 import numpy as np
 
-from acr_optax.pinn._methods.spectral.newton import Fit, minimise
+from acr_optax.pinn._methods.spectral.newton import ITERATIONS, Fit, minimise
 from acr_optax.pinn._methods.spectral.scaling import norm
 from acr_optax.pinn._methods.spectral.system import System
 
-_ITERATIONS = 40
-_LOADS = (0.01, 0.03, 0.07, 0.15, 0.3, 0.5, 0.75)
+_LOADS = (0.01, 0.03, 0.07, 0.15, 0.3, 0.5, 0.75)  # shares, closer where a flow changes the most
 
 
 def is_linear(fit: Fit) -> bool:
@@ -24,7 +23,7 @@ def homotopy(system: System, start: np.ndarray) -> Fit:
     for load in _LOADS:
         targets = {name: (1 - load) * rows for name, rows in first.items()}
         vector = minimise(dataclasses.replace(system, targets=targets), vector, 4).vector
-    return minimise(system, vector, _ITERATIONS)
+    return minimise(system, vector, ITERATIONS)
 
 
 def lighter_data(fit: Fit, goal: float, precision: float) -> Fit:
@@ -35,5 +34,5 @@ def lighter_data(fit: Fit, goal: float, precision: float) -> Fit:
         if fit.residual < goal / 10 or weight**2 * fit.misfit < 1e-3 * fit.residual:
             break
         system = fit.system.with_data_weight(weight / 10)
-        fit = minimise(system, fit.vector, _ITERATIONS, max(precision, 1e-5 * weight**2))
-    return minimise(fit.system, fit.vector, _ITERATIONS, precision)
+        fit = minimise(system, fit.vector, ITERATIONS, max(precision, 1e-5 * weight**2))
+    return minimise(fit.system, fit.vector, ITERATIONS, precision)

@@ -18,6 +18,7 @@ from acr_optax.pinn._methods.spectral.terms import DiscreteTerm
 from acr_optax.pinn._solve.verdict import Finding
 
 MOST_BLOCKS = 4096  # of global modes, and one for each switch
+GROWTH = 1.4  # of the degrees of global modes, from one try to the next
 LEAST_CONTRADICTION = 1e-9  # a smooth residual below this may come from rounding
 
 

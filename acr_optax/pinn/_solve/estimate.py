@@ -163,10 +163,8 @@ class BlockRecord(NamedTuple):
         """For each field, the error that the coarse solution may have hidden in this block."""
         comparison = Comparison(*self.comparison)
         rounding = np.finfo(float).eps * np.hypot(comparison.mean, comparison.spread)
-        hidden = _HIDDEN * np.minimum(
-            self.residuals[1] * np.array(comparison.scale), comparison.distance
-        )
-        return np.nan_to_num(rounding + hidden, posinf=0)
+        error = np.minimum(self.residuals[1] * np.array(comparison.scale), comparison.distance)
+        return np.nan_to_num(rounding + _HIDDEN * error, posinf=0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -201,8 +199,7 @@ class ErrorEstimator:
     def errors(self, symbol: Symbol, tolerance: float) -> dict[str, float]:
         """Of each field and unknown."""
         comparisons = [Comparison(*record.comparison) for record in self.records]
-        ours, theirs = map(norm, np.transpose([record.residuals for record in self.records]))
-        share = ours / theirs if 0 < theirs < math.inf else 1
+        share = _ratio(*map(norm, np.transpose([record.residuals for record in self.records])))
         margin = MARGIN if len(self.records) == 1 else _MARGIN_IN_TIME
         factor = margin * self._factor(comparisons)
         layout = self.fine[-1].space.layout
@@ -225,8 +222,7 @@ class ErrorEstimator:
         factors, weights = [], []
         for record, comparison in zip(self.records, comparisons, strict=True):
             ours, theirs = record.residuals
-            share = ours / theirs if 0 < theirs < math.inf else 1
-            fresh = 1 / (1 / np.clip(share, 3e-3, 0.8) - 1)
+            fresh = 1 / (1 / np.clip(_ratio(ours, theirs), 3e-3, 0.8) - 1)
             added = min(theirs, 1) * np.max(np.divide(comparison.scale, scales)) + 1e-300
             factor = (before * factor + added * fresh) / (before + added)
             before = np.nan_to_num(np.max(np.divide(comparison.distance, scales)), posinf=1)
@@ -239,7 +235,7 @@ class ErrorEstimator:
         missed = [(Finding[record.finding], record) for record in self.records if record.finding]
         worst = max(self.records, key=lambda record: record.residuals[0])
         comparisons = [Comparison(*record.comparison) for record in self.records]
-        if not self.residual and not np.any([(block.mean, block.spread) for block in comparisons]):
+        if not (self.residual or np.any([(block.mean, block.spread) for block in comparisons])):
             return Finding.ZERO, {}
         for finding, record in missed:
             if finding is Finding.ENDS_EARLY and not _has_grown(comparisons):
@@ -249,22 +245,22 @@ class ErrorEstimator:
         return missed[0][0] if missed else Finding.SENSITIVE, worst.details
 
     def residuals_by_term(self) -> dict[str, float]:
-        squares: dict[str, list[tuple[float, float]]] = {}
-        for record in self.records:
-            for name, square in record.squares.items():
-                squares.setdefault(name, []).append((square, record.comparison[0]))
-        columns = {name: np.transpose(pairs) for name, pairs in squares.items()}
-        return {
-            n: math.sqrt(np.average(rows, weights=shares)) for n, (rows, shares) in columns.items()
-        }
+        found = {}
+        for name in dict.fromkeys(name for record in self.records for name in record.squares):
+            pairs = [(r.squares[name], r.comparison[0]) for r in self.records if name in r.squares]
+            squares, shares = np.transpose(pairs)
+            found[name] = math.sqrt(np.average(squares, weights=shares))
+        return found
+
+
+def _ratio(residual: float, coarse_residual: float) -> float:
+    return residual / coarse_residual if 0 < coarse_residual < math.inf else 1
 
 
 def _has_grown(comparisons: Sequence[Comparison]) -> bool:
     """Whether a field ends far larger than it was for most of the time."""
-    sizes = np.array([np.hypot(block.mean, block.spread) for block in comparisons])
-    usual = (
-        np.average(sizes[:-1], 0, [block.share for block in comparisons[:-1]])
-        if sizes[1:].size
-        else 0
-    )
-    return len(sizes) > 1 and bool(np.any(sizes[-2] > 3 * usual))
+    if len(comparisons) < 2:
+        return False
+    sizes = [np.hypot(block.mean, block.spread) for block in comparisons[:-1]]
+    usual = np.average(sizes, 0, [block.share for block in comparisons[:-1]])
+    return bool(np.any(sizes[-1] > 3 * usual))

@@ -129,14 +129,9 @@ def report_of(
         doubts.append(
             f"The readings hardly tell {in_a_list(names)} apart, so those error bars are rough."
         )
-    blurs = [
-        *np.linalg.norm(reduced.constraints.field_sizes(steps), axis=1),
-        *(
-            error / abs(values[name])
-            for name, error in constants(summary["standard_errors"]).items()
-            if error
-        ),
-    ]
+    errors = constants(summary["standard_errors"])
+    blurs = [errors[name] / abs(values[name]) for name in errors if errors[name]]
+    blurs.extend(np.linalg.norm(reduced.constraints.field_sizes(steps), axis=1))
     has_step = bool(weighing.smoothing and smoothing.has_step(reduced.priors(weighing)))
     blur = float(min(blurs)) * has_errors
     misfit = readings.misfit(reduced.residuals, weighing.kept)
@@ -151,9 +146,8 @@ def blame_of(
     readings = reduced.readings
     noise = weighing.noise[readings.owners]
     levels = np.maximum(noise, floor * readings.spreads[readings.owners])
-    stuck = faults.stuck_runs(
-        readings, reduced.residuals / readings.factors, levels / readings.factors
-    )
+    misses = reduced.residuals / readings.factors
+    stuck = faults.stuck_runs(readings, misses, levels / readings.factors)
     by_term = {name: slopes / noise[:, None] for name, slopes in responses.items()}
     return faults.blame(reduced.for_tests(weighing, floor), by_term, stuck)
 
@@ -218,21 +212,16 @@ def _error_bars(
     moves = {name: move for name, move in units.items() if name not in without}
     errors = {name: float(np.linalg.norm(move)) for name, move in moves.items()}
     ways = {name: moves[name] / errors[name] for name in moves if errors[name]}
-    return {
-        "standard_errors": {name: errors.get(name) for name in units},
-        "correlations": {
-            a: {b: float(np.clip(ways[a] @ ways[b], -1, 1)) for b in ways} for a in ways
-        },
-    }
+    table = {a: {b: float(np.clip(ways[a] @ ways[b], -1, 1)) for b in ways} for a in ways}
+    return {"standard_errors": {name: errors.get(name) for name in units}, "correlations": table}
 
 
 def _by_column(readings: Readings, levels: np.ndarray, is_aside: np.ndarray) -> dict[str, Any]:
     noise, aside = {}, {}
     rows = np.concatenate([mask.nonzero()[0] for mask in readings.present.values()])
     for number, (term, name, _) in enumerate(readings.quantities):
-        noise.setdefault(term, {})[name] = (
-            None if np.isnan(levels[number]) else float(levels[number])
-        )
+        level = float(levels[number])
+        noise.setdefault(term, {})[name] = None if np.isnan(level) else level
         aside.setdefault(term, {})[name] = rows[is_aside & (readings.owners == number)].tolist()
     return {"noise": noise, "set_aside": aside}
 

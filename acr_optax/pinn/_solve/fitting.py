@@ -8,7 +8,6 @@ import numpy as np
 from acr_optax.pinn._core import deadline
 from acr_optax.pinn._loss import faults
 from acr_optax.pinn._loss.readings import Readings
-from acr_optax.pinn._methods.likelihood.elimination import Elimination
 from acr_optax.pinn._methods.likelihood.iteration import Estimate, Likelihood
 from acr_optax.pinn._methods.likelihood.pins import Pins, hidden_layer, inputs_among, pins_for
 from acr_optax.pinn._methods.likelihood.reduced import Weighing
@@ -63,7 +62,7 @@ class Fitting:
         self._approach = None
         if isinstance(controller, ModeController):
             self._approach = Approach(statement, controller, self._weighing.kept)
-        self._last: tuple[Likelihood, Estimate] | None = None
+        self._last: Estimate | None = None
         self._blame: faults.Blame | None = None
         self._residual = 0.0  # of the terms, as far as it can move the fields
 
@@ -81,21 +80,19 @@ class Fitting:
         vector = self._controller.start(system, last, ())
         assert isinstance(vector, np.ndarray)
         if self._pins and not self.is_exact:
-            return self._controller.solve(
-                self._pins.on(system.without(Role.DATA)), vector, goal, None
-            )
+            pinned = self._pins.on(system.without(Role.DATA))
+            return self._controller.solve(pinned, vector, goal, None)
         return self.fit(system, vector, goal)
 
     def goes_on(self, finding: Finding | None) -> bool:
         """On cells, ends the first stage or lets go of a mode. Tells whether it did either."""
-        if not self._pins or not self.is_exact:
-            self.is_exact |= bool(self._pins)
-            return bool(self._pins)
-        reduced = self._last and self._last[1].reduced
-        if not (finding is Finding.NO_SOLUTION and self._pins.decided and reduced):
+        if self._pins and not self.is_exact:
+            self.is_exact = True
+            return True
+        elimination = self._last and self._last.elimination
+        if not (finding is Finding.NO_SOLUTION and self._pins and elimination):
             return False
-        assert isinstance(reduced.constraints, Elimination)
-        pins = self._pins.released(reduced.constraints)
+        pins = self._pins.released(elimination)
         self._pins = pins or self._pins
         return bool(pins)
 
@@ -103,8 +100,7 @@ class Fitting:
         likelihood = self._likelihood(system, vector)
         is_first = self._last is None
         for rounds in range(1, _ROUNDS + 1):
-            estimate = likelihood.maximised(vector, self._weighing)
-            self._last = likelihood, estimate
+            self._last = estimate = likelihood.maximised(vector, self._weighing)
             self._blame = None
             self._weighing = estimate.weighing
             self._residual = goal if system.space.cells else estimate.fit.residual
@@ -116,7 +112,8 @@ class Fitting:
                 break
             self._weighing = self._weighing._replace(kept=kept)
         assert self._last
-        fit, open_fields = self._last[1].fit, likelihood.pins.open_fields
+        fit = self._last.fit
+        open_fields = likelihood.pins.open_fields
         if not (open_fields and isinstance(self._controller, ModeController)):
             return fit
         # The prior is on global modes, which only an input can keep beside cells.
@@ -132,10 +129,9 @@ class Fitting:
 
     def report(self) -> FitReport | None:
         """Of the last fit."""
-        if not (self._last and self._last[1].reduced):
+        if not (self._last and (reduced := self._last.reduced)):
             return None
-        likelihood, (fit, weighing, reduced) = self._last
-        assert reduced
+        likelihood, fit, weighing, *_ = self._last
         open_fields = [list(self._statement.layout.fields)[n] for n in likelihood.pins.open_fields]
         found = fit.vector, likelihood.residuals(fit.vector), open_fields, self._blamed()
         report, steps = report_of(reduced, weighing, *found, self._robust, self._floor)
@@ -158,15 +154,12 @@ class Fitting:
 
     def _blamed(self) -> faults.Blame:
         assert self._last
-        likelihood, (_, weighing, reduced) = self._last
+        likelihood, _, weighing, reduced, elimination = self._last
         assert reduced
+        assert elimination
         if not self._blame:
-            elimination = reduced.constraints
-            assert isinstance(elimination, Elimination)
-            responses = elimination.responses().items()
-            by_term = {
-                name: likelihood.slopes(elimination.vector, steps) for name, steps in responses
-            }
+            responses = elimination.responses()
+            by_term = {n: likelihood.slopes(elimination.vector, responses[n]) for n in responses}
             self._blame = blame_of(reduced, weighing, by_term, self._floor)
         return self._blame
 

@@ -19,11 +19,10 @@ from acr_optax.pinn._model.network import Network
 from acr_optax.pinn._model.notation import coefficients_of, strict
 from acr_optax.pinn._results.solution import Solution
 from acr_optax.pinn._solve.fit_report import in_a_list
-from acr_optax.pinn._solve.verdict import Answer, Finding
+from acr_optax.pinn._solve.verdict import ROUGH, Answer, Finding
 
 _UNMET = Finding.UNRESOLVED, Finding.NO_SOLUTION, Finding.OUT_OF_TIME
 _PROBES = 2048
-_LEAST_CONTRADICTION = 1e-3
 
 
 class Flaw(NamedTuple):
@@ -71,7 +70,7 @@ def of_answer(symbol: Symbol, answer: Answer) -> Flaw | None:
 
 def of_failure(symbol: Symbol, answer: Answer) -> Flaw | None:
     """A likely cause of a large residual. It is no flaw if the conditions happen to agree."""
-    if answer.finding not in _UNMET or answer.error < _LEAST_CONTRADICTION:
+    if answer.finding not in _UNMET or answer.error < ROUGH:
         return None
     with precision.on_host():
         surplus = find_surplus(symbol)
@@ -85,9 +84,8 @@ def _outside_a_law(symbol: Symbol, solution: Solution) -> Flaw | None:
                 continue
             residual = functools.partial(term.residual, **{strict(law): True})
             points, normals = host_sample(symbol.sets[name], _PROBES, symbol.coordinates)
-            rows = solution.evaluator(lambda f=residual, **values: components(f(**values)))(
-                points, normals
-            )
+            evaluate = solution.evaluator(lambda f=residual, **values: components(f(**values)))
+            rows = evaluate(points, normals)
             if (is_outside := np.isnan(rows[0]).any(1)).any():
                 place = place_in_words(symbol.coordinates, points[is_outside.argmax()])
                 details = {"term": name, "name": law, "low": low, "high": high, "place": place}

@@ -68,9 +68,8 @@ def _on_modes(
         tensors = {}
         for part, module in network.modules.items():
             tensor = piece.params["networks"][module.name]["modes"]
-            tensors[
-                part.coordinates, layout.materials.of_field(part.coordinates).index(part.piece)
-            ] = tensor
+            number = layout.materials.of_field(part.coordinates).index(part.piece)
+            tensors[part.coordinates, number] = tensor
             for name, used in zip(part.coordinates, tensor.nonzero(), strict=False):
                 axis = layout.coordinates.index(name)
                 degrees[axis] = max(degrees[axis], 2 * -(-used.max(initial=0) // 2))

@@ -16,16 +16,22 @@ from acr_optax.pinn._methods.likelihood.pins import MOST_FREE_COST
 from acr_optax.pinn._methods.spectral.collocation import Collocation
 from acr_optax.pinn._methods.spectral.eigenmode import nearest_mode
 from acr_optax.pinn._methods.spectral.first_guess import at_rest, first_guess
-from acr_optax.pinn._methods.spectral.newton import ROUNDING, Fit, minimise, sensitivity_of
+from acr_optax.pinn._methods.spectral.newton import (
+    ITERATIONS,
+    ROUNDING,
+    Fit,
+    minimise,
+    sensitivity_of,
+)
 from acr_optax.pinn._methods.spectral.sampler import values_at
-from acr_optax.pinn._methods.spectral.scaling import DATA_WEIGHT, norm
+from acr_optax.pinn._methods.spectral.scaling import DATA_WEIGHT, capped, norm
 from acr_optax.pinn._methods.spectral.spaces import Expansion, Space
 from acr_optax.pinn._methods.spectral.statement import Statement
 from acr_optax.pinn._methods.spectral.system import System
 from acr_optax.pinn._methods.spectral.terms import DiscreteTerm, Role
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._solve import continuation, controller
-from acr_optax.pinn._solve.controller import LEAST_CONTRADICTION, Aim, Candidate, Controller, Goals
+from acr_optax.pinn._solve.controller import GROWTH, Aim, Candidate, Controller, Goals
 from acr_optax.pinn._solve.verdict import ROUGH, Finding
 
 MOST_COORDINATES = 4
@@ -39,6 +45,7 @@ _MOST_MODES_WHEN_ROUGH = 1000
 _MOST_MODES_FOR_HOMOTOPY = 700  # with more it takes longer than cells would
 _MOST_DEGREE = 1000
 _KEPT_POINTS = 16  # of those at which the validation finds a large residual
+_FAR_WORSE = 10  # than the rest, if a residual is to call for more points
 _MOST_GAIN = 1e6  # of error per unit of residual
 _MOST_STEADY_GAIN = 1e9  # a ridge alone allows over 1e10
 
@@ -66,7 +73,9 @@ class ModeController(Controller):
 
     def first(self, last_pass: Sequence[Expansion] = ()) -> Space:
         """A later pass starts with the modes that the last has come to."""
-        space = Space(self._statement.layout, first_degrees(self._statement))
+        count = len(self.is_space)
+        degrees = np.where(self.is_space, _FIRST_DEGREES[count - 1], _DEGREES_IN_TIME[count - 1])
+        space = Space(self._statement.layout, ()).with_degrees(degrees)
         if self._statement.time_axis is None:
             return space
         start, stop = (last_pass[0].space if last_pass else space).bounds[TIME]
@@ -102,15 +111,11 @@ class ModeController(Controller):
         self, system: System, vector: np.ndarray, goal: float, precision: float | None
     ) -> Fit:
         space = system.space
-        fit = minimise(system, vector, 8 if space.window else 40, precision)
+        fit = minimise(system, vector, 8 if space.window else ITERATIONS, precision)
         is_astray = self.is_stalled(fit.residual, max(goal, ROUGH)) and len(self.memory) < 3
         is_small = not self.has_successor or space.size < _MOST_MODES_FOR_HOMOTOPY
-        if (
-            space.window
-            or fit.misfit
-            or not (is_astray and is_small)
-            or continuation.is_linear(fit)
-        ):
+        may_help = is_astray and is_small and not (space.window or fit.misfit)
+        if not may_help or continuation.is_linear(fit):
             return fit
         zero = space.zero().vector
         has_guess = self._statement.problem.guess
@@ -132,17 +137,15 @@ class ModeController(Controller):
     def with_more_points(self, candidate: Candidate, aim: Aim) -> System | None:
         """A third as many again, drawn by the size of their residual."""
         system = candidate.fit.system
-        if not candidate.validation or candidate.residual <= max(
-            aim.goal, 10 * candidate.fit.residual
-        ):
+        is_worse = candidate.residual > max(aim.goal, _FAR_WORSE * candidate.fit.residual)
+        if not (candidate.validation and is_worse):
             return None
         batches = {}
         for name, term in candidate.validation.system.without(Role.DATA).terms.items():
-            sizes = np.linalg.norm(candidate.validation.rows[name], axis=1) * np.sqrt(
-                len(term.shares)
-            )
+            rows = candidate.validation.rows[name]
+            sizes = np.linalg.norm(rows, axis=1) * np.sqrt(len(rows))
             worst = np.argsort(-sizes)[:_KEPT_POINTS]
-            worst = worst[sizes[worst] > 10 * candidate.residual]
+            worst = worst[sizes[worst] > _FAR_WORSE * candidate.residual]
             if name in self._statement.conditions:
                 kept = jax.tree.map(operator.itemgetter(worst), term.batch)
                 self._statement.collocation.keep(name, kept)
@@ -182,9 +185,8 @@ class ModeController(Controller):
         """A natural mode that nothing excites is free, which shows only if the basis holds it."""
         fields = functools.partial(values_at, candidate.fit.expansion)
         numbers = dispersion.wave_numbers(self._statement.symbol, fields)
-        needed = np.where(
-            self._is_periodic, numbers / np.pi + 2, numbers / 2 + 5 * np.cbrt(numbers)
-        )
+        for_polynomials = numbers / 2 + 5 * np.cbrt(numbers)
+        needed = np.where(self._is_periodic, numbers / np.pi + 2, for_polynomials)
         return self.grown(candidate.space, np.less(candidate.space.degrees, needed), aim.is_rough)
 
     def is_loose(self, candidate: Candidate, coarse: Fit) -> bool:
@@ -227,7 +229,7 @@ class ModeController(Controller):
         return dataclasses.replace(space, window=(stop, space.layout.bounds[TIME][1]))
 
     def grown(
-        self, space: Space, axes: np.ndarray, is_rough: bool = False, factor: float = 1.4
+        self, space: Space, axes: np.ndarray, is_rough: bool = False, factor: float = GROWTH
     ) -> Space | None:
         """With some degrees raised, by less than `factor` if the modes would be too many."""
         for smaller in (factor, 1.25, 1.12):
@@ -261,20 +263,20 @@ class ModeController(Controller):
 
     def _grown_for(self, candidate: Candidate, aim: Aim) -> Space | None:
         shares = _shares(candidate)
-        factor = 1.25 if shares.max() < 30 * aim.goal else 1.4
+        factor = 1.25 if shares.max() < 30 * aim.goal else GROWTH
         return self.grown(candidate.space, shares >= 0.1 * shares.max(), aim.is_rough, factor)
 
     def _refine_block(
         self, candidate: Candidate, aim: Aim, is_smooth: bool, may_shorten: bool
     ) -> Space | Finding:
-        fit, space, shares = candidate.fit, candidate.space, _shares(candidate)
+        fit, space = candidate.fit, candidate.space
+        shares = _shares(candidate)
         start, stop = space.bounds[TIME]
         is_lost = is_smooth or not fit.converged
         is_ode = len(shares) == 1
         finer = None if is_lost else self._grown_for(candidate, aim)
-        is_too_long = is_lost or shares[~self.is_space].item() >= shares.max() * (
-            0.1 if finer else 1
-        )
+        in_time = shares[~self.is_space].item()
+        is_too_long = is_lost or in_time >= shares.max() * (0.1 if finer else 1)
         lacks_modes = not finer and shares[self.is_space].max(initial=0) > aim.goal
         may_shorten &= not (self.has_successor and lacks_modes and len(self.memory) > 3)
         if is_too_long and may_shorten and space.share > (1e-11 if is_ode else 1e-5):
@@ -296,13 +298,13 @@ class ModeController(Controller):
         """Records a miss, and tells whether the fields are too smooth to lack modes."""
         fit = candidate.fit
         residual = max(fit.residual, fit.truncation)
-        self.memory = tried = [*self.memory, min(residual, 1e300)]
+        self.memory = tried = [*self.memory, capped(residual)]
         is_level = len(tried) > 2 and np.ptp(tried[-3:]) < 0.02 * residual
         tails = _tails(candidate.space, abs(fit.vector) * candidate.lengths)
         is_smooth = norm(tails) < (0.2 if is_level else 1e-3) * residual
         has_readings = self._statement.readings and not candidate.space.window
         is_final = fit.converged and not ((fit.misfit or has_readings) and len(tried) < 3)
-        return bool(is_smooth and is_final and residual > max(goal, LEAST_CONTRADICTION))
+        return bool(is_smooth and is_final and residual > max(goal, controller.LEAST_CONTRADICTION))
 
     def _stretch(self, candidate: Candidate, goal: float) -> float:
         """The factor on a block's length after which time would add little to its residual."""
@@ -318,14 +320,6 @@ class ModeController(Controller):
     def _most_blocks(self) -> int:
         axis = self._statement.time_axis
         return controller.MOST_BLOCKS + (0 if axis is None else len(self._breakpoints.along[axis]))
-
-
-def first_degrees(statement: Statement) -> tuple[int, ...]:
-    count = len(statement.layout.bounds)
-    tables = (
-        _DEGREES_IN_TIME if a == statement.time_axis else _FIRST_DEGREES for a in range(count)
-    )
-    return tuple(table[count - 1] for table in tables)
 
 
 def _tails(space: Space, loads: np.ndarray) -> np.ndarray:
@@ -346,5 +340,5 @@ def _tails(space: Space, loads: np.ndarray) -> np.ndarray:
 def _shares(candidate: Candidate) -> np.ndarray:
     """The last degrees say how the axes share the residual, but overstate it."""
     tails = _tails(candidate.space, abs(candidate.fit.vector) * candidate.lengths)
-    residual = min(candidate.residual, 1e300)
+    residual = capped(candidate.residual)
     return np.nan_to_num(tails / norm(tails) * residual, nan=residual) + 1e-300

@@ -70,9 +70,8 @@ class Saver:
 
     @property
     def is_due(self) -> bool:
-        return time.monotonic() - self._saved_at > max(
-            _SECONDS_BETWEEN_CHECKPOINTS, 4 * self.seconds
-        )
+        interval = max(_SECONDS_BETWEEN_CHECKPOINTS, 4 * self.seconds)
+        return time.monotonic() - self._saved_at > interval
 
     def save(self, progress: Progress, answer: Answer, snapshot: Snapshot) -> None:
         began = time.monotonic()

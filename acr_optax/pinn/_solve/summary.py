@@ -23,14 +23,11 @@ def verdict_on(
         answer = answer.with_finding(*flaw)
     answer = _with_error_of_rules(answer, statement.problem)
     remarks, doubts = _about_readings(statement, answer, robust)
-    remarks = [
-        *remarks,
-        *(f"{name} ends on a bound." for name in answer.details.get("bounded", ())),
-    ]
+    remarks = [*remarks]
+    remarks += [f"{name} ends on a bound." for name in answer.details.get("bounded", ())]
     if (cost := answer.details.get("cost")) is not None:
-        remarks.append(
-            f"The cost is {cost:.6g}, to about {answer.details['cost_error']:.0e} of itself."
-        )
+        error = answer.details["cost_error"]
+        remarks.append(f"The cost is {cost:.6g}, to about {error:.0e} of itself.")
     success = bool(answer.error <= tolerance)
     estimates = {name: answer.estimates[name] for name in statement.problem.fields}
     estimates = statement.problem.notation.grouped(estimates)

@@ -32,10 +32,11 @@ class Elimination:
         self.factor = linear.factor()
         step = self.factor.step[:, None]
         self.origin = self._refined(step, -linear.residuals[:, None])[:, 0]
-        rows, pins = len(linear.residuals), len(system.pins)
+        pins = len(system.pins)
         moves = np.equal.outer(range(len(self.vector)), system.held) * linear.units[:, None]
         steps = np.hstack([np.zeros((len(moves), pins)), moves])
-        targets = np.eye(rows, steps.shape[1], pins - rows) * (np.arange(steps.shape[1]) < pins)
+        targets = np.zeros((len(linear.residuals), steps.shape[1]))
+        targets[len(targets) - pins :, :pins] = np.eye(pins)
         self.directions = self._refined(self._refined(steps, targets), targets)
 
     @property
@@ -71,9 +72,7 @@ class Elimination:
         for name, term in self.system.without(Role.CONTINUITY).terms.items():
             shapes = _polynomials(term.batch.points, term.role is Role.EQUATION)
             components = np.eye(linear.rows[name].shape[1])
-            offsets = np.einsum("sp,cd->pcsd", shapes, components).reshape(
-                *linear.rows[name].shape, -1
-            )
+            offsets = np.dstack([np.outer(shape, unit) for shape in shapes for unit in components])
             rows = {n: np.zeros((*part.shape, offsets.shape[2])) for n, part in linear.rows.items()}
             forcings = linear.stacked(rows | {name: linear.weighted(name, offsets)})
             responses[name] = self._solved(-forcings / np.linalg.norm(forcings, axis=0))

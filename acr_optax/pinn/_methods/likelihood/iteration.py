@@ -11,23 +11,25 @@ from acr_optax.pinn._loss.readings import Readings
 from acr_optax.pinn._methods.likelihood.elimination import Elimination
 from acr_optax.pinn._methods.likelihood.pins import Pins
 from acr_optax.pinn._methods.likelihood.reduced import Reduced, Solved, Weighing
-from acr_optax.pinn._methods.spectral.newton import Fit
+from acr_optax.pinn._methods.spectral.newton import ITERATIONS, SHORTER_STEPS, Fit
 from acr_optax.pinn._methods.spectral.scaling import norm
 from acr_optax.pinn._methods.spectral.system import Linearisation, System
 from acr_optax.pinn._methods.spectral.terms import DiscreteTerm
 
-_ITERATIONS = 40
-_CHOICES_OF_PRIOR = 12
+_CHOICES_OF_PRIOR = 12  # after which it stays, or two could take turns for ever
 _FAR = 0.03  # a change of the fields over their spread, as is the next
 _NEAR = 1e-4
+_ROUNDING = 1e-9  # a step that may be no more than that
 
 
 class Estimate(NamedTuple):
-    """Where the iterations ended. `reduced` is of the last one, if its terms were finite."""
+    """Where the iterations ended. The last one's `reduced` problem is there if it was finite."""
 
+    likelihood: "Likelihood"
     fit: Fit
     weighing: Weighing
     reduced: Reduced | None
+    elimination: Elimination | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,13 +54,13 @@ class Likelihood:
         stride = np.inf
         work = 0.0
         reduced = elimination = None
-        for iteration in range(_ITERATIONS):
+        for iteration in range(ITERATIONS):
             reduced = elimination = None  # they are large
             if not (linear := Linearisation(self.system, vector)).is_finite():
-                return Estimate(Fit(linear, None, False), weighing, None)
+                return Estimate(self, Fit(linear, None, False), weighing, None, None)
             elimination = Elimination(linear)
             work += elimination.factor.work
-            is_far = elimination.size(elimination.origin) > _FAR and iteration < _ITERATIONS / 2
+            is_far = elimination.size(elimination.origin) > _FAR and iteration < ITERATIONS / 2
             if not is_far or (step := _towards_terms(elimination)) is None:
                 if not (reduced := self._reduced(elimination, weighing)):
                     break
@@ -70,29 +72,27 @@ class Likelihood:
             before, stride = stride, linear.relative_size(step)
             vector = vector + step
             # On cells the weights follow the fields, which moves the minimum by a little each time.
-            is_at_rounding = before / 2 < stride < (_NEAR if self.system.space.cells else 1e-9)
+            is_at_rounding = before / 2 < stride < (_NEAR if self.system.space.cells else _ROUNDING)
             if stride < self.precision or is_at_rounding or radius < _NEAR**2 or deadline.is_due():
                 break
 
         assert elimination
-        converged = stride < max(self.precision, 1e-9)
+        converged = stride < max(self.precision, _ROUNDING)
         remaining = max(0 if converged else stride, reduced.rounding() if reduced else 0)
         linear = Linearisation(self.system, vector)
         fit = Fit(linear, elimination.factor, converged, min(remaining, 1), 1, work)
         if self.pins.open_fields:  # these meet the terms with any modes, so the last ones must tell
             fit = fit._replace(truncation=linear.global_tail)
-        return Estimate(fit, weighing, reduced)
+        return Estimate(self, fit, weighing, reduced, elimination)
 
     def residuals(self, vector: np.ndarray) -> np.ndarray:
-        return self.readings.listed(
-            {n: term.at(vector).residuals for n, term in self.measured.items()}
-        )
+        rows = {name: term.at(vector).residuals for name, term in self.measured.items()}
+        return self.readings.listed(rows)
 
     def slopes(self, vector: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """Of each reading along each column of `steps`."""
-        return self.readings.listed(
-            {n: term.at(vector).times(steps) for n, term in self.measured.items()}
-        )
+        rows = {name: term.at(vector).times(steps) for name, term in self.measured.items()}
+        return self.readings.listed(rows)
 
     def _reduced(self, elimination: Elimination, weighing: Weighing) -> Reduced | None:
         vector, scales = elimination.vector, elimination.linear.scales.whole
@@ -126,5 +126,5 @@ class Likelihood:
 def _towards_terms(elimination: Elimination) -> np.ndarray | None:
     """Newton's step for the exact terms, or a part of it, if that lowers their residual."""
     before = norm(elimination.linear.residuals)
-    steps = (share * elimination.origin for share in (1, 0.5, 0.2, 0.05))
+    steps = (share * elimination.origin for share in (1, *SHORTER_STEPS))
     return next((step for step in steps if norm(elimination.residuals(step)) < before), None)

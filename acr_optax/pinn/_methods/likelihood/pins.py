@@ -51,11 +51,14 @@ class Pins(NamedTuple):
 
     def released(self, elimination: Elimination) -> "Pins | None":
         """Without the held mode that most keeps the terms unmet, as a spare condition would."""
-        space, linear, held = elimination.space, elimination.linear, elimination.system.held
+        if not self.decided:
+            return None
+        space, linear = elimination.space, elimination.linear
+        held = linear.system.held
         unmet = elimination.residuals(elimination.origin)
         changes = linear.times(elimination.directions[:, len(linear.system.pins) :])
         gains = abs(unmet @ changes) / norm(unmet) * space.smoothness[held]
-        if not self.decided or gains.max() < _DECISIVE:
+        if gains.max() < _DECISIVE:
             return None
         decided = self.decided.on(space)
         decided.vector[held[gains.argmax()]] = 1
@@ -100,9 +103,8 @@ def inputs_among(fields: tuple[int, ...], system: System, vector: np.ndarray) ->
     layout, orders = system.space.layout, _orders(system)
     inputs = tuple(field for field in fields if orders[field] < max(orders))
     others = [has for field, has in enumerate(layout.fields.values()) if field not in inputs]
-    return (
-        inputs if layout.coordinates in others and system.equations(vector) <= len(others) else ()
-    )
+    suffice = layout.coordinates in others and system.equations(vector) <= len(others)
+    return inputs if suffice else ()
 
 
 def hidden_layer(linear: Linearisation, inputs: tuple[int, ...]) -> float:

@@ -1,6 +1,5 @@
 """The readings' least-squares problem in the few directions that the exact terms leave free."""
 
-import functools
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -85,7 +84,9 @@ class Reduced:
         self.modes = constraints.vector + origin
         self._space = constraints.space
         self._open_scales = open_scales
-        slopes, self.residuals, directions = rows[:, :-1], rows[:, -1], constraints.directions
+        self.residuals = rows[:, -1]
+        slopes = rows[:, :-1]
+        directions = constraints.directions
 
         shares = kept / (readings.spreads * np.sqrt(nonzero(readings.sums(kept))))[readings.owners]
         seen = triangle_of(slopes * shares[:, None])
@@ -95,7 +96,8 @@ class Reduced:
         # What the readings cannot see at all, they seem to by as much as the terms are unmet.
         cut = float(np.clip(constraints.unmet, 1e-7, 1e-4))
         decided, undecided = smoothing.split(np.vstack([seen, by_prior]) / lengths, cut)
-        self.slopes, self.directions = slopes / lengths @ decided, directions / lengths @ decided
+        self.slopes = slopes / lengths @ decided
+        self.directions = directions / lengths @ decided
         self.undecided = directions / lengths @ undecided
 
     def rows(self, weighing: Weighing) -> np.ndarray:
@@ -153,11 +155,11 @@ class Reduced:
             return weighing
         # A level from too few readings could fall to zero, so those share that of all the others.
         shared = np.sum((squares / readings.spreads**2)[is_estimated]) / freedom[is_estimated].sum()
-        variances = np.where(
-            freedom > LEAST_FREEDOM, squares / freedom, shared * readings.spreads**2
-        )
+        is_enough = freedom > LEAST_FREEDOM
+        variances = np.where(is_enough, squares / freedom, shared * readings.spreads**2)
         levels = np.maximum(np.sqrt(variances), _LEAST_NOISE * readings.spreads)
-        noise, prior = np.where(is_estimated, levels, readings.stated), weighing.smoothing
+        noise = np.where(is_estimated, levels, readings.stated)
+        prior = weighing.smoothing
         if prior and is_estimated.all():  # only its ratio to the noise was chosen
             factor = np.exp(np.mean(np.log(noise / weighing.noise)))
             prior = prior._replace(amplitudes=prior.amplitudes * factor)
@@ -203,7 +205,7 @@ class Solved:
                 return -amounts @ self._turn
         return np.zeros(len(sizes))
 
-    @functools.cached_property
+    @property
     def deviations(self) -> np.ndarray:
         """Columns of independent moves, each of one standard deviation."""
         return self._turn.T / self._sizes

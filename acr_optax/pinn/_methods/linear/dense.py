@@ -6,9 +6,9 @@ import numpy as np
 import scipy
 
 _PANEL = 64
-_LEAST_RIDGE = 1e-25
+_LEAST_RIDGE = 1e-25  # its root is a little above rounding, as the next one is itself
 _LEAST_RIDGE_WHEN_SQUARED = 1e-14
-_MOST_CONDITION_WHEN_SQUARED = 1e7
+_MOST_CONDITION_WHEN_SQUARED = 1e7  # its square leaves a digit or two, which refinement multiplies
 
 Solve = Callable[[np.ndarray], np.ndarray]
 """Takes and gives columns."""
@@ -63,8 +63,7 @@ class Dense:
 
 
 def normal_solve(triangle: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    halfway = scipy.linalg.blas.dtrsm(1.0, triangle, columns, trans_a=True)
-    return scipy.linalg.blas.dtrsm(1.0, triangle, halfway)
+    return scipy.linalg.cho_solve((triangle, False), columns, check_finite=False)
 
 
 def triangle_of(matrix: np.ndarray) -> np.ndarray:

@@ -133,15 +133,13 @@ def _by_cell(
     for cells, blocks, tail in rows:
         deadline.check()
         if len(cells) == 1:
-            part = np.hstack([blocks[0], tail])
-            triangles[cells[0]] = fronts.folded(triangles[cells[0]], part)[0]
+            triangles[cells[0]] = fronts.folded(triangles[cells[0]], np.hstack([*blocks, tail]))[0]
             continue
         first = len(sizes)
         sizes += [len(tail)] * (len(cells) - 1)
         for slack, (cell, block) in enumerate(zip(cells, blocks, strict=True), start=first):
-            signs = {
-                s: sign for s, sign in [(slack - 1, -1), (slack, 1)] if first <= s < len(sizes)
-            }
+            ties = (slack - 1, -1), (slack, 1)
+            signs = {tie: sign for tie, sign in ties if first <= tie < len(sizes)}
             part = np.hstack([block, tail * (slack == first)]) * len(cells) ** 0.5
             sides[cell].append(_Side(part, signs))
     return sides, np.array(sizes, int)
@@ -165,9 +163,8 @@ def _eliminated(
         ties = np.zeros((len(rows), len(columns) - len(shared) - 1), order="F")
         for side, start, stop in zip(group, ends, ends[1:], strict=False):
             for slack, sign in side.signs.items():
-                np.fill_diagonal(
-                    ties[start:stop, np.searchsorted(columns, order.starts[slack]) :], sign
-                )
+                first = np.searchsorted(columns, order.starts[slack])
+                np.fill_diagonal(ties[start:stop, first:], sign)
         pivot, rest = method.of_cell(triangles[part], rows, ties, len(shared) + 1)
         cells[part] = Front(columns, pivot)
         return Front(columns, rest)

@@ -28,8 +28,10 @@ class ByQR:
         triangle: np.ndarray, rows: np.ndarray, ties: np.ndarray, tail: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """`triangle` and `rows` have the cell's columns and the tail; `ties` the slacks'."""
-        size, total = len(triangle) - tail, len(triangle) + ties.shape[1]
-        front, places = np.zeros((total, total), order="F"), np.r_[:size, total - tail : total]
+        size = len(triangle) - tail
+        total = len(triangle) + ties.shape[1]
+        places = np.r_[:size, total - tail : total]
+        front = np.zeros((total, total), order="F")
         front[np.ix_(places, places)] = triangle
         return _split(folded(front, np.hstack([rows[:, :size], ties, rows[:, size:]]))[0], size)
 
@@ -54,11 +56,10 @@ class ByCholesky:
     def of_cell(
         triangle: np.ndarray, rows: np.ndarray, ties: np.ndarray, tail: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        size, lapack = len(triangle) - tail, scipy.linalg.lapack
+        size = len(triangle) - tail
         top, *reflectors = folded(triangle.copy("F"), rows.copy("F"))
-        basis = lapack.dtpmqrt(0, *reflectors, np.eye(len(top), size), np.zeros((len(rows), size)))[
-            1
-        ]
+        identity = np.eye(len(top), size), np.zeros((len(rows), size))
+        basis = scipy.linalg.lapack.dtpmqrt(0, *reflectors, *identity)[1]
         sparse = scipy.sparse.csr_array(ties.T)
         coupled = (sparse @ basis).T
         gram = np.hstack([(sparse @ sparse.T).toarray(), sparse @ rows[:, size:]])
@@ -82,9 +83,8 @@ class ByCholesky:
 
 def folded(triangle: np.ndarray, below: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The triangle of the QR of both, and its reflectors. It may overwrite both."""
-    return scipy.linalg.lapack.dtpqrt(0, min(_PANEL, len(triangle)), triangle, below, True, True)[
-        :3
-    ]
+    panel = min(_PANEL, len(triangle))
+    return scipy.linalg.lapack.dtpqrt(0, panel, triangle, below, True, True)[:3]
 
 
 def _cholesky(front: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
@@ -102,9 +102,8 @@ def _summed(columns: np.ndarray, parts: Sequence[Front]) -> np.ndarray:
     for part in parts:
         places = np.searchsorted(columns, part.columns)
         cuts = [0, *(1 + np.flatnonzero(np.diff(places) > 1)).tolist(), len(places)]
-        runs = [
-            (slice(a, b), slice(places[a], places[b - 1] + 1)) for a, b in itertools.pairwise(cuts)
-        ]
+        ends = itertools.pairwise(cuts)
+        runs = [(slice(a, b), slice(places[a], places[b - 1] + 1)) for a, b in ends]
         for (rows, to_rows), (run, to_columns) in itertools.combinations_with_replacement(runs, 2):
             front[to_rows, to_columns] += part.matrix[rows, run]
     return front

@@ -21,7 +21,9 @@ class Order:
     """
 
     def __init__(self, slacks: list[set[int]], sizes: np.ndarray, shared: int) -> None:
-        self._slacks, self._sizes, self._pairs = slacks, sizes, dict[int, tuple[int, int]]()
+        self._slacks = slacks
+        self._sizes = sizes
+        self._pairs: dict[int, tuple[int, int]] = {}
         self._shared = sizes.sum() + np.arange(shared)
         self._merge()
         self.roots = sorted(set(range(len(slacks))).difference(*self._pairs.values()))
@@ -35,9 +37,8 @@ class Order:
         """Of the mergers' finished rows, and of three copies of the largest front."""
         pairs = [(self._slacks[a], self._slacks[b]) for a, b in self._pairs.values()]
         fronts = [(self._size(a & b), self._size(a | b)) for a, b in pairs] or [(0, 0)]
-        return 8 * (
-            sum(rows * width for rows, width in fronts) + 3 * max(w for _, w in fronts) ** 2
-        )
+        widest = max(width for _, width in fronts)
+        return 8 * (sum(rows * width for rows, width in fronts) + 3 * widest**2)
 
     def columns(self, part: int) -> np.ndarray:
         """Those that are left of a part."""

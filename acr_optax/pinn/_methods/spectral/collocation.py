@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from acr_optax.pinn._loss.blocks import HANDOVER
-from acr_optax.pinn._loss.conditions import Batch
 from acr_optax.pinn._methods.spectral.scaling import RowWeights
 from acr_optax.pinn._methods.spectral.spaces import Expansion, Space
 from acr_optax.pinn._methods.spectral.statement import Statement
@@ -21,7 +20,7 @@ LEAST_VALIDATION_POINTS = 2048
 _VALIDATED_SUMS = 128  # each of which reads a whole rule
 _POINTS_A_MODE = {True: 2.2, False: 3.0}  # in a box, and in any other shape
 _ODE_POINTS = 128  # the short series of a block in time needs few
-_QUICK_QR = 600  # columns
+_QUICK_QR = 600  # columns, up to which the normal equations save no time
 
 
 class Collocation:
@@ -73,16 +72,11 @@ class Collocation:
     ) -> dict[str, DiscreteTerm]:
         points = self._points
         draw = functools.partial(points.of_term, crowded=True) if crowded else points.for_check
-        batches = {
-            name: draw(name, count(name), space.window) for name in self._statement.conditions
-        }
+        names = self._statement.conditions
+        batches = {name: draw(name, count(name), space.window) for name in names}
         if earlier and space.window:
             batch = points.of_interface(space.window[0], count(HANDOVER), crowded)
             batch.points[:, space.layout.time_axis] = space.window[0]
             batches[HANDOVER] = batch
-        patches = {
-            name: [Patch((0,), batch)]
-            for name, batch in batches.items()
-            if isinstance(batch, Batch)
-        }
+        patches = {name: [Patch((0,), batch)] for name, batch in batches.items() if batch}
         return self._statement.terms(space, patches, earlier)

@@ -4,11 +4,11 @@ import numpy as np
 
 from acr_optax.pinn._methods.linear.dense import Dense
 from acr_optax.pinn._methods.spectral.first_guess import smooth_weights
+from acr_optax.pinn._methods.spectral.newton import ITERATIONS
 from acr_optax.pinn._methods.spectral.scaling import nonzero, norm
 from acr_optax.pinn._methods.spectral.system import System
 from acr_optax.pinn._methods.spectral.terms import Role
 
-_ITERATIONS = 40
 _CONDITION_WEIGHT = 1e4  # or a high mode would rather miss its conditions than its equation
 _SMALL = 1e-6  # of the fields, at which nonlinear terms play no part
 
@@ -17,11 +17,8 @@ def nearest_mode(system: System) -> np.ndarray | None:
     """By inverse iteration. `None` unless zero fields meet all but one number, the mode's size."""
     space, zero = system.space, system.space.zero().vector
     is_field = space.owners >= 0
-    if (
-        is_field.all()
-        or len(system.held)
-        or any(term.role is Role.DATA for term in system.terms.values())
-    ):
+    has_data = any(term.role is Role.DATA for term in system.terms.values())
+    if is_field.all() or len(system.held) or has_data:
         return None
     misses = system.residuals(zero)
     unmet = [name for name in misses if misses[name].any()]
@@ -48,11 +45,11 @@ def nearest_mode(system: System) -> np.ndarray | None:
         return np.append(modes, unknowns + shift * nonzero(abs(unknowns)))
 
     def weighted(vector: np.ndarray) -> np.ndarray:
-        parts = [(term.at(vector).residuals.T * weight).ravel() for term, weight in weights.items()]
+        parts = [(term.at(vector).residuals.T * weights[term]).ravel() for term in weights]
         return np.concatenate(parts)[:, None]
 
     modes = np.random.default_rng(0).normal(size=len(lengths)) * space.smoothness[is_field] ** 0.1
-    for _ in range(_ITERATIONS):
+    for _ in range(ITERATIONS):
         shifted, plain = (weighted(with_fields(_SMALL * modes, shift)) for shift in (1e-3, 0))
         modes = solve(shifted - plain)[:, 0] / lengths
         if not 0 < norm(modes) < np.inf:

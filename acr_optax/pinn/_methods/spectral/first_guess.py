@@ -14,7 +14,9 @@ from acr_optax.pinn._model.problem import guess_at
 _IMPLAUSIBLE = 100  # a weighted residual that no change of the fields within their spread explains
 _NEGLIGIBLE = 1e-9  # modes that count for less play no part in a start
 _SMOOTH_STEPS = 5
-_SMOOTH_RIDGE = 1e-4
+_SMOOTH_RIDGE = 1e-4  # the more that is left to choose, the larger a ridge
+_RIDGE_AT_EDGES = 1e-9
+_RIDGE = 1e-12
 
 
 def first_guess(statement: Statement, system: System, vector: np.ndarray) -> np.ndarray:
@@ -22,17 +24,15 @@ def first_guess(statement: Statement, system: System, vector: np.ndarray) -> np.
     problem, smoothness = statement.problem, system.space.smoothness
     vector = at_rest(system, vector)
     if conditions := system.without(Role.EQUATION).terms:
-        vector = _nearest(
-            system, dict.fromkeys(conditions.values(), 0), vector, 1e-9, smoothness**2
-        )
+        targets = dict.fromkeys(conditions.values(), 0)
+        vector = _nearest(system, targets, vector, _RIDGE_AT_EDGES, smoothness**2)
     if problem.guess:
         fields = statement.fields_at(system.probe)
         values = fields.at(vector).residuals.copy()
         for name in problem.guess:
-            values[:, list(problem.fields).index(name)] = guess_at(
-                problem, name, fields.batch.points
-            )
-        vector = _nearest(system, {fields: values}, vector, 1e-12, smoothness)
+            column = list(problem.fields).index(name)
+            values[:, column] = guess_at(problem, name, fields.batch.points)
+        vector = _nearest(system, {fields: values}, vector, _RIDGE, smoothness)
     return _with_plausible_unknowns(system, vector) if problem.unknowns else vector
 
 
@@ -48,7 +48,7 @@ def at_rest(system: System, zero: np.ndarray) -> np.ndarray:
     """Fields of 0, or of 1 where a term divides by them or takes their logarithm."""
     if all(np.isfinite(rows).all() for rows in system.residuals(zero).values()):
         return zero
-    return _nearest(system, {system.probe: 1}, zero, 1e-12, system.space.smoothness)
+    return _nearest(system, {system.probe: 1}, zero, _RIDGE, system.space.smoothness)
 
 
 def smooth_weights(jacobian: np.ndarray, smoothness: np.ndarray) -> np.ndarray:

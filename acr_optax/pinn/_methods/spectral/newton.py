@@ -5,17 +5,19 @@ from typing import NamedTuple
 import numpy as np
 
 from acr_optax.pinn._core import deadline
-from acr_optax.pinn._methods.spectral.scaling import norm
+from acr_optax.pinn._methods.spectral.scaling import NO_SIZE, norm
 from acr_optax.pinn._methods.spectral.spaces import Expansion
 from acr_optax.pinn._methods.spectral.system import Factor, Linearisation, System
 from acr_optax.pinn._methods.spectral.terms import DiscreteTerm, Role
 
 ROUNDING = 1e-11  # a weighted residual below this may be no more than rounding
+ITERATIONS = 40  # from a start that may be far off
+SHORTER_STEPS = 0.5, 0.2, 0.05  # tried in turn where a whole one goes uphill
 _FIRST_DAMPING = 1e-8
-_MOST_DAMPING = 1e3
-_MOST_CORRECTIONS = 12
+_MOST_DAMPING = 1e3  # beside columns of length 1, so that steps are all but zero
+_MOST_CORRECTIONS = 12  # of a step, with the same factor
 _STEPS_TO_COME = 4  # near a double root, a step with the last factor is a quarter of the error
-_LOADS = 3
+_LOADS = 3  # random ones, whose mean is good to a factor of about 2
 
 
 class Fit(NamedTuple):
@@ -89,9 +91,10 @@ def minimise(
         enough: A residual by which the linear model may be off.
     """
     linear = Linearisation(system, vector)
-    fit = Fit(linear, None, False)
     damping = work = 0.0
-    for iteration in range(1, iterations + 1):
+    iteration = 0
+    while True:
+        iteration += 1
         if not linear.is_finite():
             return Fit(linear, None, False, work=work)
         before = norm(linear.residuals)
@@ -120,8 +123,6 @@ def minimise(
             break
         linear = after
         damping = 0 if damping <= _FIRST_DAMPING else damping / 30
-    else:
-        return fit
 
     if system.space.cells:  # where another solve would cost a third of an iteration
         return fit._replace(remaining=0 if converged else min(fit.residual, 1))
@@ -186,7 +187,7 @@ def _search(linear: Linearisation, factor: Factor, enough: float) -> tuple[np.nd
         if not max(allowed, 1e-14 * norm(residuals)) < excess < 0.7 * last:
             break
         step, last = step - factor.solve(residuals[:, None])[:, 0], excess
-    for share in (0.5, 0.2, 0.05):
+    for share in SHORTER_STEPS:
         if best is linear.vector:
             attempt(share * factor.step)
     return best, least
@@ -194,7 +195,7 @@ def _search(linear: Linearisation, factor: Factor, enough: float) -> tuple[np.nd
 
 def _without_rounding(linear: Linearisation, vector: np.ndarray) -> np.ndarray:
     """Rounding is no size to measure a field by, so what is left of a zero one is cleared."""
-    is_zero = linear.system.sizes(vector) < 1e-12 * linear.scales.whole
+    is_zero = linear.system.sizes(vector) < NO_SIZE * linear.scales.whole
     if not is_zero.any():
         return vector
     return np.where(np.append(is_zero, False)[linear.system.space.owners], 0, vector)

@@ -36,7 +36,8 @@ from acr_optax.pinn._model.terms import NORMAL
 MOST_COORDINATES = 3
 _NUDGE = 1e-3  # of a cell's width, by which a point on a wall is moved inside to test it
 _HAIR = 1e-5  # of a cell's width
-_MOST_POINTS_A_MODE = 7
+_WHOLE = 1 - 1e-9  # of a tile's volume, but for rounding
+_MOST_POINTS_A_MODE = 7  # in a patch, beyond which a rule on many facets is thinned
 
 
 def can_tile(statement: Statement) -> bool:
@@ -51,7 +52,7 @@ def can_tile(statement: Statement) -> bool:
 
 
 class CellQuadrature:
-    """Most cells outlast a round of refinement, so what is found is kept until `forget`."""
+    """Most cells outlast a round of refinement, so what one system has found serves the next."""
 
     def __init__(self, statement: Statement, degree: int) -> None:
         problem, names = statement.problem, statement.layout.coordinates
@@ -59,8 +60,12 @@ class CellQuadrature:
         self.breakpoints = statement.collocation.breakpoints
         self.bounds = np.transpose(list(statement.layout.bounds.values()))
         self.spans = self.bounds[1] - self.bounds[0]
+        self.sizes = np.maximum(self.spans, abs(self.bounds).max(0))  # which set the rounding
         self.is_line = len(set(names) - {TIME}) <= 1
         self._statement = statement
+        self._order = degree + 2  # of the Gauss rules
+        # With three coordinates a cell has too few modes to balance more than the means.
+        self._low_degree = int(len(names) < 3)
         self._boxed = functools.cache(lambda where: Boxed(where, names))
         self._pieces_of = functools.cache(self._pieces_of)
         self._known: dict[Hashable, Any] = {}
@@ -80,7 +85,7 @@ class CellQuadrature:
 
     def system(self, space: Space, earlier: Sequence[Expansion]) -> System:
         statement = self._statement
-        self.forget()
+        self._older, self._known = self._known, {}
         patches = {name: self._patches(name, space) for name in statement.conditions}
         if earlier:
             patches[HANDOVER] = list(self._floors(space))
@@ -90,7 +95,8 @@ class CellQuadrature:
                 terms[f"continuity\nalong {name}"] = statement.continuity(space, axis, faces)
         # On a line, splits remove any residual, so nothing needs to leak.
         weights = RowWeights(conditions=1, holds_balances=not self.is_line)
-        return System(space, terms, self.probe(space), weights)
+        insides = [Patch((n,), self.inside(cell)) for n, cell in enumerate(space.cells)]
+        return System(space, terms, statement.probe(space, insides), weights)
 
     def validation(
         self, space: Space, earlier: Sequence[Expansion], is_dense: bool = True
@@ -98,19 +104,14 @@ class CellQuadrature:
         """The terms at other points, and at the switches, to find what lies between the cells'."""
         statement = self._statement
         most = max(int(is_dense * VALIDATION_POINTS * space.share), LEAST_VALIDATION_POINTS)
+        frames = space.tiles.frames
         patches = {}
         for name, condition in statement.conditions.items():
             if not (condition.size or isinstance(statement.problem.terms[name], Summed)):
                 count = most if condition.interior else most // 8
-                batch = statement.collocation.for_check(
-                    name, count, space.window, space.tiles.frames
-                )
+                batch = statement.collocation.for_check(name, count, space.window, frames)
                 patches[name] = self._scattered(name, batch, space)
         return statement.terms(space, patches, earlier)
-
-    def probe(self, space: Space) -> DiscreteTerm:
-        patches = [Patch((number,), self.inside(cell)) for number, cell in enumerate(space.cells)]
-        return self._statement.probe(space, patches)
 
     def bytes_for(self, space: Space) -> int:
         """Of the factorisation, as far as the faces decide it."""
@@ -122,10 +123,6 @@ class CellQuadrature:
         sizes = [sum(basis.shape[1] for basis in face.moments) for face in faces]
         return Order(slacks, np.array(sizes, int), 1).bytes
 
-    def forget(self) -> None:
-        """Drops what has not been asked for since the last call."""
-        self._older, self._known = self._known, {}
-
     def cell(self, piece: int, tile: np.ndarray) -> Cell | None:
         """`None` if the piece has nothing of the tile."""
         frame, whole = tile, np.prod(tile[1] - tile[0])
@@ -134,13 +131,13 @@ class CellQuadrature:
             if not (rule := self._rule(self.solids[piece], tile, frame)):
                 return None
             volume, hull = rule.weights.sum(), np.array([rule.points.min(0), rule.points.max(0)])
-            if volume > (1 - 1e-9) * whole:
+            if volume > _WHOLE * whole:
                 break
             frame = shared_box(hull + np.outer([-margin, margin], hull[1] - hull[0]), tile)
             if np.any(frame[1] - frame[0] < ROUNDING * abs(self.bounds).max(0)):
                 return None  # rounding's sliver, where a boundary runs along the tile
         is_cut = volume < 0.9 * np.prod(frame[1] - frame[0])
-        if volume < (1 - 1e-9) * whole:
+        if volume < _WHOLE * whole:
             frame = self._off_walls_of_others(piece, frame)
         return Cell(piece, tile, frame, volume / self.spans.prod(), bool(is_cut))
 
@@ -204,10 +201,9 @@ class CellQuadrature:
     def _faces(self, space: Space, axis: int) -> Iterator[Patch]:
         is_periodic = space.layout.coordinates[axis] in space.layout.periodic
         orders = [len(read.axes) for read in self._statement.continuous(space, axis)]
+        period = self.bounds[:, axis] if is_periodic else None
         for number, cell in enumerate(space.cells if orders else ()):
-            for other in space.tiles.faces(
-                number, axis, self.bounds[:, axis] if is_periodic else None
-            ):
+            for other in space.tiles.faces(number, axis, period):
                 if face := self._face(cell, space.cells[other], axis, orders):
                     yield face._replace(cells=(number, other))
 
@@ -218,10 +214,6 @@ class CellQuadrature:
             is_first = cell.tile[0, axis] == space.bounds[TIME][0]
             if is_first and (face := self._face(None, cell, axis, ())):
                 yield face._replace(cells=(number,))
-
-    @property
-    def _order(self) -> int:
-        return self.degree + 2
 
     def _off_walls_of_others(self, piece: int, frame: np.ndarray) -> np.ndarray:
         """A side steps back if a wall faces it there, whose points belong to the cell beyond."""
@@ -269,25 +261,19 @@ class CellQuadrature:
                 kept, weights = _thinned(batch.weights, most)
                 batch = jax.tree.map(lambda array: array[kept], batch)._replace(weights=weights)
             arguments = cells[0].frame, batch.points, batch.weights
-            smooth = np.linalg.qr(_polynomials(*arguments, self.degree // (2 if is_solid else 4)))[
-                0
-            ]
+            smooth_degree = self.degree // (2 if is_solid else 4)
+            smooth = np.linalg.qr(_polynomials(*arguments, smooth_degree))[0]
             balances = scipy.linalg.orth(_polynomials(*arguments, self._low_degree), 1e-2)
             return Patch((), batch, balances, smooth)
 
         return self._remembered((where, *(cell.key for cell in cells)), find)
-
-    @property
-    def _low_degree(self) -> int:
-        """With three coordinates a cell has too few modes to meet more than the means."""
-        return int(len(self.spans) < 3)
 
     def _reach(self, cell: Cell, points: np.ndarray, among: Sequence[Cell]) -> np.ndarray:
         """Whether the cell's part of its piece comes up to each point, if that is on a wall."""
         step = _NUDGE * np.min([other.widths for other in among], axis=0)
         low, high = cell.tile + np.outer([1e-3, -1e-3], step)
         inward = (points < low) * 1 - (points > high)
-        if not inward.any() or cell.volume * self.spans.prod() > (1 - 1e-9) * np.prod(high - low):
+        if not inward.any() or cell.volume * self.spans.prod() > _WHOLE * np.prod(high - low):
             return np.ones(len(points), bool)
         return ~inward.any(1) | self.solids[cell.piece].holds(points + inward * step)
 
@@ -308,10 +294,7 @@ class CellQuadrature:
                 unit, weights = _tensor_rule(order, others)
                 points = box[0] + unit * (box[1] - box[0])
                 sides = [(cell, np.where(others, points, wall)) for cell, wall in walls]
-                kept = np.all(
-                    [self._reach(cell, side, [below or above, above]) for cell, side in sides],
-                    axis=0,
-                )
+                kept = np.all([self._reach(*side, [below or above, above]) for side in sides], 0)
                 if kept.all():
                     break
             if not kept.any():

@@ -17,13 +17,13 @@ _RIDGE = 1e-13
 
 def can_split(quadrature: CellQuadrature, cell: Cell) -> np.ndarray:
     """Along each axis."""
-    is_wide = cell.widths > _NARROWEST * np.maximum(quadrature.spans, abs(quadrature.bounds).max(0))
+    is_wide = cell.widths > _NARROWEST * quadrature.sizes
     return is_wide | [len(values) > 0 for values in breakpoints_in(quadrature, cell)]
 
 
 def breakpoints_in(quadrature: CellQuadrature, cell: Cell) -> list[np.ndarray]:
     """Along each axis, those at which it may be cut. In a plane a sliver would pass no flux on."""
-    least = _NARROWEST / 100 * np.maximum(quadrature.spans, abs(quadrature.bounds).max(0))
+    least = _NARROWEST / 100 * quadrature.sizes
     margins = np.maximum(least, 0 if quadrature.is_line else 0.1 * cell.widths)
     ends = (cell.frame + np.outer([1, -1], margins)).T
     return [quadrature.breakpoints.between(axis, *span) for axis, span in enumerate(ends)]
@@ -48,10 +48,8 @@ def tiling(
         halves = _halves(quadrature, cell, too_wide(cell))
         return [part for half in halves for part in finished(half)] or [cell]
 
-    roots = (
-        quadrature.cell(piece, np.clip(box, *solid.bounds))
-        for piece, solid in enumerate(quadrature.solids)
-    )
+    boxes = (np.clip(box, *solid.bounds) for solid in quadrature.solids)
+    roots = itertools.starmap(quadrature.cell, enumerate(boxes))
     return [cell for root in roots if root for cell in finished(root)]
 
 
@@ -85,9 +83,8 @@ def _halves(quadrature: CellQuadrature, cell: Cell, axes: np.ndarray) -> Iterato
     # A cut just beside a wall would leave a sliver, which passes no flux on.
     middles = quadrature.solids[cell.piece].middle(cell.frame)
     for axis, values in enumerate(breakpoints_in(quadrature, cell)):
-        middles[axis] = (
-            values[abs(values - middles[axis]).argmin()] if len(values) else middles[axis]
-        )
+        if len(values):
+            middles[axis] = values[abs(values - middles[axis]).argmin()]
     ranges = [
         [(low, middle), (middle, high)] if is_split else [(low, high)]
         for (low, high), middle, is_split in zip(cell.tile.T, middles, axes, strict=True)

@@ -5,7 +5,6 @@ scales. A weighted residual is then about the relative error that it causes, in 
 tiny cell in a corner counts as much as a large one.
 """
 
-import functools
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -16,8 +15,9 @@ from acr_optax.pinn._methods.spectral.terms import DiscreteTerm, LinearTerm, Rol
 
 DATA_WEIGHT = 10.0  # at first
 FAINT = 1e-2  # the share of an equation's highest derivatives, below which a layer may hide
-_MOST_STRESS = 30
+_MOST_STRESS = 30  # on a cell's balances
 _WEAKEST_ROW = 1e-2  # over its patch's response
+NO_SIZE = 1e-12  # of a field's scale or level: what rounding leaves of zero
 _NEGLIGIBLE = 1e-3  # of the size at which a field would matter
 
 
@@ -69,21 +69,13 @@ class Response:
         self.of_field = term.fields[:, None] == np.arange(len(term.space.layout.fields))
         self.by_field = np.sqrt(self.by_read**2 @ self.of_field)
 
-    @functools.cached_property
-    def leading_shares(self) -> np.ndarray:
-        """For each patch, the least part that a field's highest derivatives have in a response."""
-        sizes = self.by_read * self.of_field.T[:, None, None]
-        orders = (sizes > 0) * [len(read.axes) for read in self.term.reads]
-        highest = np.sum(sizes * (orders == orders.max(3, keepdims=True, initial=0)), axis=3)
-        return np.min(highest / sizes.sum(3), axis=(0, 2), where=highest > 0, initial=1)
-
 
 def sizes_of(values: np.ndarray, weights: np.ndarray | None, least_spread: float) -> np.ndarray:
     """Each column's spread, or for a constant one a part of its value."""
     mean = np.average(values, 0, weights)
     spread = np.sqrt(np.average((values - mean) ** 2, 0, weights))
     level = abs(mean)
-    return np.where(spread > 1e-12 * level, np.maximum(spread, least_spread * level), 0.1 * level)
+    return np.where(spread > NO_SIZE * level, np.maximum(spread, least_spread * level), 0.1 * level)
 
 
 def scales_of(responses: Iterable[Response], sizes: np.ndarray, cells: int) -> Scales:
@@ -133,11 +125,15 @@ def row_factors(
 
 
 def leading_shares(responses: Iterable[Response], cells: int) -> np.ndarray:
-    """In each cell, the least of any equation. It is small where a layer may be unresolved."""
+    """In each cell, the least part that a field's highest derivatives have in an equation."""
     shares = np.ones(max(cells, 1))
     for response in responses:
         if response.term.role is Role.EQUATION:
-            np.minimum.at(shares, response.term.cells[:, 0], response.leading_shares)
+            sizes = response.by_read * response.of_field.T[:, None, None]
+            orders = (sizes > 0) * [len(read.axes) for read in response.term.reads]
+            highest = np.sum(sizes * (orders == orders.max(3, keepdims=True, initial=0)), axis=3)
+            least = np.min(highest / sizes.sum(3), axis=(0, 2), where=highest > 0, initial=1)
+            np.minimum.at(shares, response.term.cells[:, 0], least)
     return shares
 
 
@@ -183,3 +179,8 @@ def norm(vector: np.ndarray | list[float]) -> float:
     """Infinite in place of NaN, so that it compares as the worst."""
     size = float(np.linalg.norm(vector))
     return np.inf if np.isnan(size) else size
+
+
+def capped(size: float) -> float:
+    """JSON has no infinity."""
+    return min(size, 1e300)

@@ -84,9 +84,8 @@ class Statement:
         """Each with all its rows, in their order."""
         names = [name for name, condition in self.conditions.items() if condition.measured]
         batches = {name: self.collocation.of_term(name, 1, None, crowded=False) for name in names}
-        return self.terms(
-            space, {n: [Patch((), batch)] for n, batch in batches.items() if batch}, ()
-        )
+        patches = {name: [Patch((), batch)] for name, batch in batches.items() if batch}
+        return self.terms(space, patches, ())
 
     def terms(
         self, space: Space, patches: Mapping[str, Sequence[Patch]], earlier: Sequence[Expansion]

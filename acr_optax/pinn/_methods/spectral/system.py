@@ -13,7 +13,7 @@ from acr_optax.pinn._methods.linear import dense, frontal
 from acr_optax.pinn._methods.spectral import scaling
 from acr_optax.pinn._methods.spectral.scaling import Response, RowWeights, Scales, norm
 from acr_optax.pinn._methods.spectral.spaces import Space
-from acr_optax.pinn._methods.spectral.terms import DiscreteTerm, LinearTerm, Role
+from acr_optax.pinn._methods.spectral.terms import DiscreteTerm, Role
 
 # Work is counted in the seconds that it takes on a common core, whatever the clock says.
 _PRODUCTS_A_SECOND = 1.5e10
@@ -129,11 +129,9 @@ class Linearisation:
         self.units = self.scales.whole[space.owners]
         guesses = scaling.nonzero(np.abs(list(space.layout.guesses.values())))
         unknowns = abs(vector[space.unknowns])
-        self.units[space.unknowns] = np.where(unknowns > 0, unknowns, guesses)
+        self.units[space.unknowns] = units = np.where(unknowns > 0, unknowns, guesses)
         self.factors = {
-            name: scaling.row_factors(
-                response, self.scales, self.units[space.unknowns], system.weights
-            )
+            name: scaling.row_factors(response, self.scales, units, system.weights)
             for name, response in self.responses.items()
         }
         self._stresses = None
@@ -188,10 +186,10 @@ class Linearisation:
 
     def outputs(self, steps: np.ndarray) -> np.ndarray:
         """The fields' changes by (point, field, step), whose norm is that relative to a scale."""
-        return self._probe.times(steps) * self._probe_factors
+        return self.system.probe.at(self.vector).times(steps) * self._probe_factors
 
     def outputs_transposed(self, loads: np.ndarray) -> np.ndarray:
-        return self._probe.transposed(loads * self._probe_factors)
+        return self.system.probe.at(self.vector).transposed(loads * self._probe_factors)
 
     def relative_size(self, step: np.ndarray) -> float:
         """The most that a step changes an unknown or a field, whose modes may cancel."""
@@ -200,13 +198,8 @@ class Linearisation:
         return norm([np.max([*fields, *unknowns])])
 
     def factor(self, damping: float = 0) -> Factor:
-        return (
-            self._sparse_factor(damping) if self.system.space.cells else self._dense_factor(damping)
-        )
-
-    @functools.cached_property
-    def _probe(self) -> LinearTerm:
-        return self.system.probe.at(self.vector)
+        factor = self._sparse_factor if self.system.space.cells else self._dense_factor
+        return factor(damping)
 
     @functools.cached_property
     def _probe_factors(self) -> np.ndarray:
@@ -214,9 +207,8 @@ class Linearisation:
         return np.outer(np.sqrt(weights / weights.sum()), 1 / self.scales.whole)[..., None]
 
     def _weighted_rows(self, vector: np.ndarray) -> dict[str, np.ndarray]:
-        return {
-            name: self.weighted(name, rows) for name, rows in self.system.residuals(vector).items()
-        }
+        residuals = self.system.residuals(vector)
+        return {name: self.weighted(name, rows) for name, rows in residuals.items()}
 
     def _stress(self, term: DiscreteTerm, patch: int) -> float:
         if self._stresses is None or term.patches[patch].balances is None:
@@ -248,16 +240,16 @@ class Linearisation:
 
     def _dense_factor(self, damping: float) -> Factor:
         decomposition, lengths = self._dense
-        matrix, is_free = decomposition.matrix, self.is_free
+        matrix = decomposition.matrix
         triangle, solve = decomposition.factor(damping)
 
         def unscaled(steps: np.ndarray) -> np.ndarray:
             whole = np.zeros((len(lengths), steps.shape[1]))
-            whole[is_free] = steps
+            whole[self.is_free] = steps
             return whole / lengths[:, None]
 
         def normal_solve(pulls: np.ndarray) -> np.ndarray:
-            return unscaled(dense.normal_solve(triangle, (pulls / lengths[:, None])[is_free]))
+            return unscaled(dense.normal_solve(triangle, (pulls / lengths[:, None])[self.is_free]))
 
         step = -solve(self.residuals[:, None])
         left = self.residuals[:, None] + matrix @ step
@@ -280,7 +272,7 @@ class Linearisation:
         # The ridge is on the modes, not on their step, or a cut cell's would drift without bound.
         pulls = -(_CELL_RIDGE**2) / size * inverse * self.vector[:first].reshape(cells, -1)
         pulls[:, : len(element.fields)] = 0
-        rows = self._sparse_rows(first, units)
+        rows = self._sparse_rows(units)
         factor = frontal.factor(rows, size * inverse, pulls, np.where(units > 0, size, 1))
 
         def joined(local: np.ndarray, shared: np.ndarray) -> np.ndarray:
@@ -300,19 +292,22 @@ class Linearisation:
             lengths=np.zeros(0),
         )
 
-    def _sparse_rows(self, first: int, units: np.ndarray) -> Iterator[frontal.Rows]:
-        space = self.system.space
+    def _sparse_rows(self, units: np.ndarray) -> Iterator[frontal.Rows]:
         for name, term in self.terms.items():
             for number in range(len(term.term.patches)):
-                yield self._rows_of_patch(name, number, first, units)
+                yield self._rows_of_patch(name, number, units)
         if len(self.system.pins):
-            pins = np.asarray(self.system.pins)
-            blocks = np.split(pins[:, :first], len(space.cells), axis=1)
-            tail = np.column_stack([pins[:, first:] * units, np.zeros(len(pins))])
+            space = self.system.space
+            local, shared = np.hsplit(np.asarray(self.system.pins), [space.first_global])
+            blocks = np.hsplit(local, len(space.cells))
+            tail = np.column_stack([shared * units, np.zeros(len(shared))])
             yield frontal.Rows(range(len(blocks)), blocks, tail)
 
-    def _rows_of_patch(self, name: str, number: int, first: int, units: np.ndarray) -> frontal.Rows:
-        space, linear, factors = self.system.space, self.terms[name], self.factors[name]
+    def _rows_of_patch(self, name: str, number: int, units: np.ndarray) -> frontal.Rows:
+        space = self.system.space
+        first = space.first_global
+        linear = self.terms[name]
+        factors = self.factors[name]
         patch = linear.term.patches[number]
         rows = slice(start := linear.term.starts[number], start + len(patch.batch.points))
         blocks = linear.blocks(number, factors)

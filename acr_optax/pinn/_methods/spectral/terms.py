@@ -75,9 +75,7 @@ class DiscreteTerm:
         self.reads = [read for site in form.sites for read in site.reads]
         self.fields = np.array([list(space.layout.fields).index(r.field) for r in self.reads], int)
         self._places: list[np.ndarray | None] = [None] * len(form.sites)
-        self._samples = [
-            self._sample(n) if site.is_own else None for n, site in enumerate(form.sites)
-        ]
+        self._samplers = [self._sampler(n) if s.is_own else None for n, s in enumerate(form.sites)]
         self._last: tuple[np.ndarray, tuple] | None = None
 
     def on(self, batch: Batch) -> "DiscreteTerm":
@@ -103,10 +101,10 @@ class DiscreteTerm:
         sites, count = self.form.sites, len(self.shares)
         for _ in range(len(sites) + 1):
             reads = [
-                sample.reads(vector).reshape(count, -1, len(site.reads))
-                if sample
+                sampler.reads(vector).reshape(count, -1, len(site.reads))
+                if sampler
                 else np.zeros((count, math.prod(site.shape), len(site.reads)))
-                for site, sample in zip(sites, self._samples, strict=True)
+                for site, sampler in zip(sites, self._samplers, strict=True)
             ]
             evaluation = self.form(reads, vector[self.space.unknowns], self.batch)
             pairs = enumerate(zip(evaluation.places, self._places, strict=True))
@@ -116,13 +114,13 @@ class DiscreteTerm:
                 if new is not None and (old is None or not np.array_equal(new, old, equal_nan=True))
             ]
             if not moved:
-                return evaluation, reads, list(self._samples)
+                return evaluation, reads, list(self._samplers)
             for number in moved:
                 self._places[number] = evaluation.places[number]
-                self._samples[number] = self._sample(number)
+                self._samplers[number] = self._sampler(number)
         raise AssertionError("each pass fixes the place of another site")
 
-    def _sample(self, number: int) -> Sampler:
+    def _sampler(self, number: int) -> Sampler:
         site = self.form.sites[number]
         nodes = math.prod(site.shape)
         points = np.repeat(self.batch.points, nodes, axis=0)
@@ -137,12 +135,12 @@ class LinearTerm:
     """A term at one vector. Its rows have the axes (point, component)."""
 
     def __init__(
-        self, term: DiscreteTerm, evaluation: Evaluation, reads: list, samples: list[Sampler]
+        self, term: DiscreteTerm, evaluation: Evaluation, reads: list, samplers: list[Sampler]
     ) -> None:
         self.term = term
         self.residuals: np.ndarray = evaluation.residuals
         self.by_unknowns: np.ndarray = evaluation.by_unknowns
-        self._sites = list(zip(samples, evaluation.slopes, reads, strict=True))
+        self._sites = list(zip(samplers, evaluation.slopes, reads, strict=True))
 
     def is_finite(self) -> bool:
         arrays = [self.residuals, self.by_unknowns, *(slopes for _, slopes, _ in self._sites)]
@@ -152,8 +150,8 @@ class LinearTerm:
     def responses(self) -> np.ndarray:
         """By (point, component, read): how far a smooth change of size 1 moves the residual."""
         parts = [
-            np.einsum("pcnr,pnr->pcr", abs(slopes), sample.sizes.reshape(reads.shape))
-            for sample, slopes, reads in self._sites
+            np.einsum("pcnr,pnr->pcr", abs(slopes), sampler.sizes.reshape(reads.shape))
+            for sampler, slopes, reads in self._sites
         ]
         none = np.zeros((*self.residuals.shape, 0))
         return np.nan_to_num(np.concatenate([none, *parts], axis=2), posinf=0)
@@ -171,8 +169,8 @@ class LinearTerm:
     def times(self, steps: np.ndarray) -> np.ndarray:
         """The Jacobian times columns of steps, by (point, component, step)."""
         total = self.by_unknowns @ steps[self.term.space.unknowns]
-        for sample, slopes, _ in self._sites:
-            changes = sample.times(steps).reshape(len(slopes), slopes[0, 0].size, steps.shape[1])
+        for sampler, slopes, _ in self._sites:
+            changes = sampler.times(steps).reshape(len(slopes), slopes[0, 0].size, steps.shape[1])
             total += slopes.reshape(*slopes.shape[:2], -1) @ changes
         return total
 
@@ -181,9 +179,9 @@ class LinearTerm:
         space = self.term.space
         total = np.zeros((space.size, loads.shape[2]))
         total[space.unknowns] = np.einsum("pcu,pck->uk", self.by_unknowns, loads)
-        for sample, slopes, _ in self._sites:
+        for sampler, slopes, _ in self._sites:
             pulls = np.einsum("pcnr,pck->pnrk", slopes, loads)
-            sample.add_transposed(pulls.reshape(-1, *pulls.shape[2:]), total)
+            sampler.add_transposed(pulls.reshape(-1, *pulls.shape[2:]), total)
         return total
 
     def blocks(self, patch: int, factors: np.ndarray) -> dict[int, np.ndarray]:
@@ -194,18 +192,18 @@ class LinearTerm:
         term = self.term
         shape = self.residuals.shape[1], len(term.patches[patch].batch.points)
         blocks: dict[int, np.ndarray] = {}
-        for sample, slopes, _ in self._sites:
-            for number, rows, reads, modes in sample.groups[patch]:
+        for sampler, slopes, _ in self._sites:
+            for number, rows, reads, modes in sampler.groups[patch]:
                 element = term.space.elements[number]
                 if number not in blocks:
                     blocks[number] = np.zeros((*shape, len(element.basis), len(element.fields)))
                 points, nodes = np.divmod(rows, slopes.shape[2])
                 weighted = slopes[points, :, nodes] * factors[points, :, None]
-                matrices = [modes.matrix(axes) for axes in sample.derivatives]
+                matrices = [modes.matrix(axes) for axes in sampler.derivatives]
                 components, chosen = weighted.any(0)[:, reads].nonzero()
                 for component, read in zip(components, reads[chosen], strict=True):
-                    part = weighted[:, component, read, None] * matrices[sample.kinds[read]]
-                    block = blocks[number][component, ..., sample.fields[read]]
+                    part = weighted[:, component, read, None] * matrices[sampler.kinds[read]]
+                    block = blocks[number][component, ..., sampler.fields[read]]
                     _add_rows(block, points - term.starts[patch], part)
         return {number: block.reshape(*shape, -1) for number, block in blocks.items()}
 
