@@ -1,54 +1,26 @@
 """The built-in problems, and the loader of a user's own."""
 
 import contextlib
+import importlib
 import inspect
+import pkgutil
 import runpy
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from acr_optax.pinn._catalog import (
-    advection,
-    allen_cahn,
-    beams,
-    burgers,
-    burgers_inverse,
-    cavity,
-    ginzburg_landau,
-    gray_scott,
-    inviscid_burgers,
-    kdv,
-    kuramoto_sivashinsky,
-    poisson,
-    rod,
-    taylor_green,
-    wave,
-    wave_2d,
-)
+from acr_optax.pinn._catalog import beams
 from acr_optax.pinn._core import checks
 from acr_optax.pinn._model.problem import Problem
 
+_BEAMS = beams.cantilever, beams.propped_cantilever, beams.simply_supported
+# Every other module here has one `problem`, which goes by the module's name.
 BUILT_IN: dict[str, Callable[..., Problem]] = {
-    "advection": advection.problem,
-    "allen_cahn": allen_cahn.problem,
-    "burgers": burgers.problem,
-    "burgers_inverse": burgers_inverse.problem,
-    "cantilever": beams.cantilever,
-    "cavity": cavity.problem,
-    "ginzburg_landau": ginzburg_landau.problem,
-    "gray_scott": gray_scott.problem,
-    "inviscid_burgers": inviscid_burgers.problem,
-    "kdv": kdv.problem,
-    "kuramoto_sivashinsky": kuramoto_sivashinsky.problem,
-    "poisson": poisson.problem,
-    "propped_cantilever": beams.propped_cantilever,
-    "rod": rod.problem,
-    "simply_supported": beams.simply_supported,
-    "taylor_green": taylor_green.problem,
-    "wave": wave.problem,
-    "wave_2d": wave_2d.problem,
-}
+    module.name: importlib.import_module(f"{__name__}.{module.name}").problem
+    for module in pkgutil.iter_modules(__path__)
+    if module.name not in ("beams", "references")
+} | {beam.__name__: beam for beam in _BEAMS}
 
 
 def builtin_problem(name: str, /, **parameters: Any) -> Problem:

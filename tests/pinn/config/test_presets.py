@@ -14,6 +14,8 @@ NAMES = [name for name, path in presets.files().items() if not is_study(path)]
 NAMES = [name for name in NAMES if not name.startswith("medium/")]
 VARIANTS = [name for name in NAMES if "/" in name or name.endswith("_precise")]
 VARIANTS += ["cavity_5000", "ginzburg_landau", "gray_scott", "kuramoto_sivashinsky"]
+# .ci/run trains burgers in full, and the last test here trains burgers_inverse.
+SLOW = {*VARIANTS, "burgers", "burgers_inverse"} - {"magni/rod"}
 SHALLOW = {"model.depth": 1}  # more layers repeat the same code, and take long to compile
 
 
@@ -23,7 +25,7 @@ def test_every_variant_of_a_preset_makes_a_plan(name):
     assert Plan(*config.build(), config).phases[0].stage.steps == config.steps
 
 
-@pytest.mark.parametrize("name", slow_among(NAMES, set(VARIANTS) - {"magni/rod"}))
+@pytest.mark.parametrize("name", slow_among(NAMES, SLOW))
 def test_a_few_steps_of_every_preset_lower_its_loss(name):
     few = {"steps": 12, "batch_size": 64, "seeds": 1, "sampling": "fixed", "optimizer.warmup": 0}
     # Strong causal weights would let the loss at later times rise.

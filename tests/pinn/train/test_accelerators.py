@@ -17,16 +17,6 @@ from tests.optimizers.test_accelerators import depths, operations
 from tests.pinn.helpers import TINY, heat
 
 
-def lowered(optimizer, platform, monkeypatch, **options):
-    plan = Plan(heat(), TINY, optimizer, Options(steps=7, batch_size=32, **options))
-    stage = plan.phases[0].stage
-    state = Packed.of(plan.state_shapes[stage], 1)
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu" if platform == "cuda" else platform)
-    arguments = state, plan.block(0, []), np.int32(0), np.int32(7)
-    return operations(stage.loop(7), platform, *arguments)
-
-
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
 @pytest.mark.parametrize(
     ("optimizer", "options", "branches"),
     [
@@ -36,12 +26,18 @@ def lowered(optimizer, platform, monkeypatch, **options):
     ],
     ids=["Adam in blocks", "an ensemble with SOAP", "natural SOAP"],
 )
-def test_a_step_branches_for_the_refresh_alone(optimizer, options, branches, platform, monkeypatch):
-    found = lowered(optimizer, platform, monkeypatch, **options)
-    assert found.count(("while", 0)) == 1  # over the steps, with a fixed count
-    assert found.count(("case", 0)) == branches
-    assert depths(found, "syevd|eigh") <= {2}  # in the first refresh
-    assert not depths(found, "callback|optimization_barrier")
+def test_a_step_branches_for_the_refresh_alone(optimizer, options, branches, monkeypatch):
+    plan = Plan(heat(), TINY, optimizer, Options(steps=7, batch_size=32, **options))
+    stage = plan.phases[0].stage
+    state = Packed.of(plan.state_shapes[stage], 1)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")  # only "cpu" is told apart
+    loop = stage.loop(7)
+    for platform in "cuda", "tpu":
+        found = operations(loop, platform, state, plan.block(0, []), np.int32(0), np.int32(7))
+        assert found.count(("while", 0)) == 1  # over the steps, with a fixed count
+        assert found.count(("case", 0)) == branches
+        assert depths(found, "syevd|eigh") <= {2}  # in the first refresh
+        assert not depths(found, "callback|optimization_barrier")
 
 
 def test_devices_exchange_one_gradient_a_step(monkeypatch):

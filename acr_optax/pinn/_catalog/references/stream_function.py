@@ -83,7 +83,8 @@ def _solve(reynolds: float, cells: int) -> list[scipy.interpolate.RectBivariateS
 
 def _differences(nodes: np.ndarray) -> tuple[scipy.sparse.dia_array, scipy.sparse.dia_array]:
     """Three-point first and second derivatives, from all nodes of a line to its inner ones."""
-    before, after = np.diff(nodes)[:-1], np.diff(nodes)[1:]
+    before = np.diff(nodes)[:-1]
+    after = np.diff(nodes)[1:]
     both = before + after
 
     def stencil(left: np.ndarray, right: np.ndarray) -> scipy.sparse.dia_array:
