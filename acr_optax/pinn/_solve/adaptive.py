@@ -25,7 +25,7 @@ from acr_optax.pinn._results.solution import Solution
 from acr_optax.pinn._solve import completion, continuation, estimate, growth
 from acr_optax.pinn._solve.controller import MOST_BLOCKS, Aim, Budget, Candidate, Controller
 from acr_optax.pinn._solve.estimate import BlockRecord, Comparison
-from acr_optax.pinn._solve.fit_report import POOR_FIT, FitReport, in_a_list
+from acr_optax.pinn._solve.fit_report import POOR_FIT, FitReport, in_a_list, scatter_of_repeats
 from acr_optax.pinn._solve.fitting import Fitting
 from acr_optax.pinn._solve.method import Method
 from acr_optax.pinn._solve.state import LoopState
@@ -111,7 +111,9 @@ class Adaptive(Method):
         return Answer(build, errors, Finding.UNFINISHED, {}, {}, complete=complete)
 
     def tighten(self, best: Answer | None) -> bool:
-        state, goals, answer = self.state, self._controller.goals, self.answer()
+        state = self.state
+        goals = self._controller.goals
+        answer = self.answer()
         findings = {record.finding for record in state.blocks.records} - {None}
         if not answer or answer.finding.voids or findings - {Finding.OUT_OF_TIME.name}:
             return False
@@ -334,6 +336,8 @@ class Adaptive(Method):
             return Finding.UNDETERMINED, details
         # Until the residual is far below their pull, soft measurements have not had their say.
         is_poor = fit.misfit > max(POOR_FIT, 100 * candidate.residual / fit.system.weights.data)
+        if is_poor and (readings := self._statement.readings):
+            is_poor = fit.misfit > np.hypot(POOR_FIT, scatter_of_repeats(readings))
         if not finding and (report.is_poor if report else is_poor):
             return Finding.POOR_FIT, details
         if not finding and report and report.undecided:

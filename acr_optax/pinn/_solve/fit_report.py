@@ -18,7 +18,7 @@ from acr_optax.pinn._model.notation import constants
 POOR_FIT = 0.5  # a misfit, over the readings' spread
 _UNEXPLAINED = 0.75  # a noise, over that spread, that a wrong minimum could leave as well
 _LEVEL = 0.005  # of the test of a stated noise
-_MOST_NAMED = 4
+_MOST_NAMED = 4  # suspects, in a message
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,7 +102,8 @@ def report_of(
     summary |= _by_column(readings, levels, ~weighing.kept)
     summary |= {"undecided": undecided, "weights": [*_rows(readings, groups, blame, weighing.kept)]}
 
-    remarks, doubts = list(_remarks(readings, open_fields, noise, has_noise)), list(_doubts(blame))
+    remarks = list(_remarks(readings, open_fields, noise, has_noise))
+    doubts = list(_doubts(blame))
     if is_poor and is_noise:
         doubts.append("If the readings really are that noisy, say so with noise= of Data.")
     if (named := _listed([words for words, _ in groups])) and robust:
@@ -152,10 +153,19 @@ def blame_of(
     return faults.blame(reduced.for_tests(weighing, floor), by_term, stuck)
 
 
+def scatter_of_repeats(readings: Readings) -> float:
+    """The misfit that no field could lower, summed over the quantities as a soft fit's is."""
+    places = np.unique(np.c_[readings.points, readings.owners], axis=0, return_inverse=True)[1]
+    means = np.bincount(places, readings.values) / np.bincount(places)
+    misfit = readings.misfit(readings.values - means[places], np.ones(len(readings), bool))
+    return misfit * len(readings.quantities) ** 0.5
+
+
 def _noise(reduced: Reduced, weighing: Weighing, floor: float) -> tuple[np.ndarray, bool]:
     """The levels for the error bars, and whether there are any. A stated one may be refuted."""
     readings, (squares, freedom) = reduced.readings, reduced.scatter(weighing)
-    scatter, is_estimated = np.sqrt(squares / np.maximum(freedom, 1e-9)), np.isnan(readings.stated)
+    scatter = np.sqrt(squares / np.maximum(freedom, 1e-9))
+    is_estimated = np.isnan(readings.stated)
     chances = scipy.special.chdtrc(freedom, squares / readings.stated**2)
     is_refuted = (chances < _LEVEL / len(squares)) & (scatter > floor * readings.spreads)
     has_noise = not is_estimated.any() or bool(freedom[is_estimated].sum() > 0.5)

@@ -26,7 +26,8 @@ def migrated(
         expansions = expansions[: 2 * len(records)]
     else:
         found = list(_on_modes(layout, plain, arrays))
-        start, expansions = found[: plain["counts"][0]], found[plain["counts"][0] :]
+        start = found[: plain["counts"][0]]
+        expansions = found[plain["counts"][0] :]
     window = expansions[len(records) - 1].space.window if records else None
     is_stuck = records and records[-1][3] in (Finding.ENDS_EARLY.name, Finding.NOT_FINITE.name)
     settings = plain.get("course") or plain["control"]

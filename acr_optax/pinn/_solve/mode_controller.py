@@ -39,9 +39,9 @@ _FIRST_DEGREES = (20, 14, 10, 6)  # by the number of coordinates, as are the nex
 _DEGREES_IN_TIME = (24, 12, 12, 8)
 _BREAK_EVEN = (400, 1200, 1500)  # modes, beyond which cells are quicker
 _BREAK_EVEN_WHILE_GAINING = (400, 1200, 5000)  # for equations up to the second order
-_MOST_MODES = 5000
+_MOST_MODES = 5000  # a dense factorisation then takes about half a minute
 _MOST_MODES_IN_A_BLOCK = 3500
-_MOST_MODES_WHEN_ROUGH = 1000
+_MOST_MODES_WHEN_ROUGH = 1000  # in a block, once the tolerance is lost
 _MOST_MODES_FOR_HOMOTOPY = 700  # with more it takes longer than cells would
 _MOST_DEGREE = 1000
 _KEPT_POINTS = 16  # of those at which the validation finds a large residual
@@ -326,7 +326,8 @@ def _tails(space: Space, loads: np.ndarray) -> np.ndarray:
     """For each axis, the part of the columns' `loads` that its last degrees account for."""
     squares = np.zeros(len(space.degrees))
     for element in space.elements:
-        axes, degrees = space.axes_of(element.coordinates), element.basis.degrees
+        axes = space.axes_of(element.coordinates)
+        degrees = element.basis.degrees
         coarser = np.take(space.coarser().degrees, axes)
         is_apart = np.equal(element.coordinates, TIME) & bool(space.window)
         is_last = (degrees / coarser) ** 2 @ ~is_apart > 1

@@ -70,6 +70,14 @@ def test_a_smooth_residual_that_stays_is_a_contradiction():
     assert last_word(of_modes(pinn.Problem(LINE, {"both": both})))[0] is Finding.NO_SOLUTION
 
 
+def test_points_are_added_where_the_validation_finds_a_far_larger_residual():
+    controller = of_modes(fit(lambda x: x + jnp.exp(-(((x - 0.37) / 1e-4) ** 2))))
+    candidate = tried(controller, controller.first())
+    assert candidate.residual < AIM.goal
+    system = controller.with_more_points(controller.validated(candidate, (), AIM, False), AIM)
+    assert np.sum(abs(system.terms["fit"].batch.points - 0.37) < 3e-4) > 10
+
+
 def test_a_block_shrinks_until_its_modes_suffice_and_the_next_one_follows_it():
     controller = of_modes(decay(decay=pinn.Term(lambda u, t: u.d("t")(t) + 300 * u(t), SPAN)))
     candidate = tried(controller, controller.first())

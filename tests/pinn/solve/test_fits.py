@@ -162,6 +162,18 @@ def test_an_unknown_field_with_a_step_is_no_success():
         assert not solve(pinn.Problem(LINE, terms, fields=("u", "f")), tolerance=0.1).success
 
 
+def test_noisy_readings_of_the_start_do_not_bend_the_equation():
+    time, readings = pinn.Box(t=(0, 1)), 2 + 0.1 * NOISE
+    terms = {
+        "law": pinn.Term(lambda u, t: u.d("t")(t) + u(t), time),
+        "start": pinn.Data(t=0, u=readings),
+    }
+    run = solve(pinn.Problem(time, terms))
+    assert run.success
+    assert "no error bars" in run.message
+    np.testing.assert_allclose(run.predict(t=X)["u"], readings.mean() * np.exp(-X), rtol=1e-6)
+
+
 def test_a_noise_that_is_stated_too_low_is_reported_and_widens_the_error_bars():
     with pytest.warns(pinn.AccuracyWarning, match="times as far from the fit as their stated"):
         run = solve(ROD.problem(CLEAN, noise=0.01))

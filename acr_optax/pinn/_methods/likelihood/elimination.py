@@ -88,8 +88,9 @@ class Elimination:
 
 
 def _polynomials(points: np.ndarray, is_interior: bool) -> list[np.ndarray]:
-    """At the points: up to the second degree for an equation, and the first for a condition."""
+    """At the points: quadratics for an equation, or cubics on a line, and otherwise linear ones."""
     columns = [(column - column.mean()) / column.std() for column in points.T if np.ptp(column)]
-    degree = (3 if len(columns) == 1 else 2) if is_interior else 1
+    for_equation = 3 if len(columns) == 1 else 2
+    degree = for_equation if is_interior else 1
     products = itertools.combinations_with_replacement([np.ones(len(points)), *columns], degree)
     return [np.prod(factors, axis=0) for factors in products]

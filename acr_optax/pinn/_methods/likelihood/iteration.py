@@ -78,7 +78,8 @@ class Likelihood:
 
         assert elimination
         converged = stride < max(self.precision, _ROUNDING)
-        remaining = max(0 if converged else stride, reduced.rounding() if reduced else 0)
+        rounding = reduced.rounding() if reduced else 0
+        remaining = rounding if converged else max(stride, rounding)
         linear = Linearisation(self.system, vector)
         fit = Fit(linear, elimination.factor, converged, min(remaining, 1), 1, work)
         if self.pins.open_fields:  # these meet the terms with any modes, so the last ones must tell

@@ -17,6 +17,7 @@ from acr_optax.pinn._methods.spectral.terms import Role
 _FREE = 1e-8  # a weighted residual, for a change of the fields by their spread, that is no cost
 MOST_FREE_COST = 0.1  # one that too few modes may give a free change
 _DECISIVE = 1e-4  # one by which the terms decide an unknown
+_CHEAPER = 1.3  # the least by which the last modes lower the cost of a free change
 _FIRMNESS = 10.0  # of a pin's row, as of a condition's
 
 
@@ -61,7 +62,7 @@ class Pins(NamedTuple):
         if gains.max() < _DECISIVE:
             return None
         decided = self.decided.on(space)
-        decided.vector[held[gains.argmax()]] = 1
+        decided.vector[held[int(gains.argmax())]] = 1
         return self._replace(decided=decided)
 
 
@@ -148,7 +149,7 @@ def _open_shapes(linear: Linearisation, limit: float) -> tuple[Batch, np.ndarray
         if is_free.any():
             before = _cheapest(triangle_of(triangle[:, is_coarse]), matrix[:, is_coarse])[1]
             before = np.pad(before, (0, len(costs) - len(before)), constant_values=np.inf)
-            is_free &= (costs < 2 * _FREE) | (before > 1.3 * costs)
+            is_free &= (costs < 2 * _FREE) | (before > _CHEAPER * costs)
         count = np.flatnonzero(is_free).max(initial=-1) + 1
         return shapes[:, :count].reshape(*outputs.shape[:2], count)
 

@@ -175,7 +175,9 @@ class Reduced:
     def for_tests(self, weighing: Weighing, floor: float) -> LinearFit:
         """All readings, in the directions that they have a say in. `floor` is of their spread."""
         rows = self.rows(weighing._replace(kept=np.ones_like(weighing.kept)))
-        basis, residuals, count = Solved(rows).basis, rows[:, -1], len(self.readings)
+        basis = Solved(rows).basis
+        residuals = rows[:, -1]
+        count = len(self.readings)
         spare = len(rows) - count - basis.shape[1]
         if weighing.smoothing:
             residuals = residuals - basis @ (residuals @ basis)
@@ -184,7 +186,8 @@ class Reduced:
             # The prior's rows need say no more than what they do of these directions.
             prior = triangle_of(np.column_stack([basis, residuals])[count:])[:-1]
             basis = np.vstack([basis[:count], prior[:, :-1]])
-            residuals, spare = np.append(residuals[:count], prior[:, -1]), -round(shares.sum())
+            residuals = np.append(residuals[:count], prior[:, -1])
+            spare = -round(shares.sum())
         floors = floor * self.readings.spreads / weighing.noise
         slopes = basis if basis.size else np.zeros((len(residuals), 1))
         return LinearFit(self.readings, residuals, slopes, floors, spare)

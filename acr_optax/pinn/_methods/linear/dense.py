@@ -6,9 +6,9 @@ import numpy as np
 import scipy
 
 _PANEL = 64
-_LEAST_RIDGE = 1e-25  # its root is a little above rounding, as the next one is itself
+_LEAST_RIDGE = 1e-25  # its root is a few thousand roundings
 _LEAST_RIDGE_WHEN_SQUARED = 1e-14
-_MOST_CONDITION_WHEN_SQUARED = 1e7  # its square leaves a digit or two, which refinement multiplies
+_MOST_CONDITION_WHEN_SQUARED = 1e7  # with more, iterative refinement would not converge
 
 Solve = Callable[[np.ndarray], np.ndarray]
 """Takes and gives columns."""

@@ -15,6 +15,7 @@ ITERATIONS = 40  # from a start that may be far off
 SHORTER_STEPS = 0.5, 0.2, 0.05  # tried in turn where a whole one goes uphill
 _FIRST_DAMPING = 1e-8
 _MOST_DAMPING = 1e3  # beside columns of length 1, so that steps are all but zero
+_LEAST_GAIN = 1e-3  # of the residual, for another iteration to be worth its factorisation
 _MOST_CORRECTIONS = 12  # of a step, with the same factor
 _STEPS_TO_COME = 4  # near a double root, a step with the last factor is a quarter of the error
 _LOADS = 3  # random ones, whose mean is good to a factor of about 2
@@ -104,7 +105,7 @@ def minimise(
             work += factor.work
             vector, left = _search(linear, factor, enough)
             is_stuck = vector is linear.vector
-            is_flat = factor.predicted > (1 - (1e-12 if precision else 1e-3)) * before
+            is_flat = factor.predicted > (1 - (1e-12 if precision else _LEAST_GAIN)) * before
             if not is_stuck or is_flat or before < ROUNDING or damping > _MOST_DAMPING:
                 break
             damping = max(100 * damping, _FIRST_DAMPING)

@@ -130,7 +130,8 @@ class CellQuadrature:
         for margin in (0.5, 2 * gauss(self._order)[0][0]):
             if not (rule := self._rule(self.solids[piece], tile, frame)):
                 return None
-            volume, hull = rule.weights.sum(), np.array([rule.points.min(0), rule.points.max(0)])
+            volume = rule.weights.sum()
+            hull = np.array([rule.points.min(0), rule.points.max(0)])
             if volume > _WHOLE * whole:
                 break
             frame = shared_box(hull + np.outer([-margin, margin], hull[1] - hull[0]), tile)
@@ -149,7 +150,8 @@ class CellQuadrature:
 
     def _patches(self, name: str, space: Space) -> list[Patch]:
         statement = self._statement
-        term, condition = statement.problem.terms[name], statement.conditions[name]
+        term = statement.problem.terms[name]
+        condition = statement.conditions[name]
         if isinstance(term, Summed):
             return self._places_of_integral(name, term, space)
         if isinstance(term, Data) or condition.size:
@@ -185,7 +187,8 @@ class CellQuadrature:
         """Of given points, each in the cell that owns it."""
         if not batch:
             return []
-        materials, term = space.layout.materials, self._statement.problem.terms[name]
+        materials = space.layout.materials
+        term = self._statement.problem.terms[name]
         pieces = np.zeros(len(batch.points), int)
         if materials:
             homes = [] if isinstance(term, Data) else self._pieces_of(term.where)
