@@ -205,7 +205,7 @@ class Adaptive(Method):
         return dataclasses.replace(
             self._controller.system(space, earlier).with_data_weight(self.state.data_weight),
             held=np.flatnonzero(space.owners < 0) if self._statement.holds_unknowns else (),
-            least_scales=0.1 * self.state.blocks.scales if earlier else 0,
+            least_scales=0.1 * self.state.blocks.scales if self.state.blocks.records else 0,
             least_spread=min(_LEAST_GOAL / self._aim.goal, 0.1),  # or rounding exceeds the goal
         )
 

@@ -34,7 +34,9 @@ class Axis:
         ghosts = GHOSTS * is_periodic
         turns, self.numbers = np.divmod(range(-ghosts, len(self.nodes) + ghosts), len(self.nodes))
         self.padded = self.nodes[self.numbers] + turns * np.ptp(edges)
-        self.faces = edges[: len(edges) - is_periodic]
+        self.faces = edges[: len(edges) - is_periodic].copy()
+        if edges[0] == 0 and not is_periodic:  # on an axis of symmetry, a term may divide by it
+            self.faces[0] = 1e-12 * self.widths[0]
         self.gaps = self.between_nodes(1) - self.between_nodes(0)
 
     def between_nodes(self, share: float) -> np.ndarray:

@@ -64,9 +64,10 @@ class Upwinding:
         """The inputs of the first are the ones to be set."""
         faces = sample_of(self._mesh, term, self._faces, term.is_value)
         outflows = self._span * volumes.divergence(self._patch, self.name)
-        faces = faces._replace(
-            components=term.dependence @ [along == [TIME] for along in term.along]
-        )
+        outflows = sparse.csr_array(outflows * (self._lengths[: len(self._faces.points), 0] > 0))
+        outflows.eliminate_zeros()  # on a closed wall, a source may be infinite
+        is_rate = [along == [TIME] for along in term.along]
+        faces = faces._replace(components=term.dependence @ is_rate)
         yield faces._replace(weights=outflows)
         if term.has_source:
             yield faces._replace(weights=-outflows)
