@@ -96,6 +96,8 @@ class Stepping(Method):
         self._discrete: tuple[SemiDiscrete, InitialState] | None = None
         orders = [problem.order(name) for name in problem.space]
         is_high = problem.needs_high_order
+        # Differences of a high order need a grid that resolves the start, and a line is cheap.
+        self._most_failures = 4 if is_high and len(orders) == 1 else 2
         is_viscous = 1 not in orders and not any(term.diffusions for term in problem.equations)
         resolved = 0.5 if is_viscous else 0.2  # a front that nothing smears needs more evidence
         self.state = Pass(
@@ -160,7 +162,7 @@ class Stepping(Method):
                 self._pace = min((time.monotonic() - began) / work, 1)  # more may be compilation
 
     def fall_back(self) -> None:
-        """After a stall: to implicit steps, to control volumes, or once to a finer grid."""
+        """After a stall: to implicit steps, to control volumes, or to a finer first grid."""
         state = self.state
         if state.is_smooth and state.resolved < 1:
             state.is_smooth = False
@@ -168,7 +170,8 @@ class Stepping(Method):
         elif state.is_explicit:
             state.is_explicit = state.may_be_explicit = False
         else:
-            state.failures += 1 if self._discrete and state.edges and not state.number else 2
+            may_be_coarse = self._discrete and state.edges and not state.number
+            state.failures += 1 if may_be_coarse else self._most_failures
             state.edges = refinement.halved(state.edges)
         self._discrete = None
 
@@ -258,7 +261,8 @@ class Stepping(Method):
         state = self.state
         most = _MOST_IMPLICIT_ENTRIES[len(state.edges)] / (3 if state.is_smooth else 1)
         most = _MOST_EXPLICIT_ENTRIES if state.is_explicit else most
-        return state.failures > 1 or state.tolerance < _LEAST_TOLERANCE or self._mesh.size > most
+        has_failed = state.failures >= self._most_failures
+        return has_failed or state.tolerance < _LEAST_TOLERANCE or self._mesh.size > most
 
     def _answer_of(self, trajectory: Trajectory, errors: np.ndarray, worst: np.ndarray) -> Answer:
         problem, layout = self.problem, self.problem.layout

@@ -284,6 +284,30 @@ def irradiated_shaft():
     return Case(Problem(shaft, terms, fields="T"), at, {"T": air + rise.ravel()}, 1e-2)
 
 
+def stirred_dye():
+    """A spot of dye goes round in a turning dish. Truth: a Gaussian that spreads."""
+    spin, mixing, size = 4.0, 2e-3, 0.1  # 1/s, m2/s, m
+    dish = Box(t=(0, 1)) * Disk(x=0, y=0, radius=1)
+
+    def exact(t, x, y, np=np):
+        variance = size**2 + 2 * mixing * t
+        squares = (x - np.cos(spin * t) / 2) ** 2 + (y - np.sin(spin * t) / 2) ** 2
+        return size**2 / variance * np.exp(-squares / (2 * variance))
+
+    def transport(c, t, x, y):
+        carried = spin * (x * c.d("y")() - y * c.d("x")())
+        return c.d("t")() + carried - mixing * laplacian(c, "xy", t, x, y)
+
+    terms = {
+        "transport": Term(transport, dish),
+        "start": Term(lambda c, t, x, y: c() - exact(t, x, y, jnp), dish.at(t=0)),
+        "rim": Term(lambda c, t, x, y: c() - exact(t, x, y, jnp), dish.boundary),
+    }
+    at = spread(dish, 8000)
+    at = {name: places[np.hypot(at["x"], at["y"]) < 1] for name, places in at.items()}
+    return Case(Problem(dish, terms, fields="c"), at, {"c": exact(**at)}, 1e-2)
+
+
 def drifting_puff():
     """A cloud of gas on the ground drifts and spreads in the wind. Truth: a Gaussian puff."""
     wind, level, vertical, size, peak = 2.0, 5.0, 2.0, 20.0, 4e-4  # m/s, m2/s, m2/s, m, kg/m3
@@ -454,6 +478,7 @@ LINE = (
 )
 MANY = (
     irradiated_shaft,
+    stirred_dye,
     drifting_puff,
     heat_spreader,
     void_in_a_casting,

@@ -132,6 +132,35 @@ def test_a_string_is_stepped_at_the_second_order_in_time():
     assert_honest(solve(pinn.Problem(ROD, terms), 1e-4), {"t": T, "x": X}, truth, 1e-4)
 
 
+def test_a_beam_takes_two_conditions_at_each_end():
+    """Simply supported, under a sudden even load."""
+    terms = {
+        "beam": pinn.Term(lambda u: u.d("t", "t")() + u.d("x", "x", "x", "x")() - 1, ROD),
+        "start": pinn.Term(lambda u: (u(), u.d("t")()), ROD.at(t=0)),
+        "ends": pinn.Term(lambda u: (u(), u.d("x", "x")()), ROD.boundary),
+    }
+    k = np.pi * np.arange(1, 60, 2)[:, None]
+    truth = {"u": np.sum(4 / k**5 * (1 - np.cos(k**2 * T)) * np.sin(k * X), axis=0)}
+    assert_honest(solve(pinn.Problem(ROD, terms), 1e-2), {"t": T, "x": X}, truth, 1e-2)
+
+
+def test_a_term_may_divide_by_the_radius():
+    """A cup of liquid is set spinning."""
+
+    def swirl(u, x):
+        return 5 * u.d("t")() - u.d("x", "x")() - u.d("x")() / x + u() / x**2
+
+    terms = {
+        "swirl": pinn.Term(swirl, ROD),
+        "start": START,
+        "walls": pinn.Term(lambda u, x: u() - x, ROD.boundary),
+    }
+    k = special.jn_zeros(1, 500)[:, None]
+    modes = 2 * special.j1(k * X) / (k * special.j0(k)) * np.exp(-(k**2) * T / 5)
+    run = solve(pinn.Problem(ROD, terms), 1e-3)
+    assert_honest(run, {"t": T, "x": X}, {"u": X + modes.sum(0)}, 1e-3)
+
+
 def test_a_stiff_system_follows_a_long_log():
     knots = np.linspace(0, 1, 80)
     feed = np.random.default_rng(0).random(80)

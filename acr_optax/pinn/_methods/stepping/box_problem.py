@@ -40,7 +40,11 @@ class BoxProblem:
         self.has_time = TIME in layout.bounds
 
         walled = [name for name in self.space if name not in layout.periodic or layout.materials]
-        if max(map(self.order, [TIME, *walled])) > 2 or (self.has_time and not self.order(TIME)):
+        # A second condition takes a cell's row, which two walls would claim in a corner.
+        most = 4 if len(self.space) == 1 and not layout.materials else 2
+        if any(self.order(name) > most for name in walled):
+            raise UnsuitedError
+        if self.has_time and self.order(TIME) not in (1, 2):
             raise UnsuitedError
         if any(set(along) - {TIME} for term in self.starts for along in term.along):
             raise UnsuitedError

@@ -41,13 +41,13 @@ class SemiDiscrete:
         self.work = 0.0
         self.equations: list[TermRows] = []
         self.conditions: list[TermRows] = []
-        self.waves = [self._add_equations(patch) for patch in mesh.solids]
         is_open = np.ones(mesh.size, bool)
         samples = [walls.sample_on(problem, mesh, term) for term in problem.conditions]
         matched = walls.matched_rows(problem, mesh, samples)
         for term, sample, rows in zip(problem.conditions, samples, matched, strict=True):
             self.conditions.append(TermRows.of(term, [sample], rows, mesh.size))
             is_open[rows] = False
+        self.waves = [self._add_equations(patch, is_open) for patch in mesh.solids]
         self.has_multiplier = not is_open[-1]
         is_spare = np.arange(mesh.size) == mesh.size - 1
         self._is_pulled = self._constraints() if self.has_multiplier else is_spare
@@ -106,13 +106,14 @@ class SemiDiscrete:
             raise UnsuitedError
         return found
 
-    def _add_equations(self, patch: MeshPatch) -> Waves:
+    def _add_equations(self, patch: MeshPatch, is_open: np.ndarray) -> Waves:
         mesh, problem = self.mesh, self.problem
         slots = self._slots(patch)
         fields = [name for name in patch.fields if problem.order(TIME, name) == 1]
         waves = Waves(mesh, patch, slots, fields)
         for term, slot in slots.items():
             places = np.where(slot < 0, -1, patch.cells[:, 0] + slot)
+            places = np.where(is_open[places], places, -1)
             samples = list(volumes.cell_means(mesh, patch, term))
             starts = []
             for upwinding in waves.upwindings:

@@ -53,7 +53,8 @@ def matched_rows(
     """For each condition, by (component, point), the entry of the state that it fixes.
 
     That is a field on a wall, the one of the highest order if there is a choice, or a field of
-    fewer coordinates. One row that has neither, such as a mean pressure, gets the spare entry.
+    fewer coordinates. A beam's second condition takes the next cell. One row that has neither,
+    such as a mean pressure, gets the spare entry.
     """
     costs = _costs(problem, mesh)
     graphs = [sparse.csr_array((0, mesh.size))]
@@ -94,7 +95,11 @@ def _costs(problem: BoxProblem, mesh: TensorMesh) -> np.ndarray:
         for name, axis in patch.axes.items():
             is_on = np.isin(nodes[:, mesh.layout.coordinates.index(name)], axis.edges[[0, -1]])
             orders = np.array([problem.order(name, field) for field in patch.fields])
-            costs[entries[is_on & (patch.walls == 1)]] = (orders > 0) * (10 - 3 * orders)
+            costs[entries[is_on & (patch.walls == 1)]] = (orders > 0) * (
+                10 - 3 * orders.clip(max=2)
+            )
+            if orders.max() > 2 and not axis.is_periodic:
+                costs[entries[[1, -2]]] = 9 * (orders > 2)
     return costs
 
 
