@@ -156,7 +156,7 @@ class Solving:
             return False
         if not method.is_over and self._is_relieved():
             return True
-        if self._seconds_left() < 0 and (method.is_over or self._may_stop()):
+        if self._seconds_left() < 0 and (self._so_far() if method.is_over else self._may_stop()):
             return False
         if not method.is_over or method.tighten(best):
             return True

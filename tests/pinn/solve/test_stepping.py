@@ -161,6 +161,27 @@ def test_a_term_may_divide_by_the_radius():
     assert_honest(run, {"t": T, "x": X}, {"u": X + modes.sum(0)}, 1e-3)
 
 
+def test_a_field_of_fewer_coordinates_takes_a_condition_at_its_inlet():
+    """Water `c` flows past a wall `q`. Both warm at the rate of the inlet."""
+    bed = pinn.Box(t=(0, 1), x=(0, 1), y=(0, 1))
+
+    def surface(q, c):
+        return c.d("t")() + c.d("x")() + q.d("y")(), q() - c()
+
+    def start(q, c, x, y):
+        return q() + 2 * x - (y**2 - 1) / 2, c() + 2 * x
+
+    terms = {
+        "wall": pinn.Term(lambda q: q.d("t")() - q.d("y", "y")(), bed),
+        "surface": pinn.Term(surface, bed.at(y=1)),
+        "back": pinn.Term(lambda q: q.d("y")(), bed.at(y=0)),
+        "inlet": pinn.Term(lambda c, t: c() - t, bed.at(x=0, y=1)),
+        "start": pinn.Term(start, bed.at(t=0)),
+    }
+    run = solve(pinn.Problem(bed, terms, fields={"q": ("t", "x", "y"), "c": ("t", "x")}), 1e-2)
+    assert_honest(run, {"t": T, "x": X, "y": 0.5}, {"c": T - 2 * X}, 1e-2)
+
+
 def test_a_stiff_system_follows_a_long_log():
     knots = np.linspace(0, 1, 80)
     feed = np.random.default_rng(0).random(80)
@@ -268,6 +289,14 @@ def test_a_shape_that_is_no_box_is_left_to_other_methods():
     )
     with pytest.raises(UnsuitedError):
         first_pass(pinn.Problem(plate, {"law": pinn.Term(lambda u: u.d("t")(), plate)}))
+
+
+def test_a_stall_after_time_has_run_out_still_leaves_an_answer(monkeypatch):
+    monkeypatch.setattr(Stepping, "simulate", lambda *_: None)
+    problem, at, _ = quench()
+    with pytest.warns(pinn.AccuracyWarning, match="Time ran out"):
+        run = pinn.solve(problem, tolerance=1e-2, max_seconds=1e-3, progress=False)
+    assert np.isfinite(run.predict(**at)["u"]).all()
 
 
 def test_a_missing_condition_is_not_made_up():

@@ -16,6 +16,7 @@ _GROWTH = (2.0, 2.8, 3.4)  # of the number of cells, from one pass to the next
 _LEAST_REFINEMENT = (1.45, 1.25, 1.2)  # everywhere, or two grids would share an error
 _SMOOTH_GROWTH = 2.3  # the most at the sixth order, where each cell gains more
 _MOST_REFINEMENT = 6.0  # of one cell, since a coarse solution may misplace a front
+_LEAST_IN_A_PIECE = 6  # cells along an axis, for the widest stencil
 _GRADING = 0.25  # the most by which a cell is wider than its neighbour
 _NARROWEST = 1e-8  # of a span
 _MOST_BREAKPOINTS = 40  # along an axis; more are the knots of a table
@@ -181,13 +182,18 @@ def _graded(problem: BoxProblem, name: str, places: np.ndarray, widths: np.ndarr
         np.minimum.accumulate(widths - rise) + rise,
         np.minimum.accumulate((widths + rise)[::-1])[::-1] - rise,
     )
+    interfaces = np.unique([piece.bounds[name] for piece in problem.layout.materials.values()])
     edges = [fixed[:1]]
     for low, high in itertools.pairwise(fixed):
         x = np.r_[low, places[(low < places) & (places < high)], high]
         x = np.interp(np.arange(32 * len(x) - 31) / 32, np.arange(len(x)), x)
         densities = 1 / np.interp((x[1:] + x[:-1]) / 2, places, widths)
         counts = np.append(0.0, np.cumsum(np.diff(x) * densities))
-        count = max(math.ceil(counts[-1] - 1e-6), 6 if problem.layout.materials else 2)
+        piece = np.searchsorted(interfaces, low, side="right")
+        least = _LEAST_IN_A_PIECE / np.sum(
+            np.searchsorted(interfaces, fixed[:-1], "right") == piece
+        )
+        count = math.ceil(max(counts[-1] - 1e-6, least, 2))
         # An even number would let a pressure zigzag unseen.
         if name in problem.layout.periodic and high == fixed[-1]:
             count += (sum(map(len, edges)) + count) % 2

@@ -1,5 +1,6 @@
 """The rows of the nodes on walls: which condition fixes which field there, and what none does."""
 
+import enum
 import itertools
 from collections.abc import Sequence
 
@@ -14,6 +15,15 @@ from acr_optax.pinn._methods.stepping.terms import PointwiseTerm, UnsuitedError
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.materials import holds
 from acr_optax.pinn._model.terms import NORMAL
+
+
+class Rank(enum.IntEnum):
+    """The order in which conditions take the entries of the state."""
+
+    NEEDED = 1  # of a field of fewer coordinates, which has no other row
+    SECOND_ORDER = 2  # on a wall, of a field with such a derivative across it
+    FIRST_ORDER = 3
+    NEXT_CELL = 4  # for the second condition at the end of a beam
 
 
 def sample_on(problem: BoxProblem, mesh: TensorMesh, term: PointwiseTerm) -> TermSample:
@@ -50,31 +60,25 @@ def sample_on(problem: BoxProblem, mesh: TensorMesh, term: PointwiseTerm) -> Ter
 def matched_rows(
     problem: BoxProblem, mesh: TensorMesh, samples: Sequence[TermSample]
 ) -> list[np.ndarray]:
-    """For each condition, by (component, point), the entry of the state that it fixes.
-
-    That is a field on a wall, the one of the highest order if there is a choice, or a field of
-    fewer coordinates. A beam's second condition takes the next cell. One row that has neither,
-    such as a mean pressure, gets the spare entry.
-    """
-    costs = _costs(problem, mesh)
+    """For each condition, by (component, point), the entry of the state that it fixes."""
+    ranks = _ranks(problem, mesh)
     graphs = [sparse.csr_array((0, mesh.size))]
     for term, sample in zip(problem.conditions, samples, strict=True):
         count = term.components * len(sample.batch.points)
-        sizes = TermRows.of(term, [sample], np.arange(count), count).dependence(
-            problem.stops.mean()
-        )
-        sizes = sparse.csr_array(sum(sizes) * (costs == 1 if term.is_integral else costs > 0))
-        sizes.eliminate_zeros()
+        rows = TermRows.of(term, [sample], np.arange(count), count)
+        is_open = ranks == Rank.NEEDED if term.is_integral else ranks > 0
+        costs = sparse.csr_array(sum(rows.dependence(problem.stops.mean())) * is_open)
+        costs.eliminate_zeros()
         # Among equals the largest slopes win, as pivots should.
-        sizes.data = 1e4 * costs[sizes.indices] - np.log(sizes.data)
-        graphs.append(sizes)
+        costs.data = 1e4 * ranks[costs.indices] - np.log(costs.data)
+        graphs.append(costs)
     ends = np.cumsum([graph.shape[0] for graph in graphs])  # pyright: ignore[reportOptionalSubscript]
     # Each row may also stay unmatched, at a cost above all others.
     graph = sparse.hstack([sparse.vstack(graphs), 1e8 * sparse.eye_array(ends[-1])], "csr")
     entries = csgraph.min_weight_full_bipartite_matching(graph)[1]
 
-    # A constraint does not read the field that enforces it.
-    left = np.setdiff1d(np.flatnonzero(costs == 1), entries)
+    # A constraint does not read the field that enforces it. A mean pressure gets the spare entry.
+    left = np.setdiff1d(np.flatnonzero(ranks == Rank.NEEDED), entries)
     is_spare = entries >= mesh.size
     may_fix_a_level = any(map(problem.is_at_points, problem.conditions))
     if not 0 <= is_spare.sum() - len(left) <= may_fix_a_level:
@@ -83,24 +87,24 @@ def matched_rows(
     return np.split(entries, ends)[1:-1]
 
 
-def _costs(problem: BoxProblem, mesh: TensorMesh) -> np.ndarray:
-    """1 for an entry that needs a condition, more for one that may take one, and else 0."""
-    costs = np.zeros(mesh.size)
+def _ranks(problem: BoxProblem, mesh: TensorMesh) -> np.ndarray:
+    """For each entry, or 0 if no condition may fix it."""
+    ranks = np.zeros(mesh.size, int)
+    by_order = np.array([0, Rank.FIRST_ORDER, Rank.SECOND_ORDER])
     for patch in mesh.patches:
         entries = patch.entries.reshape(-1, len(patch.fields))
         if len(patch.axes) < len(mesh.edges):
-            costs[patch.cells] = 1
+            ranks[entries[patch.walls == 1]] = Rank.FIRST_ORDER
+            ranks[patch.cells] = Rank.NEEDED
             continue
         nodes = mesh.nodes(patch)
         for name, axis in patch.axes.items():
             is_on = np.isin(nodes[:, mesh.layout.coordinates.index(name)], axis.edges[[0, -1]])
             orders = np.array([problem.order(name, field) for field in patch.fields])
-            costs[entries[is_on & (patch.walls == 1)]] = (orders > 0) * (
-                10 - 3 * orders.clip(max=2)
-            )
+            ranks[entries[is_on & (patch.walls == 1)]] = by_order[orders.clip(max=2)]
             if orders.max() > 2 and not axis.is_periodic:
-                costs[entries[[1, -2]]] = 9 * (orders > 2)
-    return costs
+                ranks[entries[[1, -2]]] = Rank.NEXT_CELL * (orders > 2)
+    return ranks
 
 
 def extrapolations(mesh: TensorMesh, is_open: np.ndarray) -> sparse.csr_array:
