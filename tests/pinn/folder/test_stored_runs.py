@@ -99,6 +99,10 @@ def switched(**options):
     return pinn.solve(pinn.Problem(time, terms), progress=False, **options)
 
 
+def stepped(**options):
+    return pinn.solve(heat(), tolerance=1e-3, progress=False, **options)
+
+
 def in_units(**options):
     return train(fit(lambda x: 0.5 + 1e-2 * x), steps=30, log_every=10, units="auto", **options)
 
@@ -154,6 +158,7 @@ CASES = {
     "pieces": Case(pieces, 20, since=3, own_code=layers),
     "cells": Case(on_cells, 17, since=3),
     "switches": Case(switched, 5, reached=0.1, tolerance=1e-6, since=4),
+    "grid": Case(stepped, 1, tolerance=1e-3, since=4),
 }
 
 
@@ -210,6 +215,11 @@ def test_a_finished_run_of_format_1_takes_more_steps(tmp_path):
     resumed = train(problem, optimizer=acr_optax.soap(1e-2), **options)
     assert list(resumed.metrics["step"]) == [15, 18]
     np.testing.assert_allclose(resumed.predict(x=x)["u"], once_resumed, atol=1e-4)
+
+
+def test_the_answer_of_time_stepping_is_stored_as_a_grid(tmp_path):
+    run = pinn.load(unpack(STORED / "format_4/grid.tar.xz", tmp_path))
+    assert type(run.model).__name__ == "Grid"
 
 
 def test_every_format_has_the_cases_that_it_brought():
