@@ -21,7 +21,7 @@ from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.integrals import Summed
 from acr_optax.pinn._model.materials import place_in_words, survey
 
-_MOST_POINTS = 8  # a larger set of `Points` may stand for a wall
+MOST_ISOLATED = 8  # a larger set of `Points` may stand for a wall
 _MOST_PLACES = 64  # of a condition along an axis; with more it runs along that axis
 _MOST_E_FOLDINGS = 50  # rounding errors of 1e-16 pass the solution's size after 37
 
@@ -73,7 +73,7 @@ def _gaps(counts: Counts) -> Iterator[Gap]:
     terms = symbol.problem.terms.values()
     tables = [term.table.points for term in terms if isinstance(term, Data) and term.weight]
     if len(symbol.coordinates) > 1:
-        large = [name for name, where in symbol.sets.items() if (where.size or 0) > _MOST_POINTS]
+        large = [name for name, where in symbol.sets.items() if (where.size or 0) > MOST_ISOLATED]
         tables += [symbol.sample(name, 1) for name in large]
     # Scattered values may determine what no condition does, unless they are all initial values.
     start = np.where(symbol.is_time, symbol.box[0], np.nan)

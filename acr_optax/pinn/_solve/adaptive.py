@@ -22,7 +22,7 @@ from acr_optax.pinn._methods.spectral.system import Linearisation, System
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.materials import place_in_words
 from acr_optax.pinn._results.solution import Solution
-from acr_optax.pinn._solve import completion, continuation, estimate, growth
+from acr_optax.pinn._solve import completion, continuation, estimate, flaws, growth
 from acr_optax.pinn._solve.controller import MOST_BLOCKS, Aim, Budget, Candidate, Controller
 from acr_optax.pinn._solve.estimate import BlockRecord, Comparison
 from acr_optax.pinn._solve.fit_report import POOR_FIT, FitReport, in_a_list, scatter_of_repeats
@@ -326,6 +326,8 @@ class Adaptive(Method):
         names = [*layout.fields, *layout.guesses]
         loosest = names[np.nan_to_num(candidate.sensitivity.gains).argmax()]
         details = {"misfit": report.misfit if report else fit.misfit, "name": loosest}
+        if finding is Finding.POINT:
+            return finding, details | {"name": flaws.unmet_point(self._statement, fit)}
         if finding and finding.voids:
             return finding, details
         if report and report.has_step:

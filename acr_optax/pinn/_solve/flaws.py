@@ -7,13 +7,18 @@ import numpy as np
 
 from acr_optax.pinn._core import precision
 from acr_optax.pinn._geometry import host_sample
-from acr_optax.pinn._loss.coverage import Gap, find_gap, find_surplus
+from acr_optax.pinn._loss.coverage import MOST_ISOLATED, Gap, find_gap, find_surplus
 from acr_optax.pinn._loss.dispersion import has_unbounded_growth
 from acr_optax.pinn._loss.frobenius import find_free_power
 from acr_optax.pinn._loss.integrability import find_divergence
 from acr_optax.pinn._loss.jumps import find_jump
 from acr_optax.pinn._loss.symbol import Symbol
+from acr_optax.pinn._methods.spectral.newton import Fit
+from acr_optax.pinn._methods.spectral.scaling import norm
+from acr_optax.pinn._methods.spectral.statement import Statement
+from acr_optax.pinn._methods.spectral.terms import Role
 from acr_optax.pinn._model.derivatives import components
+from acr_optax.pinn._model.integrals import Summed
 from acr_optax.pinn._model.materials import place_in_words
 from acr_optax.pinn._model.network import Network
 from acr_optax.pinn._model.notation import coefficients_of, strict
@@ -75,6 +80,24 @@ def of_failure(symbol: Symbol, answer: Answer) -> Flaw | None:
     with precision.on_host():
         surplus = find_surplus(symbol)
     return None if surplus is None else Flaw(Finding.SURPLUS, surplus)
+
+
+def unmet_point(statement: Statement, fit: Fit) -> str | None:
+    """A condition at isolated points that is missed as far as all others, for a level residual.
+
+    One that fixes a free constant is met exactly. Any other has no hold in a plane, where a point
+    has no capacity, and cells would meet it by a spike that no norm sees.
+    """
+    symbol = statement.symbol
+    if len(symbol.coordinates) < 2 or symbol.order > 2 or statement.readings:
+        return None
+    least = max(fit.linear.size_of(Role.CONDITION) / 2, ROUGH * fit.residual)
+    for name, where in symbol.sets.items():
+        is_point = not where.dimension and not isinstance(statement.problem.terms[name], Summed)
+        is_isolated = is_point and (where.size or 0) <= MOST_ISOLATED
+        if is_isolated and norm(fit.linear.rows.get(name, 0.0)) > least:
+            return name
+    return None
 
 
 def _outside_a_law(symbol: Symbol, solution: Solution) -> Flaw | None:

@@ -30,7 +30,7 @@ from acr_optax.pinn._methods.spectral.statement import Statement
 from acr_optax.pinn._methods.spectral.system import System
 from acr_optax.pinn._methods.spectral.terms import DiscreteTerm, Role
 from acr_optax.pinn._model.derivatives import TIME
-from acr_optax.pinn._solve import continuation, controller
+from acr_optax.pinn._solve import continuation, controller, flaws
 from acr_optax.pinn._solve.controller import GROWTH, Aim, Candidate, Controller, Goals
 from acr_optax.pinn._solve.verdict import ROUGH, Finding
 
@@ -174,6 +174,8 @@ class ModeController(Controller):
             return self._refine_block(candidate, aim, is_smooth, has_room)
         if is_smooth and len(self.memory) > 1:
             return Finding.NO_SOLUTION
+        if self._is_level and flaws.unmet_point(self._statement, candidate.fit):
+            return Finding.POINT
         has_breakpoints = any(map(len, self._breakpoints.along))  # at which cells are cut
         # With an unknown field, a residual this large hides which changes the terms leave open.
         is_astray = candidate.fit.truncation > 0 and candidate.fit.residual > MOST_FREE_COST
@@ -299,9 +301,8 @@ class ModeController(Controller):
         fit = candidate.fit
         residual = max(fit.residual, fit.truncation)
         self.memory = tried = [*self.memory, capped(residual)]
-        is_level = len(tried) > 2 and np.ptp(tried[-3:]) < 0.02 * residual
         tails = _tails(candidate.space, abs(fit.vector) * candidate.lengths)
-        is_smooth = norm(tails) < (0.2 if is_level else 1e-3) * residual
+        is_smooth = norm(tails) < (0.2 if self._is_level else 1e-3) * residual
         has_readings = self._statement.readings and not candidate.space.window
         is_final = fit.converged and not ((fit.misfit or has_readings) and len(tried) < 3)
         return bool(is_smooth and is_final and residual > max(goal, controller.LEAST_CONTRADICTION))
@@ -311,6 +312,10 @@ class ModeController(Controller):
         shares, axis = _shares(candidate), candidate.space.layout.time_axis
         allowed = 0.1 * max(goal, 3 * shares[self.is_space].max(initial=0))
         return float((allowed / shares[axis]) ** (1 / (candidate.space.degrees[axis] - 1)))
+
+    @property
+    def _is_level(self) -> bool:
+        return len(self.memory) > 2 and bool(np.ptp(self.memory[-3:]) < 0.02 * self.memory[-1])
 
     @property
     def _is_slow(self) -> bool:

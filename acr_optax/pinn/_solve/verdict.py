@@ -43,6 +43,10 @@ class Finding(enum.Enum):
         "The problem has no solution: the source of term {term!r} is so singular at {place} that "
         "the value which term {name!r} asks for is infinite. Keep the domain clear of that place."
     )
+    POINT = (
+        "The problem has no solution: term {name!r} contradicts the others at a single point, "
+        "where no equation of the second order can hold a value. Give it a disc, or remove it."
+    )
     UNDETERMINED = (
         "The terms do not determine {name} in float64: it can change while every term stays met. "
         "Either the problem is too ill-conditioned, or its solution is not unique, as at a "

@@ -105,6 +105,11 @@ def test_a_wrong_contact_zone_is_no_success():
     assert judged(TRAPS["rope_over_a_hill"]).outcome in ("solved", "unsolved")
 
 
+def test_a_value_at_one_point_of_a_membrane_is_a_contradiction():
+    result = judged(TRAPS["membrane_on_a_needle"])
+    assert "term 'needle' contradicts the others at a single point" in result.message
+
+
 def test_a_resonant_mode_that_nothing_excites_is_free():
     k = 14 * jnp.pi  # the first basis is far from holding it
     with pytest.warns(AccuracyWarning, match="do not determine u"):
