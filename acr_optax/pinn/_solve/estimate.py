@@ -17,7 +17,7 @@ from acr_optax.pinn._loss.symbol import Symbol
 from acr_optax.pinn._methods.spectral.scaling import nonzero, norm, rms
 from acr_optax.pinn._methods.spectral.spaces import Expansion
 from acr_optax.pinn._model.layout import Layout
-from acr_optax.pinn._solve.verdict import ROUGH, Finding
+from acr_optax.pinn._solve.verdict import MANY_DIGITS, ROUGH, Finding
 
 MARGIN = 2  # an estimate is this times the likeliest error, so that a success can be trusted
 _MARGIN_IN_TIME = 5  # the coarse solution's errors may happen to grow less than the answer's
@@ -117,6 +117,12 @@ class Convergence(NamedTuple):
         """Whether the newest is far further from the last than that was from its own."""
         sizes = self.distances.max(1)
         return len(sizes) > 2 and bool(sizes[-1] > max(2 * sizes[-2], 1e-3))
+
+    @property
+    def has_met_rounding(self) -> bool:
+        """Whether they had many digits in common, and the newest has lost some."""
+        sizes = self.distances.max(1)
+        return len(sizes) > 2 and bool(2 * sizes[-2] < sizes[-1] < MANY_DIGITS)
 
     def errors(self, gain: float = 0) -> np.ndarray:
         """Of the newest. `gain` is the ratio by which an indicator of its error has fallen."""

@@ -195,6 +195,14 @@ class Stepping(Method):
         has_wiggles = state.is_smooth and gain > 0.5 and sizes[1] > 0.5 * sizes[0]
         if (is_unstable or has_wiggles) and state.resolved < 1:
             return self.fall_back()
+        if self._answer and state.smooth_passes > 1 and convergence.has_met_rounding:
+            state.failures = self._most_failures
+            distances = zip(self._answer.errors.items(), convergence.distances[-1], strict=True)
+            errors = {name: max(error, float(distance)) for (name, error), distance in distances}
+            self._answer = dataclasses.replace(
+                self._answer, errors=errors, finding=Finding.SENSITIVE
+            )
+            return self._answer
 
         errors = np.maximum(convergence.errors(gain), trajectory.least_error)
         changes = abs(fields - self._convergence.last) / spreads

@@ -77,6 +77,14 @@ def test_the_estimate_of_a_geometric_sequence_covers_its_error(ratio):
     assert 0.999 <= convergence.errors()[0] / ratio**4 <= 2.001
 
 
+@pytest.mark.parametrize(("last", "has_met"), [(1e-9, False), (1e-6, True), (1e-2, False)])
+def test_a_small_rise_of_the_distance_is_taken_for_rounding(last, has_met):
+    convergence = Convergence()
+    for error in (1e-3, 1e-7, 0, last):
+        convergence = convergence.after(np.array([[1 + error]]), np.ones(1))
+    assert convergence.has_met_rounding == has_met
+
+
 def test_control_volumes_conserve_what_an_expanded_equation_does():
     """`d(u + u^3)/dt = (u^4 u_x - u^2)_x`, with an inflow of 2, on the coarsest grid."""
 
