@@ -205,6 +205,10 @@ class Stepping(Method):
             return self._answer
 
         errors = np.maximum(convergence.errors(gain), trajectory.least_error)
+        if self.problem.needs_high_order:  # what rounding may have done is not extrapolated away
+            errors = np.maximum(
+                errors, np.minimum(convergence.distances[-1], trajectory.drift / spreads)
+            )
         changes = abs(fields - self._convergence.last) / spreads
         cells = " x ".join(str(len(edges) - 1) for edges in state.edges.values())
         steps = f"{len(trajectory.steps)} steps"

@@ -207,6 +207,8 @@ class TensorMesh:
         else:
             nodes, weights = axis.spline(x, order)
         weights *= abs(weights) > 1e-11 * abs(weights).max(1, keepdims=True)
+        # What rounding leaves of their sum would act as a source, of the size of 1 / h^order.
+        weights[np.arange(len(x)), abs(weights).argmax(1)] -= weights.sum(1) - (order == 0)
         kept = np.argsort(weights == 0, axis=1)[:, : np.count_nonzero(weights, axis=1).max()]
         nodes, weights = (np.take_along_axis(part, kept, 1) for part in (nodes, weights))
         return nodes[inverse], weights[inverse]

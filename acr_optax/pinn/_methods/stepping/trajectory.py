@@ -32,6 +32,11 @@ class Trajectory(NamedTuple):
     sizes: np.ndarray
     least_error: float
 
+    @property
+    def drift(self) -> np.ndarray:
+        """Of each field, if the rounding of high derivatives adds up over all steps and nodes."""
+        return 10 * np.finfo(float).eps * self.sizes * len(self.steps) * self.mesh.size**0.5
+
     def first(self) -> "Trajectory":
         return self._replace(unknowns=self.unknowns[:1], values=self.values[..., :1])
 
