@@ -176,11 +176,11 @@ class Methods:
 
     @property
     def _suits_networks(self) -> bool:
-        """In time and on a shape that is no box, they reach two digits sooner than cells do."""
+        """In time and without a grid, they reach two digits more surely than cells do."""
         statement = self._statement
         is_large = len(statement.layout.bounds) > 2 and statement.time_axis is not None
         is_loose = self._tolerance >= _FEW_DIGITS and not statement.readings
-        return is_large and is_loose and not self._may_step and self._can_train
+        return is_large and is_loose and not self._can_step and self._can_train
 
     @functools.cached_property
     def _on_box(self) -> BoxProblem | None:
