@@ -85,13 +85,7 @@ def natural_soap(
         peak = learning_rate(count) if callable(learning_rate) else learning_rate
         return jnp.float32(peak) * (1 - decay_progress(count, total_steps)) ** 2
 
-    if rectifier is None:
-        rectifier = rectify_by_acr(gain=0.0, eps=0.0, fallback="skip")
-    return _chain(
-        precondition_by_natural_soap,
-        compensate_rounding(),
-        learning_rate=rate,
-        rectifier=rectifier,
+    preconditioner = precondition_by_natural_soap(
         b1=b1,
         b2=b2,
         damping=damping,
@@ -104,6 +98,9 @@ def natural_soap(
         max_gigabytes=max_gigabytes,
         seed=seed,
     )
+    if rectifier is None:
+        rectifier = rectify_by_acr(gain=0.0, eps=0.0, fallback="skip")
+    return _chain(preconditioner, rectifier, b2, 0.0, None, rate, compensate_rounding())
 
 
 def soap(
@@ -151,7 +148,22 @@ def soap(
         >>> print(jnp.vdot(updates, params) < 0)
         True
     """
-    return _chain(precondition_by_soap, **locals())
+    preconditioner = precondition_by_soap(
+        b1=b1,
+        b2=b2,
+        eps=eps,
+        shampoo_beta=shampoo_beta,
+        precondition_frequency=precondition_frequency,
+        max_precond_dim=max_precond_dim,
+        precondition_1d=precondition_1d,
+        block_size=block_size,
+        nesterov=nesterov,
+        batch_axes=batch_axes,
+        factor_frequency=factor_frequency,
+        moment_dtype=moment_dtype,
+        precision=precision,
+    )
+    return _chain(preconditioner, rectifier, b2, weight_decay, weight_decay_mask, learning_rate)
 
 
 def adam(
@@ -171,8 +183,8 @@ def adam(
         step   = factor * m / (sqrt(v) + eps)
         update = -learning_rate * (step + weight_decay * params)
 
-    `soap` describes the rate, the weight decay and the rectifier. `precondition_by_adam` has the
-    other arguments and the reference.
+    `precondition_by_adam` has the other arguments and the reference.
+    `soap` describes the rate, the weight decay and the rectifier.
 
     Examples:
         >>> import acr_optax, jax.numpy as jnp, optax
@@ -182,7 +194,8 @@ def adam(
         >>> print(optax.apply_updates(params, updates))
         [ 3.  -6.5]
     """
-    return _chain(precondition_by_adam, **locals())
+    preconditioner = precondition_by_adam(b1=b1, b2=b2, eps=eps)
+    return _chain(preconditioner, rectifier, b2, weight_decay, weight_decay_mask, learning_rate)
 
 
 def sophia(
@@ -207,8 +220,9 @@ def sophia(
         step   = clip(factor * m / max(gamma v, eps))
         update = -learning_rate * (step + weight_decay * params)
 
-    `soap` describes the rate, the weight decay and the rectifier. `precondition_by_sophia` has the
-    other arguments and the reference. `update` needs `value_fn=` or `hessian_diagonal=`.
+    `precondition_by_sophia` has the other arguments and the reference. `update` needs
+    `value_fn=` or `hessian_diagonal=`.
+    `soap` describes the rate, the weight decay and the rectifier.
 
     Examples:
         >>> import acr_optax, jax.numpy as jnp
@@ -217,7 +231,17 @@ def sophia(
         >>> print(updates)
         [-0.25  0.25]
     """
-    return _chain(precondition_by_sophia, **locals())
+    preconditioner = precondition_by_sophia(
+        b1=b1,
+        b2=b2,
+        eps=eps,
+        gamma=gamma,
+        clip_threshold=clip_threshold,
+        update_interval=update_interval,
+        num_probes=num_probes,
+        seed=seed,
+    )
+    return _chain(preconditioner, rectifier, b2, weight_decay, weight_decay_mask, learning_rate)
 
 
 def adahessian(
@@ -241,8 +265,9 @@ def adahessian(
         step   = factor * m / (sqrt(v)^hessian_power + eps)
         update = -learning_rate * (step + weight_decay * params)
 
-    `soap` describes the rate, the weight decay and the rectifier. `precondition_by_adahessian` has
-    the other arguments and the reference. `update` needs `value_fn=` or `hessian_diagonal=`.
+    `precondition_by_adahessian` has the other arguments and the reference. `update` needs
+    `value_fn=` or `hessian_diagonal=`.
+    `soap` describes the rate, the weight decay and the rectifier.
 
     Examples:
         >>> import acr_optax, jax.numpy as jnp
@@ -251,22 +276,29 @@ def adahessian(
         >>> print(updates)
         [-0.25  0.5 ]
     """
-    return _chain(precondition_by_adahessian, **locals())
+    preconditioner = precondition_by_adahessian(
+        b1=b1,
+        b2=b2,
+        eps=eps,
+        hessian_power=hessian_power,
+        update_interval=update_interval,
+        num_probes=num_probes,
+        seed=seed,
+    )
+    return _chain(preconditioner, rectifier, b2, weight_decay, weight_decay_mask, learning_rate)
 
 
 def _chain(
-    precondition: Callable[..., optax.GradientTransformation],
-    *last: optax.GradientTransformation,
-    learning_rate: optax.ScalarOrSchedule,
+    preconditioner: optax.GradientTransformation,
     rectifier: optax.GradientTransformation | None,
-    weight_decay: optax.ScalarOrSchedule = 0.0,
-    weight_decay_mask: Mask = None,
-    **settings: Any,
+    b2: Scalar,
+    weight_decay: optax.ScalarOrSchedule,
+    weight_decay_mask: Mask,
+    learning_rate: optax.ScalarOrSchedule,
+    *last: optax.GradientTransformation,
 ) -> optax.GradientTransformationExtraArgs:
-    """The `settings` are the preconditioner's. Aliases list them for `optax.inject_hyperparams`."""
-    preconditioner = precondition(**settings)
     if rectifier is None:
-        _checks.check_rectifiable(settings["b2"])
+        _checks.check_rectifiable(b2)
         rectifier = rectify_by_acr()
     elif not isinstance(rectifier, optax.GradientTransformation):
         raise ValueError(
