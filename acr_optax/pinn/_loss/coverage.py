@@ -19,7 +19,7 @@ from acr_optax.pinn._loss.symbol import SAME_SLOPE, Symbol, Values
 from acr_optax.pinn._model.data import Data
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.integrals import Summed
-from acr_optax.pinn._model.materials import place_in_words, survey
+from acr_optax.pinn._model.materials import place_in_words, probe_points
 
 MOST_ISOLATED = 8  # a larger set of `Points` may stand for a wall
 _MOST_PLACES = 64  # of a condition along an axis; with more it runs along that axis
@@ -96,7 +96,7 @@ def _gaps(counts: Counts) -> Iterator[Gap]:
 
 def _in_the_interior(counts: Counts) -> Iterator[Gap]:
     symbol = counts.symbol
-    points = np.vstack([survey(solid, symbol.coordinates, 2048) for solid in counts.solids])
+    points = np.vstack([probe_points(solid, symbol.coordinates, 2048) for solid in counts.solids])
     for rows, names, fields in symbol.systems(points):
         equations = np.zeros(len(rows), int)
         for name in names:

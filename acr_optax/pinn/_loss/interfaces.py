@@ -9,7 +9,7 @@ from acr_optax.pinn._core import checks
 from acr_optax.pinn._loss.conditions import Condition
 from acr_optax.pinn._model.derivatives import Request
 from acr_optax.pinn._model.layout import Layout
-from acr_optax.pinn._model.materials import holds, place_in_words, survey
+from acr_optax.pinn._model.materials import holds, place_in_words, probe_points
 from acr_optax.pinn._model.problem import Problem
 from acr_optax.pinn._model.sides import holders
 from acr_optax.pinn._model.terms import Term
@@ -32,7 +32,7 @@ def review(problem: Problem, conditions: Mapping[str, Condition]) -> None:
         return
     boundaries = {name: term for name, term in terms.items() if not conditions[name].interior}
     for first, second in itertools.permutations(materials, 2):
-        boundary = survey(materials[first].boundary, layout.coordinates)
+        boundary = probe_points(materials[first].boundary, layout.coordinates)
         shared = boundary[holds(materials[second], layout.coordinates, boundary)]
         counts = np.zeros(len(shared))
         for name, term in boundaries.items():
@@ -65,7 +65,7 @@ def _check_sides(name: str, term: Term, requests: list[Request], layout: Layout)
                 f"{field}.within({homes[0]!r})"
             )
         if piece is not None and piece not in homes:
-            points = survey(term.where, layout.coordinates)
+            points = probe_points(term.where, layout.coordinates)
             inside = holds(layout.materials[piece], layout.coordinates, points)
             raise ValueError(
                 f"term {name!r} reads {field} within {piece!r} at "

@@ -11,7 +11,7 @@ from acr_optax.pinn._loss.forms import Forms
 from acr_optax.pinn._loss.frozen import FrozenTerm
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.integrals import Summed
-from acr_optax.pinn._model.materials import holds, survey
+from acr_optax.pinn._model.materials import holds, probe_points
 from acr_optax.pinn._model.problem import Problem
 from acr_optax.pinn._model.terms import Term
 
@@ -89,7 +89,7 @@ class Symbol:
     @functools.cached_property
     def inside(self) -> np.ndarray:
         """A few points of the domain."""
-        return survey(self.problem.domain, self.coordinates, 128)
+        return probe_points(self.problem.domain, self.coordinates, 128)
 
     @functools.cached_property
     def is_linear(self) -> bool:
@@ -116,7 +116,7 @@ class Symbol:
 
     def sample(self, name: str, count: int) -> np.ndarray:
         """Points of a term's set; all of them, if it is finite."""
-        return survey(self.sets[name], self.coordinates, count)
+        return probe_points(self.sets[name], self.coordinates, count)
 
     def generic_state(self, count: int, size: float = 1) -> np.ndarray:
         """Values and gradients that are in no special relation."""

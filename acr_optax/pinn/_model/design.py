@@ -11,7 +11,7 @@ from acr_optax.pinn._model.data import Data
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.integrals import Summed
 from acr_optax.pinn._model.layout import Declarations, Layout
-from acr_optax.pinn._model.materials import holds, survey
+from acr_optax.pinn._model.materials import holds, probe_points
 from acr_optax.pinn._model.notation import constants
 from acr_optax.pinn._model.terms import Term
 from acr_optax.pinn._model.usage import usage_of_term
@@ -86,7 +86,7 @@ def _open_fields(problem: OpenDesign) -> list[str]:
     domain = problem.domain
     layout = Layout.of(problem)
     solids = {name for name, axes in problem.fields.items() if len(axes) == len(domain.bounds)}
-    point = survey(domain, domain.coordinates, 1)
+    point = probe_points(domain, domain.coordinates, 1)
     missing = {True: len(solids), False: len(problem.fields) - len(solids)}
     differentiated = set()
     for name, term in problem.terms.items():

@@ -14,7 +14,7 @@ from acr_optax.pinn._geometry.host import holds_exactly
 
 SLACK = 1e-3  # of a span, by which a point may be outside: files round their coordinates
 MAX_PIECES = 32  # every piece adds a network to each compiled step
-_SURVEY = 2**14  # points that stand for a set in a check
+_PROBES = 2**14  # points that stand for a set in a check
 NEAR = 1e-5  # of a span; points this close to a boundary may count as on either side
 
 
@@ -83,7 +83,7 @@ def materials_of(pieces: Mapping[str, Domain], domain: Domain) -> Materials:
                     f"{place_in_words(coordinates, shared[0])}; cut one out of the other, as in "
                     "a - b"
                 )
-    points = np.vstack([survey(domain, coordinates), *_beside_boundaries(materials, domain)])
+    points = np.vstack([probe_points(domain, coordinates), *_beside_boundaries(materials, domain)])
     points = well_inside(domain, coordinates, points)
     if (gap := ~materials.holding(points).any(axis=0)).any():
         raise ValueError(f"the pieces leave a gap at {place_in_words(coordinates, points[gap][0])}")
@@ -95,7 +95,7 @@ def holds(where: Domain, coordinates: Sequence[str], points: Any) -> Any:
     return where.contains(points[:, np.array([coordinates.index(n) for n in where.coordinates])])
 
 
-def survey(where: Domain, coordinates: Sequence[str], count: int = _SURVEY) -> np.ndarray:
+def probe_points(where: Domain, coordinates: Sequence[str], count: int = _PROBES) -> np.ndarray:
     """Many points of a set, or all, with their columns in the order of `coordinates`."""
     return host_sample(where, where.size or count, coordinates)[0]
 
@@ -132,7 +132,7 @@ def _neighbours(points: np.ndarray, where: Domain, coordinates: Sequence[str]) -
 
 def well_inside(where: Domain, coordinates: Sequence[str], points: Any = None) -> np.ndarray:
     """Those of `points`, or of its own, that rounding cannot take out of a set."""
-    points = survey(where, coordinates) if points is None else points
+    points = probe_points(where, coordinates) if points is None else points
     # The margin of `contains` would close a small hole, and the neighbours may step over one.
     around = [points, *_neighbours(points, where, coordinates)]
     return points[np.all([holds_exactly(where, near, coordinates) for near in around], axis=0)]
@@ -140,7 +140,9 @@ def well_inside(where: Domain, coordinates: Sequence[str], points: Any = None) -
 
 def _beside_boundaries(materials: Materials, domain: Domain) -> list[np.ndarray]:
     """Points on both sides of each piece's boundary, where a thin gap would be."""
-    boundaries = [survey(piece.boundary, domain.coordinates)[::8] for piece in materials.values()]
+    boundaries = [
+        probe_points(piece.boundary, domain.coordinates)[::8] for piece in materials.values()
+    ]
     return _neighbours(np.vstack(boundaries), domain, domain.coordinates)
 
 

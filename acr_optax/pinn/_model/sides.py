@@ -18,7 +18,7 @@ from acr_optax.pinn._model.derivatives import (
     fields_among,
     seen_from,
 )
-from acr_optax.pinn._model.materials import NEAR, Materials, holds, survey, well_inside
+from acr_optax.pinn._model.materials import NEAR, Materials, holds, probe_points, well_inside
 from acr_optax.pinn._model.terms import NORMAL, Term
 
 _ROUNDINGS = 16  # by which a point of an interface moves into each side
@@ -54,16 +54,16 @@ def by_piece(name: str, term: Term, materials: Materials) -> dict[str, Term]:
 def holders(where: Domain, materials: Materials) -> list[str]:
     """The pieces that hold all of a set, boundary included. An interface has two."""
     coordinates = materials.coordinates
-    points = [survey(where, coordinates)]
+    points = [probe_points(where, coordinates)]
     if where.dimension == len(coordinates):  # its own points may all miss a small piece
-        samples = np.vstack([survey(piece, coordinates, 64) for piece in materials.values()])
+        samples = np.vstack([probe_points(piece, coordinates, 64) for piece in materials.values()])
         points.append(well_inside(where, coordinates, samples))
     held = materials.holding(np.vstack(points)).all(axis=1)
     return [name for name, is_held in zip(materials, held, strict=True) if is_held]
 
 
 def _part_in(piece: Domain, where: Domain, materials: Materials) -> Domain | None:
-    if np.all(holds(where, materials.coordinates, survey(piece, materials.coordinates))):
+    if np.all(holds(where, materials.coordinates, probe_points(piece, materials.coordinates))):
         return piece
     with contextlib.suppress(ValueError):  # they do not meet
         part = where & piece

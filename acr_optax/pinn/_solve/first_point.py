@@ -16,13 +16,13 @@ def first_point(experiments: Experiments, weighing: Weighing | None) -> Point | 
     """`weighing` is that of the readings, or `None` with costs."""
     point = _at(experiments, experiments.parameters.first)
     if weighing:
-        return Search(experiments, weighing).nearest(point)
+        return GuessSearch(experiments, weighing).nearest(point)
     if point:
         _check_costs(experiments, point)
     return point
 
 
-class Search:
+class GuessSearch:
     """For a point whose misfit is small enough for Gauss-Newton."""
 
     def __init__(self, experiments: Experiments, weighing: Weighing) -> None:
