@@ -95,7 +95,7 @@ def unmet_point(statement: Statement, fit: Fit) -> str | None:
     for name, where in symbol.sets.items():
         is_point = not where.dimension and not isinstance(statement.problem.terms[name], Summed)
         is_isolated = is_point and (where.size or 0) <= MOST_ISOLATED
-        if is_isolated and norm(fit.linear.rows.get(name, 0.0)) > least:
+        if is_isolated and norm(fit.linear.rows.get(name, [])) > least:
             return name
     return None
 

@@ -148,7 +148,7 @@ class Shooting:
                     answer,
                     errors=errors | _under(parameters.prefixes[number], errors),
                     finding=finding,
-                    details=answer.details | details | shared,
+                    details={**answer.details, **details, **shared},
                     report=report and self._share_of(report, number, point, steps),
                     is_stepped=True,
                 )

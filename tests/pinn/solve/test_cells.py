@@ -156,8 +156,8 @@ def test_a_source_between_the_points_is_found(kink):
     np.testing.assert_allclose(run.predict(x=x)["u"], source(x, np), atol=1e-4)
 
 
-@pytest.mark.parametrize("tolerance", [1e-3, pytest.param(1e-6, marks=pytest.mark.slow)])
-def test_a_source_behind_a_corner_is_fitted_with_error_bars(tolerance):
+def test_a_source_behind_a_corner_is_fitted_to_six_digits_with_error_bars():
+    tolerance = 1e-6
     case = CASES["source_behind_a_corner"]
     run = on_cells(problem := case.make(), tolerance=tolerance)
     assert run.success

@@ -145,9 +145,8 @@ def sample_of(
         columns = stencils.indices + mesh.size * term.along[number].count(TIME)
         parts.append(sparse.csr_array((stencils.data, columns, stencils.indptr), shape))
         number += len(points) // count
-    return TermSample(
-        batch, sparse.vstack(parts, format="csr"), sparse.eye_array(count, format="csr")
-    )  # pyright: ignore[reportArgumentType]
+    inputs = sparse.vstack(parts, format="csr")
+    return TermSample(batch, inputs, sparse.eye_array(count, format="csr"))  # pyright: ignore[reportArgumentType]
 
 
 def batch_at(points: np.ndarray, **extra: np.ndarray) -> Batch:
