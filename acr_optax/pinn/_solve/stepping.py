@@ -197,7 +197,8 @@ class Stepping(Method):
             return self.fall_back()
         if self._answer and state.smooth_passes > 1 and convergence.has_met_rounding:
             state.failures = self._most_failures
-            distances = zip(self._answer.errors.items(), convergence.distances[-1], strict=True)
+            # Cells of half the width have at least four times the rounding of the answer's.
+            distances = zip(self._answer.errors.items(), convergence.distances[-1] / 4, strict=True)
             errors = {name: max(error, float(distance)) for (name, error), distance in distances}
             self._answer = dataclasses.replace(
                 self._answer, errors=errors, finding=Finding.SENSITIVE

@@ -181,7 +181,9 @@ class Answer:
         final = Finding.NO_SOLUTION, Finding.ZERO, Finding.STEP
         if self.finding.leaves_open or self.finding in final:
             return True
-        knows_why = older.finding is Finding.SENSITIVE and not self.finding.voids
+        knows_why = older.finding is Finding.SENSITIVE and not (
+            self.finding.voids or older.is_stepped
+        )
         return self.error <= (10 if knows_why else 1) * older.error
 
     def message(self, tolerance: float) -> str:
