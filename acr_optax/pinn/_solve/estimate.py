@@ -118,11 +118,10 @@ class Convergence(NamedTuple):
         sizes = self.distances.max(1)
         return len(sizes) > 2 and bool(sizes[-1] > max(2 * sizes[-2], 1e-3))
 
-    @property
-    def has_met_rounding(self) -> bool:
-        """Whether they had many digits in common, and the newest has lost some."""
+    def has_met_rounding(self, rounding: float) -> bool:
+        """Whether the distances have ceased to fall, at a size that rounding can explain."""
         sizes = self.distances.max(1)
-        return len(sizes) > 2 and bool(2 * sizes[-2] < sizes[-1] < MANY_DIGITS)
+        return len(sizes) > 2 and bool(sizes[-2] / 2 < sizes[-1] < min(rounding, MANY_DIGITS))
 
     def errors(self, gain: float = 0) -> np.ndarray:
         """Of the newest. `gain` is the ratio by which an indicator of its error has fallen."""

@@ -195,21 +195,13 @@ class Stepping(Method):
         has_wiggles = state.is_smooth and gain > 0.5 and sizes[1] > 0.5 * sizes[0]
         if (is_unstable or has_wiggles) and state.resolved < 1:
             return self.fall_back()
-        if self._answer and state.smooth_passes > 1 and convergence.has_met_rounding:
-            state.failures = self._most_failures
-            # Cells of half the width have at least four times the rounding of the answer's.
-            distances = zip(self._answer.errors.items(), convergence.distances[-1] / 4, strict=True)
-            errors = {name: max(error, float(distance)) for (name, error), distance in distances}
-            self._answer = dataclasses.replace(
-                self._answer, errors=errors, finding=Finding.SENSITIVE
-            )
-            return self._answer
+        drift = trajectory.drift / spreads
+        if state.smooth_passes > 1 and convergence.has_met_rounding(drift.max()):
+            return self._stop_before(convergence.distances[-1])
 
         errors = np.maximum(convergence.errors(gain), trajectory.least_error)
         if self.problem.needs_high_order:  # what rounding may have done is not extrapolated away
-            errors = np.maximum(
-                errors, np.minimum(convergence.distances[-1], trajectory.drift / spreads)
-            )
+            errors = np.maximum(errors, np.minimum(convergence.distances[-1], drift))
         changes = abs(fields - self._convergence.last) / spreads
         cells = " x ".join(str(len(edges) - 1) for edges in state.edges.values())
         steps = f"{len(trajectory.steps)} steps"
@@ -232,6 +224,15 @@ class Stepping(Method):
         self._convergence = convergence
         self._discrete = None
         self._answer = self._answer_of(trajectory, errors, self.probe[changes.max(1).argmax()])
+        return self._answer
+
+    def _stop_before(self, distances: np.ndarray) -> Answer | None:
+        """Keeps the last answer, whose wider cells have at most a quarter of the rounding."""
+        self.state.failures = self._most_failures
+        if answer := self._answer:
+            errors = np.maximum(list(answer.errors.values()), distances / 4).tolist()
+            by_field = dict(zip(answer.errors, errors, strict=True))
+            self._answer = dataclasses.replace(answer, errors=by_field, finding=Finding.SENSITIVE)
         return self._answer
 
     def _following(

@@ -77,12 +77,12 @@ def test_the_estimate_of_a_geometric_sequence_covers_its_error(ratio):
     assert 0.999 <= convergence.errors()[0] / ratio**4 <= 2.001
 
 
-@pytest.mark.parametrize(("last", "has_met"), [(1e-9, False), (1e-6, True), (1e-2, False)])
-def test_a_small_rise_of_the_distance_is_taken_for_rounding(last, has_met):
+@pytest.mark.parametrize(("last", "has_met"), [(1e-9, False), (1e-7, True), (1e-5, False)])
+def test_distances_that_cease_to_fall_are_rounding_if_that_can_be_so_large(last, has_met):
     convergence = Convergence()
     for error in (1e-3, 1e-7, 0, last):
         convergence = convergence.after(np.array([[1 + error]]), np.ones(1))
-    assert convergence.has_met_rounding == has_met
+    assert convergence.has_met_rounding(1e-6) == has_met
 
 
 def test_control_volumes_conserve_what_an_expanded_equation_does():
