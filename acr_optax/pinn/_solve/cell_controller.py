@@ -173,6 +173,8 @@ class CellController(Controller):
         if finding is Finding.OUT_OF_TIME:  # a few tries like the last must reach the end
             pace = 3 * candidate.fit.work / max(self._budget.left, candidate.fit.work)
             least = pace * (space.layout.bounds[TIME][1] - stop)
+            # A sudden start fades on the scale of the time since, which no block may outrun.
+            least = min(least, 4 * (stop - space.layout.bounds[TIME][0]))
             goal = max(goal, candidate.residual)
         sizes = tails(candidate.fit.linear)
         largest = sizes.max(1, keepdims=True)

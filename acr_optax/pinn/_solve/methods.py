@@ -35,6 +35,7 @@ _USEFUL_START = 0.1  # an error beyond which an answer may lead Newton's method 
 _USEFUL_FIT = 1e-2  # an error with which error bars are worth more than further digits
 _LEAST_WORK_FOR_NETWORKS = 60  # in less they would only compile
 _MOST_WORK_FOR_STEPS = 30  # in one pass, while a spectral method is still to come
+_FIRST_ALLOWANCE = 60  # of work, in which cells reach about two digits
 _FEW_DIGITS = 3e-3  # a tolerance
 _FEW_SWITCHES = 8  # for a fit, which modes take in one block
 _MANY_SWITCHES = 50  # each ends a block of modes, which costs as much as 50 steps
@@ -73,7 +74,9 @@ class Methods:
         self._steps: Stepping | None = None
         self._has_trained = False
         self._has_tiled = False
+        self._allowance = 0.0  # of work for the last pass of cells, if that had its own
         problem, layout = statement.problem, statement.layout
+        self._is_large_transient = len(layout.bounds) > 2 and statement.time_axis is not None
         self._stepped = "shooting" if layout.guesses else "steps"
         is_stated = problem.costs or problem.bounds or problem.notation.laws
         self._must_shoot = bool(shooting or is_stated) and not statement.holds_unknowns
@@ -113,7 +116,7 @@ class Methods:
         is_slow = is_late or (isinstance(method, Adaptive) and method.is_lagging)
         if is_slow and self._can_step:
             return self._stepped
-        return "networks" if is_slow and not is_late and self._suits_networks else None
+        return self._for_few_digits if is_slow and not is_late else None
 
     def after(self, name: str, best: Answer | None) -> str | None:
         """The method that may do better than one that has ended, with the `best` answer so far."""
@@ -126,6 +129,8 @@ class Methods:
         may_tile = self._statement.time_axis is None and self._modes and name == "steps"
         if self._must_shoot or (is_stepped and not (has_steps_left or may_tile)):
             return None
+        if name == "cells" and best and best.finding is Finding.OUT_OF_TIME:
+            return "cells" if 0 < self._allowance < self._budget.left else None
         was_relieved = bool(self._modes and not self._modes.is_over)
         if not self._has_tiled and (was_relieved or (name == self._stepped and not self._modes)):
             return "modes"
@@ -138,7 +143,7 @@ class Methods:
         symbol = self._statement.symbol
         if last.finding in _ROUGH_IN_TIME and self._can_step:
             return self._stepped
-        if last.finding is Finding.UNRESOLVED and self._suits_networks:
+        if last.finding is Finding.UNRESOLVED and self._for_few_digits == "networks":
             return "networks"
         if last.report and last.report.open_fields and last.error < _USEFUL_FIT:
             assert self._modes
@@ -175,12 +180,21 @@ class Methods:
         return not self._has_trained and self._budget.left > _LEAST_WORK_FOR_NETWORKS
 
     @property
-    def _suits_networks(self) -> bool:
-        """In time and without a grid, they reach two digits more surely than cells do."""
-        statement = self._statement
-        is_large = len(statement.layout.bounds) > 2 and statement.time_axis is not None
+    def _for_few_digits(self) -> str | None:
+        """Of a transient beyond a line, without a grid. What moves is dear on cells."""
+        statement, symbol = self._statement, self._statement.symbol
         is_loose = self._tolerance >= _FEW_DIGITS and not statement.readings
-        return is_large and is_loose and not self._can_step and self._can_train
+        if not (self._is_large_transient and is_loose) or self._can_step:
+            return None
+        with precision.on_host():
+            jets = [jet for name in symbol.equations for jet in symbol.terms[name].jets]
+        # Diffusion alone has only first derivatives in time, and only second ones in space.
+        orders = {
+            (symbol.coordinates[axis] == TIME, len(jet.axes)) for jet in jets for axis in jet.axes
+        }
+        if self._has_cells and orders <= {(True, 1), (False, 2)}:
+            return None if self._has_tiled else "cells"
+        return "networks" if self._can_train else None
 
     @functools.cached_property
     def _on_box(self) -> BoxProblem | None:
@@ -234,9 +248,18 @@ class Methods:
             guess = guess._replace(
                 space=dataclasses.replace(guess.space, open_fields=pins.open_fields)
             )
-        controller = CellController(statement, tolerance, self._budget, guess)
+        budget = self._budget_for_cells()
+        controller = CellController(statement, tolerance, budget, guess)
         fitting = pins and Fitting(statement, controller, tolerance, self._robust, pins)
-        return Adaptive(statement, controller, fitting, tolerance, self._budget)
+        return Adaptive(statement, controller, fitting, tolerance, budget)
+
+    def _budget_for_cells(self) -> Budget:
+        """Beyond a line a sudden start takes any work, so a quick pass through time comes first."""
+        if not self._is_large_transient:
+            return self._budget
+        self._allowance = min(5 * self._allowance or _FIRST_ALLOWANCE, self._budget.left)
+        self._budget.left -= self._allowance
+        return Budget(self._allowance)
 
 
 def _wants_a_grid(statement: Statement) -> bool:
