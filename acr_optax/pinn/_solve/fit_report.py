@@ -156,6 +156,7 @@ def blame_of(
 def scatter_of_repeats(readings: Readings) -> float:
     """The misfit that no field could lower, summed over the quantities as a soft fit's is."""
     places = np.unique(np.c_[readings.points, readings.owners], axis=0, return_inverse=True)[1]
+    places = places.ravel()  # NumPy 2.0.0 gives a column
     means = np.bincount(places, readings.values) / np.bincount(places)
     misfit = readings.misfit(readings.values - means[places], np.ones(len(readings), bool))
     return misfit * len(readings.quantities) ** 0.5

@@ -34,7 +34,7 @@ def test_units_reach_the_term_that_ties_blocks_of_time():
         "start": pinn.Term(lambda u, t: (u(t) - 230, u.d("t")(t) - 1e4), time.at(t=0)),
     }
     t = np.linspace(0, 3e-6, 7)
-    run = with_units(pinn.Problem(time, terms), march=2)
+    run = with_units(pinn.Problem(time, terms), steps=3000, march=2)
     np.testing.assert_allclose(run.predict(t=t)["u"] - 230, 1e-2 * np.sin(1e6 * t), atol=1e-3)
 
 
