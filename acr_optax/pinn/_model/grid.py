@@ -18,12 +18,13 @@ class Grid(nn.Module):
 
     `sizes` counts the steps along the axis `time`, and the nodes along the others. A steady
     solution is one step. For the stencil that begins at each node, `polynomials` has the weights
-    by (power of the distance, node).
+    by (power, node). The powers are of the distance from its node with the number `origin`.
     """
 
     sizes: tuple[int, ...]
     time: int | None
     width: int
+    origin: int = 0
     periodic: tuple[bool, ...] = ()
     outputs: int | None = None
     harmonics = 0  # it takes a periodic coordinate as it is
@@ -60,7 +61,8 @@ class Grid(nn.Module):
             after = jnp.searchsorted(nodes, fixed[axis] - turns)
             last = jnp.sum(nodes < UNUSED, dtype=after.dtype) - self.width
             firsts.append(first := (after - self.width // 2).clip(0, last))
-            factors.append(_powers(x[axis] - turns - nodes[first], self.width) @ polynomials[first])
+            distance = x[axis] - turns - nodes[first + self.origin]
+            factors.append(_powers(distance, self.width) @ polynomials[first])
 
         values = stored("values", len(steps), len(STAGES), *sizes, self.outputs)
         shape = 1, *map(len, factors), values.shape[-1]

@@ -1,7 +1,7 @@
 """Steps through all of time on a coarse grid, and again on finer ones until they agree.
 
 It begins with implicit steps on control volumes, which hold at any front. It turns to differences
-of the sixth order once the grid resolves the solution, and to explicit steps where those are
+of a high order once the grid resolves the solution, and to explicit steps where those are
 cheaper.
 """
 
@@ -38,10 +38,11 @@ _LEAST_TOLERANCE = 1e-13
 _LEAST_WORK = 20  # that a pass may take beyond ten times the forecast, before it counts as stalled
 _MOST_VALUES = 1.2e8  # of a whole solution, which then takes 1 GB
 _MOST_EXPLICIT_ENTRIES = 1e6  # of the state
-_FAR = 3  # an error, over the tolerance, for which the sixth order pays
+_MORE_STEPS = 1.3  # the least by which their number grows, from one pass to the next
+_FAR = 3  # an error, over the tolerance, for which a high order pays
 _FAR_IN_SPACE = 15  # where the factors of its wide stencils are dear at each step
 # These are by the dimension of space.
-_MOST_IMPLICIT_ENTRIES = (100_000, 100_000, 400_000, 60_000)  # or a third at the sixth order
+_MOST_IMPLICIT_ENTRIES = (100_000, 100_000, 400_000, 60_000)  # or a third at a high order
 _EXPLICIT_STEPS = (0, 5, 15, 30)  # that cost as much as one implicit step
 
 
@@ -51,8 +52,8 @@ class Pass:
 
     Attributes:
         tolerance: For an implicit step.
-        resolved: The ratio of the errors of interpolation, at the sixth order and at the second,
-            below which the sixth is tried. It is infinite if only that can serve.
+        resolved: The ratio of the errors of interpolation, at the high order and at the second,
+            below which the high one is tried. It is infinite if only that can serve.
         steps: How many implicit ones it should take.
         spreads: Of the fields in the last pass, and `indicator` its error of interpolation.
         work: That this pass is expected to take.
@@ -64,6 +65,7 @@ class Pass:
     is_smooth: bool = False
     is_explicit: bool = False
     may_be_explicit: bool = True
+    has_met_rounding: bool = False
     number: int = 0
     smooth_passes: int = 0
     failures: int = 0
@@ -152,7 +154,7 @@ class Stepping(Method):
                 # Without spreads, a field that starts from rest has no scale for its error.
                 unchecked = min(state.tolerance / 30, 1e-4) if state.edges else 0
                 unchecked = 1e-4 if state.spreads is None else unchecked
-                steps = Radau(newton, unchecked, span / min(16 * 1.3**state.number, 200))
+                steps = Radau(newton, unchecked, span / min(16 * _MORE_STEPS**state.number, 200))
             return steps.run(start(unknowns), most_work, _MOST_VALUES)
         except UnsuitedError:
             return None
@@ -183,10 +185,10 @@ class Stepping(Method):
         spreads = fields.std(0)
         # A field that only rounding moves is measured against the size at which it would matter.
         spreads = nonzero(np.where(spreads > 1e-12 * trajectory.sizes, spreads, trajectory.sizes))
-        # Both lists have the second order, and then the sixth.
+        # Both lists have the second order, and then the high one.
         indicators = [
-            refinement.interpolation_errors(trajectory, spreads, is_smooth)
-            for is_smooth in (False, True)
+            refinement.interpolation_errors(trajectory, spreads, accuracy)
+            for accuracy in (2, self.problem.high_order)
         ]
         sizes = [sum(map(np.sum, by_axis.values())) ** 0.5 for by_axis in indicators]
         gain = sizes[state.is_smooth] / state.indicator if state.indicator > 1e-12 else 0
@@ -199,6 +201,10 @@ class Stepping(Method):
         if state.smooth_passes > 1 and convergence.has_met_rounding(drift.max()):
             return self._stop_before(convergence.distances[-1])
 
+        if (
+            trajectory.mesh.accuracy > 6
+        ):  # the steps' error is then the larger, and falls the slower
+            gain = max(gain, (state.steps / _MORE_STEPS / len(trajectory.steps)) ** 3)
         errors = np.maximum(convergence.errors(gain), trajectory.least_error)
         if self.problem.needs_high_order:  # what rounding may have done is not extrapolated away
             errors = np.maximum(errors, np.minimum(convergence.distances[-1], drift))
@@ -228,7 +234,7 @@ class Stepping(Method):
 
     def _stop_before(self, distances: np.ndarray) -> Answer | None:
         """Keeps the last answer, whose wider cells have at most a quarter of the rounding."""
-        self.state.failures = self._most_failures
+        self.state.has_met_rounding = True
         if answer := self._answer:
             errors = np.maximum(list(answer.errors.values()), distances / 4).tolist()
             by_field = dict(zip(answer.errors, errors, strict=True))
@@ -247,7 +253,7 @@ class Stepping(Method):
         )
         tolerance = size * (0.03 if is_smooth and not is_new else 0.2)
         least = state.tolerance / (10 if state.tolerance < self._tolerance else 100)
-        steps = 1.3 * (state.steps if state.is_explicit else len(trajectory.steps))
+        steps = _MORE_STEPS * (state.steps if state.is_explicit else len(trajectory.steps))
         affordable = _EXPLICIT_STEPS[len(edges)] * max(steps, 2 * len(trajectory.steps))
         needs_order = is_smooth and (self._tolerance < MANY_DIGITS or len(edges) < 2)
         is_explicit = state.may_be_explicit and not needs_order
@@ -268,14 +274,15 @@ class Stepping(Method):
     @property
     def _mesh(self) -> TensorMesh:
         edges = {name: np.array(self.state.edges[name]) for name in self.problem.space}
-        return TensorMesh(self.problem.layout, edges, self.state.is_smooth)
+        accuracy = self.problem.high_order if self.state.is_smooth else 2
+        return TensorMesh(self.problem.layout, edges, accuracy)
 
     @property
     def _is_at_limit(self) -> bool:
         state = self.state
         most = _MOST_IMPLICIT_ENTRIES[len(state.edges)] / (3 if state.is_smooth else 1)
         most = _MOST_EXPLICIT_ENTRIES if state.is_explicit else most
-        has_failed = state.failures >= self._most_failures
+        has_failed = state.failures >= self._most_failures or state.has_met_rounding
         return has_failed or state.tolerance < _LEAST_TOLERANCE or self._mesh.size > most
 
     def _answer_of(self, trajectory: Trajectory, errors: np.ndarray, worst: np.ndarray) -> Answer:

@@ -118,6 +118,25 @@ def test_a_quench_is_solved_resumed_and_reopened(tmp_path):
     assert slope == pytest.approx(-1 / np.sqrt(np.pi * 0.0025), rel=1e-4)
 
 
+def test_a_soliton_goes_round_to_nine_digits_on_a_few_hundred_cells():
+    def soliton(t, x, np=np):
+        return sum(12 / np.cosh(x - 4 * t + turn) ** 2 for turn in (-30, 0, 30))
+
+    ring = pinn.Box(t=(0, 1), x=(-15, 15), periodic="x")
+    terms = {
+        "kdv": pinn.Term(lambda u: u.d("t")() + u() * u.d("x")() + u.d("x", "x", "x")(), ring),
+        "start": pinn.Term(lambda u, x: u() - soliton(0, x, jnp), ring.at(t=0)),
+    }
+    with precision.on_host():
+        stepping = Stepping(BoxProblem(Statement(pinn.Problem(ring, terms))), 1e-9, Budget(60))
+    while not (answer := stepping.advance()) or answer.error > 1e-9:
+        assert not stepping.is_over
+    truth = soliton(T, 30 * X - 15)
+    found = answer.solution.fields(np.c_[T, 30 * X - 15]).ravel()
+    assert np.sqrt(np.mean((found - truth) ** 2)) / truth.std() < answer.error
+    assert max(answer.solution.network.model.sizes[1:]) < 1000
+
+
 def test_a_shock_moves_at_its_speed_and_does_not_overshoot():
     terms = {
         "burgers": pinn.Term(lambda u: u.d("t")() + u() * u.d("x")(), ROD),

@@ -72,6 +72,16 @@ class BoxProblem:
         is_mixed = len(self.layout.fields) > 1 and any(len(set(along)) > 1 for along in derivatives)
         return is_mixed or any(len(along) > 2 for along in derivatives)
 
+    @functools.cached_property
+    def high_order(self) -> int:
+        """Of differences. The rounding of a high derivative soars as cells narrow.
+
+        A periodic line has no wall to upset a wider stencil, and its factors stay cheap with one.
+        """
+        is_line = len(self.space) == 1 and not self.layout.materials
+        is_periodic = is_line and self.space[0] in self.layout.periodic
+        return 12 if is_periodic and self.needs_high_order else 6
+
     def needs_even_cells(self, name: str) -> bool:
         """Along a periodic axis they keep waves and constraints exactly as they should be."""
         is_plain = all(self.order(TIME, field) == 1 for field in self.layout.fields)

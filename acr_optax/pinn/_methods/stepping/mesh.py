@@ -15,7 +15,7 @@ from scipy import sparse
 from acr_optax.pinn._model.derivatives import TIME, Request
 from acr_optax.pinn._model.layout import Layout
 
-GHOSTS = 5  # nodes that repeat beyond each end of a periodic axis
+GHOSTS = 9  # nodes that repeat beyond each end of a periodic axis
 _HERMITE = np.array([[1, 0, 0, 0], [0, 0, 1, 0], [-3, 3, -2, -1], [2, -2, 1, 1]])
 
 Stencil = tuple[np.ndarray, np.ndarray]
@@ -117,15 +117,20 @@ class MeshPatch(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class TensorMesh:
-    """Control volumes of the second order or, if it `is_smooth`, differences of the sixth.
+    """Control volumes of the second order, or differences of a higher one.
 
     Attributes:
         edges: Of the cells, along each coordinate but time. They include the ends of the pieces.
+        accuracy: The order of its error.
     """
 
     layout: Layout
     edges: Mapping[str, np.ndarray]
-    is_smooth: bool
+    accuracy: int
+
+    @property
+    def is_smooth(self) -> bool:
+        return self.accuracy > 2
 
     @functools.cached_property
     def patches(self) -> list[MeshPatch]:
@@ -155,7 +160,7 @@ class TensorMesh:
     @property
     def width(self) -> int:
         """Of the polynomials by which a solution is read."""
-        return 4 if self.edges and not self.is_smooth else 6
+        return 4 if self.edges and not self.is_smooth else max(self.accuracy, 6)
 
     @functools.cached_property
     def shares(self) -> sparse.csr_array:
@@ -203,7 +208,8 @@ class TensorMesh:
         if axis.is_periodic:
             x = x - (high - low) * np.floor((x - low) / (high - low))
         if width or self.is_smooth:
-            nodes, weights = axis.polynomial(x, order, width or 5 + 2 * max((order + 1) // 2, 1))
+            centred = self.accuracy - 1 + 2 * max((order + 1) // 2, 1)
+            nodes, weights = axis.polynomial(x, order, width or centred)
         else:
             nodes, weights = axis.spline(x, order)
         weights *= abs(weights) > 1e-11 * abs(weights).max(1, keepdims=True)

@@ -14,7 +14,7 @@ from acr_optax.pinn._methods.stepping.trajectory import Trajectory
 _FIRST_CELLS = (32, 14, 6)  # along an axis, by the dimension of space, as is the next
 _GROWTH = (2.0, 2.8, 3.4)  # of the number of cells, from one pass to the next
 _LEAST_REFINEMENT = (1.45, 1.25, 1.2)  # everywhere, or two grids would share an error
-_SMOOTH_GROWTH = 2.3  # the most at the sixth order, where each cell gains more
+_MOST_GAIN = 2.3**6  # in a pass of differences; a larger one would overshoot the tolerance
 _MOST_REFINEMENT = 6.0  # of one cell, since a coarse solution may misplace a front
 _LEAST_IN_A_PIECE = 6  # cells along an axis, for the widest stencil
 _GRADING = 0.25  # the most by which a cell is wider than its neighbour
@@ -63,8 +63,8 @@ def finer_edges(
         weights[name][:] = errors[name].sum() ** power
     largest = max((weight.max() for weight in weights.values()), default=1) + 1e-300
     least = 1.15 + 0.05 * problem.has_time if is_smooth else _LEAST_REFINEMENT[len(weights) - 1]
-    most_growth = min(_GROWTH[len(weights) - 1], _SMOOTH_GROWTH if is_smooth else np.inf)
-    growth = min(most_growth, wanted ** (len(weights) / 6))
+    most_growth = _MOST_GAIN ** (1 / problem.high_order) if is_smooth else np.inf
+    growth = min(_GROWTH[len(weights) - 1], most_growth, wanted ** (len(weights) / 6))
     factors = {}
     for scale in np.geomspace(1, 1e3, 200) / largest:
         factors = {
@@ -97,7 +97,7 @@ def even_edges(problem: BoxProblem, edges: Edges) -> Edges:
 
 
 def interpolation_errors(
-    trajectory: Trajectory, scales: np.ndarray, is_smooth: bool
+    trajectory: Trajectory, scales: np.ndarray, accuracy: int
 ) -> dict[str, np.ndarray]:
     """For each cell along each axis: how far its node is from the polynomial through others.
 
@@ -114,7 +114,7 @@ def interpolation_errors(
     errors = {name: np.zeros(len(edges) - 1) for name, edges in mesh.edges.items()}
     for patch in mesh.patches:
         for number, (name, axis) in enumerate(patch.axes.items(), start=1):
-            index, weights = axis.without_centres(7 if is_smooth else 3)
+            index, weights = axis.without_centres(accuracy + 1)
             values, mass = (
                 np.moveaxis(array[:, patch.entries], number, -1) for array in (states, masses)
             )

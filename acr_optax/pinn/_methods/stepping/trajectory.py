@@ -81,6 +81,7 @@ class Trajectory(NamedTuple):
             tuple(sizes[name] for name in layout.bounds),
             layout.time_axis if TIME in layout.bounds else None,
             self.mesh.width,
+            origin=self.mesh.width // 2,  # high powers of a longer distance would cost digits
         )
         network = statement.network(model)
 
@@ -93,7 +94,7 @@ class Trajectory(NamedTuple):
                 nodes = np.full(sizes[name], UNUSED)
                 nodes[: len(axis.padded)] = _scaled(axis.padded, bounds[name])
                 params[f"nodes_{number}"] = nodes
-                params[f"polynomials_{number}"] = _polynomials(nodes, model.width)
+                params[f"polynomials_{number}"] = _polynomials(nodes, model.width, model.origin)
                 entries = entries.take(np.resize(axis.numbers, len(nodes)), number)
             params = {
                 name: np.multiply.outer(np.eye(members)[0], array) for name, array in params.items()
@@ -114,9 +115,9 @@ def _scaled(x: np.ndarray, bounds: Sequence[float]) -> np.ndarray:
     return (x - np.mean(bounds)) * (2 / np.ptp(bounds))
 
 
-def _polynomials(nodes: np.ndarray, width: int) -> np.ndarray:
+def _polynomials(nodes: np.ndarray, width: int, origin: int) -> np.ndarray:
     stencils = np.lib.stride_tricks.sliding_window_view(nodes[nodes < UNUSED], width)
     lengths = np.ptp(stencils, axis=1)[:, None, None]
     powers = np.arange(width)
-    inverses = np.linalg.inv(((stencils - stencils[:, :1])[..., None] / lengths) ** powers)
+    inverses = np.linalg.inv(((stencils - stencils[:, [origin]])[..., None] / lengths) ** powers)
     return np.resize(inverses / lengths ** powers[:, None], (len(nodes), width, width))
