@@ -87,6 +87,12 @@ class Symbol:
         return max((len(jet.axes) for jet in jets), default=0)
 
     @functools.cached_property
+    def is_diffusion(self) -> bool:
+        """Whether the equations have only first derivatives in time, and second ones in space."""
+        jets = [jet for name in self.equations for jet in self.terms[name].jets]
+        return all(len(jet.axes) == 2 - self.is_time[axis] for jet in jets for axis in jet.axes)
+
+    @functools.cached_property
     def inside(self) -> np.ndarray:
         """A few points of the domain."""
         return probe_points(self.problem.domain, self.coordinates, 128)

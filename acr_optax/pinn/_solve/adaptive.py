@@ -13,21 +13,19 @@ import numpy as np
 
 from acr_optax.pinn._core import deadline, precision
 from acr_optax.pinn._methods.spectral import export
-from acr_optax.pinn._methods.spectral.indicators import Indicators
 from acr_optax.pinn._methods.spectral.newton import Fit, minimise
-from acr_optax.pinn._methods.spectral.scaling import DATA_WEIGHT, capped, norm
+from acr_optax.pinn._methods.spectral.scaling import DATA_WEIGHT, capped
 from acr_optax.pinn._methods.spectral.spaces import Expansion, Space
 from acr_optax.pinn._methods.spectral.statement import Statement
 from acr_optax.pinn._methods.spectral.system import Linearisation, System
 from acr_optax.pinn._model.derivatives import TIME
-from acr_optax.pinn._model.materials import place_in_words
 from acr_optax.pinn._results.solution import Solution
-from acr_optax.pinn._solve import completion, continuation, estimate, flaws, growth
-from acr_optax.pinn._solve.controller import MOST_BLOCKS, Aim, Budget, Candidate, Controller
-from acr_optax.pinn._solve.estimate import BlockRecord, Comparison
-from acr_optax.pinn._solve.fit_report import POOR_FIT, FitReport, in_a_list, scatter_of_repeats
+from acr_optax.pinn._solve import completion, continuation, growth
+from acr_optax.pinn._solve.block_review import BlockReview
+from acr_optax.pinn._solve.controller import MOST_BLOCKS, Aim, Candidate, Controller
+from acr_optax.pinn._solve.fit_report import FitReport
 from acr_optax.pinn._solve.fitting import Fitting
-from acr_optax.pinn._solve.method import Method
+from acr_optax.pinn._solve.method import Budget, Method
 from acr_optax.pinn._solve.state import LoopState
 from acr_optax.pinn._solve.verdict import Answer, Finding
 
@@ -231,7 +229,7 @@ class Adaptive(Method):
         return self._tolerance / 100 if system.weights.data < DATA_WEIGHT else None
 
     def _candidate_of(self, fit: Fit) -> Candidate:
-        self._budget.left -= fit.work
+        self._budget.spend(fit.work)
         self._work += fit.work + _SECONDS_A_TRY
         if self._is_hurried:  # time is running out, whatever the count says
             self._budget.left = min(self._budget.left, deadline.seconds_left() / 3)
@@ -268,7 +266,8 @@ class Adaptive(Method):
 
         self._report = self._fitting.report() if self._fitting else None
         coarse = self._coarse(candidate.fit)
-        finding, details = self._diagnosis(candidate, coarse, finding)
+        review = BlockReview(self._statement, controller, candidate, coarse)
+        finding, details = review.diagnosis(finding, self._report)
         last = state.blocks.records[-1].finding if state.blocks.records else None
         if finding and finding.leaves_open and last != finding.name:
             self._doubts += 1
@@ -282,7 +281,7 @@ class Adaptive(Method):
         hidden = candidate.fit.residual * self._statement.symbol.has_free_boundary
         if not finding and hidden > max(10 * candidate.residual, controller.goals.rough):
             finding = Finding.UNRESOLVED
-        record = self._record(candidate, coarse, finding, details)
+        record = review._replace(candidate=candidate).record(finding, details)
         least_error = 1 if hides_growth else max(record.least_error, min(hidden, 1))
         record = record._replace(least_error=least_error)
         theirs = growth.perturbed(coarse.expansion, record.perturbation, aim.blocks)
@@ -313,69 +312,10 @@ class Adaptive(Method):
             enough = self._aim.goal / 10 * bool(space.cells)
             iterations = 4 if space.cells else 12
             coarse = minimise(system, vector, iterations, self._precision(fit.system), enough)
-        self._budget.left -= coarse.work
+        self._budget.spend(coarse.work)
         if space.cells:
             return coarse._replace(linear=Linearisation(plain, coarse.vector), factor=None)
         return coarse
-
-    def _diagnosis(
-        self, candidate: Candidate, coarse: Fit, finding: Finding | None
-    ) -> tuple[Finding | None, dict[str, Any]]:
-        """What is wrong with the problem or the fit, beyond the `finding` of the refinement."""
-        layout, report, fit = self._statement.layout, self._report, candidate.fit
-        names = [*layout.fields, *layout.guesses]
-        loosest = names[np.nan_to_num(candidate.sensitivity.gains).argmax()]
-        details = {"misfit": report.misfit if report else fit.misfit, "name": loosest}
-        if finding is Finding.POINT:
-            return finding, details | {"name": flaws.unmet_point(self._statement, fit)}
-        if finding and finding.voids:
-            return finding, details
-        if report and report.has_step:
-            return Finding.STEP, details | {"name": in_a_list(report.open_fields)}
-        # Global modes that miss their goal look loose, and a fit on them has a test of its own.
-        is_tested = candidate.space.cells or not (report or finding)
-        if is_tested and self._controller.is_loose(candidate, coarse):
-            return Finding.UNDETERMINED, details
-        # Until the residual is far below their pull, soft measurements have not had their say.
-        is_poor = fit.misfit > max(POOR_FIT, 100 * candidate.residual / fit.system.weights.data)
-        if is_poor and (readings := self._statement.readings):
-            is_poor = fit.misfit > np.hypot(POOR_FIT, scatter_of_repeats(readings))
-        if not finding and (report.is_poor if report else is_poor):
-            return Finding.POOR_FIT, details
-        if not finding and report and report.undecided:
-            return Finding.MANY_SOLUTIONS, details | {"name": in_a_list(report.undecided)}
-        return finding, details
-
-    def _record(
-        self, candidate: Candidate, coarse: Fit, finding: Finding | None, details: dict[str, Any]
-    ) -> BlockRecord:
-        statement, fit, space = self._statement, candidate.fit, candidate.space
-        probe = self._controller.probe(fit.system)
-        coarse_probe = statement.probe(coarse.system.space, probe.patches)
-        ours = statement.fields_at(probe).at(fit.vector).residuals
-        theirs = statement.fields_at(coarse_probe).at(coarse.vector).residuals
-        scales = fit.linear.scales.whole * ours.any()  # a block at rest says nothing of sizes
-        comparison = Comparison.of(ours, theirs, scales, space.share, probe.batch.weights)
-        coarse_errors = Indicators.of(coarse.linear).whole * candidate.sensitivity.influences
-        blur = statement.collocation.breakpoints.blur(space.window, comparison.spread, scales)
-        residuals = [capped(candidate.residual), max(norm(coarse_errors), coarse.truncation)]
-        leaks = not space.cells and estimate.may_leak(statement.conditions.values(), residuals[0])
-        worst = np.nan_to_num(candidate.errors, nan=np.inf).argmax()
-        details = details | {
-            "term": candidate.indicators.terms[worst],
-            "place": place_in_words(space.layout.coordinates, candidate.indicators.peaks[worst]),
-            "time": space.window and space.window[0],
-        }
-        terms = coarse.linear.terms | fit.linear.terms
-        terms |= candidate.validation.terms if candidate.validation else {}
-        return BlockRecord(
-            residuals=residuals,
-            comparison=comparison,
-            squares={n: terms[n].mean_square for n in terms if n in statement.conditions},
-            finding=finding and finding.name,
-            details=details,
-            least_error=max(fit.remaining, blur, leaks * estimate.LEAK * residuals[0]),
-        )
 
 
 def solution_of(statement: Statement, blocks: Sequence[Expansion]) -> Solution:

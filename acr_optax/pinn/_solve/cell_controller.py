@@ -24,7 +24,8 @@ from acr_optax.pinn._methods.spectral.system import System
 from acr_optax.pinn._methods.spectral.tiling import Cell, meet
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._solve import controller
-from acr_optax.pinn._solve.controller import Aim, Budget, Candidate, Controller, Goals
+from acr_optax.pinn._solve.controller import Aim, Candidate, Controller, Goals
+from acr_optax.pinn._solve.method import Budget
 from acr_optax.pinn._solve.verdict import Finding
 
 _ROUGH = 1e-2  # of the residual times its influence

@@ -22,13 +22,6 @@ GROWTH = 1.4  # of the degrees of global modes, from one try to the next
 LEAST_CONTRADICTION = 1e-9  # a smooth residual below this may come from rounding
 
 
-@dataclasses.dataclass
-class Budget:
-    """What is left of `max_seconds`, by counted work and not by the clock."""
-
-    left: float
-
-
 class Candidate(NamedTuple):
     """A fit without its factor, and what was learnt from that.
 

@@ -20,11 +20,11 @@ from acr_optax.pinn._model.problem import Problem
 from acr_optax.pinn._results import scoring, summary
 from acr_optax.pinn._results.run import Run
 from acr_optax.pinn._solve import flaws
-from acr_optax.pinn._solve.controller import Budget
-from acr_optax.pinn._solve.method import Method
-from acr_optax.pinn._solve.methods import Methods, shooting_of
+from acr_optax.pinn._solve.method import Budget, Method
+from acr_optax.pinn._solve.methods import Methods
 from acr_optax.pinn._solve.recheck import still_holds
 from acr_optax.pinn._solve.saving import Saver, Snapshot
+from acr_optax.pinn._solve.shooting import shooting_of
 from acr_optax.pinn._solve.summary import verdict_on
 from acr_optax.pinn._solve.verdict import AccuracyWarning, Answer, Finding
 
@@ -115,7 +115,7 @@ class Solving:
         return run
 
     def _use(self, name: str) -> None:
-        self._method = self._methods.make(name)
+        self._method = self._methods.make(name, self._best)
         self._name = name
         self._took = 0.0  # seconds, for its last piece of work
 
@@ -241,10 +241,10 @@ class Solving:
             show(f"resuming after {self._progress.seconds:.0f} s of work")
         if not snapshot:
             return
+        self._best = snapshot.best
         if snapshot.method != self._name:
             self._use(snapshot.method)
         self._method.restore(snapshot.plain, snapshot.arrays)
-        self._best = snapshot.best
         answer = None if self._saver.record.knows_digits else self._so_far()
         if answer and not still_holds(self._statement.problem, answer.solution, answer.residuals):
             show("the saved answer does not meet this problem; solving it again")

@@ -1,5 +1,6 @@
 """A problem solved for given values of its unknowns, with the slopes of what is observed of it."""
 
+import contextlib
 import copy
 import dataclasses
 import functools
@@ -16,9 +17,14 @@ from acr_optax.pinn._methods.spectral.newton import minimise
 from acr_optax.pinn._methods.spectral.spaces import Expansion
 from acr_optax.pinn._methods.spectral.statement import Statement
 from acr_optax.pinn._methods.spectral.terms import Patch
-from acr_optax.pinn._methods.stepping.terms import PointwiseTerm
+from acr_optax.pinn._methods.stepping.box_problem import BoxProblem
+from acr_optax.pinn._methods.stepping.terms import PointwiseTerm, UnsuitedError
 from acr_optax.pinn._model.data import Data
-from acr_optax.pinn._solve.adaptive import Adaptive, solution_of
+from acr_optax.pinn._model.derivatives import TIME
+from acr_optax.pinn._solve.adaptive import solution_of
+from acr_optax.pinn._solve.method import Budget
+from acr_optax.pinn._solve.mode_controller import MOST_COORDINATES
+from acr_optax.pinn._solve.spectral import SpectralMethods
 from acr_optax.pinn._solve.stepping import Stepping
 from acr_optax.pinn._solve.verdict import ROUGH, Answer
 
@@ -60,6 +66,19 @@ class Forward(Protocol):
     def saved(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]: ...
 
     def restore(self, plain: dict[str, Any], arrays: dict[str, np.ndarray]) -> None: ...
+
+
+def forward_of(
+    statement: Statement, observed: Mapping[str, Batch], tolerance: float, budget: Budget
+) -> Forward:
+    if TIME in statement.layout.bounds:
+        with contextlib.suppress(UnsuitedError):
+            return ByStepping(Stepping(BoxProblem(statement), tolerance, budget), observed)
+    if len(statement.layout.bounds) > MOST_COORDINATES:
+        raise ValueError(
+            f"costs, laws, bounds and experiments take up to {MOST_COORDINATES} coordinates"
+        )
+    return BySpectralMethods(statement, observed, tolerance, budget)
 
 
 class ByStepping:
@@ -107,25 +126,17 @@ class ByStepping:
 
 
 class BySpectralMethods:
-    """A `Forward` that keeps one space until its answer is asked for.
-
-    Args:
-        adapted: Solves a statement to a tolerance.
-    """
+    """A `Forward` that keeps one space until its answer is asked for."""
 
     def __init__(
-        self,
-        statement: Statement,
-        tolerance: float,
-        observed: Mapping[str, Batch],
-        adapted: Callable[[Statement, float], Adaptive],
+        self, statement: Statement, observed: Mapping[str, Batch], tolerance: float, budget: Budget
     ) -> None:
         self.status = "", np.inf
         self.is_over = False
         self._statement = statement
         self._tolerance = tolerance
         self._patches = {name: [Patch((), batch)] for name, batch in observed.items()}
-        self._adapted = adapted
+        self._budget = budget
         self._goal = max(min(100 * tolerance, ROUGH), tolerance / 3)
         self._found: Any = None
 
@@ -183,7 +194,7 @@ class BySpectralMethods:
         problem.terms = {
             name: term for name, term in problem.terms.items() if not isinstance(term, Data)
         }
-        adaptive = self._adapted(Statement(problem, holds_unknowns=True), self._goal)
+        statement = Statement(problem, holds_unknowns=True)
+        adaptive, answer = SpectralMethods(statement, self._goal, self._budget).solved()
         self.status = adaptive.status
-        system, vector = adaptive.last_system()
-        return adaptive.answer(), system, vector
+        return answer, *adaptive.last_system()

@@ -1,10 +1,31 @@
-"""What the driver asks of a method."""
+"""What the driver asks of a method, and the work that it allows."""
 
+import dataclasses
 from typing import Any, Protocol
 
 import numpy as np
 
 from acr_optax.pinn._solve.verdict import Answer
+
+
+@dataclasses.dataclass
+class Budget:
+    """What is left of `max_seconds`, by counted work and not by the clock.
+
+    Attributes:
+        whole: The budget that this is a part of, which pays for its work too.
+    """
+
+    left: float
+    whole: "Budget | None" = None
+
+    def part(self, most: float) -> "Budget":
+        return Budget(min(most, self.left), self)
+
+    def spend(self, work: float) -> None:
+        self.left -= work
+        if self.whole:
+            self.whole.spend(work)
 
 
 class Method(Protocol):

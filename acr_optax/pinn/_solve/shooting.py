@@ -6,7 +6,7 @@ distance between passes estimates the error of the fields, the unknowns and the 
 
 import dataclasses
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,17 +14,39 @@ import numpy as np
 from acr_optax.pinn._core import precision
 from acr_optax.pinn._methods.likelihood.reduced import Weighing
 from acr_optax.pinn._methods.spectral.scaling import nonzero, rms
+from acr_optax.pinn._methods.spectral.statement import Statement
 from acr_optax.pinn._model.controls import LEVELS
 from acr_optax.pinn._results.error_bars import DEVIATIONS
 from acr_optax.pinn._solve.estimate import Convergence
-from acr_optax.pinn._solve.experiments import SHORT_STEP, Experiments, Point, spreads_of
+from acr_optax.pinn._solve.experiments import SHORT_STEP, Experiments, Point, observed, spreads_of
 from acr_optax.pinn._solve.first_point import first_point
 from acr_optax.pinn._solve.fit_report import FitReport, blame_of, in_a_list, report_of
-from acr_optax.pinn._solve.method import Method
+from acr_optax.pinn._solve.forward import forward_of
+from acr_optax.pinn._solve.method import Budget, Method
+from acr_optax.pinn._solve.parameters import Parameters
 from acr_optax.pinn._solve.verdict import Answer, Finding
 
 _ROUNDS = 4  # of setting readings aside and fitting again
 _COST = "the cost"  # no unknown can have this name
+
+
+def shooting_of(
+    statements: Sequence[Statement], tolerance: float, budget: Budget, robust: bool
+) -> list[Method]:
+    """A view for each experiment. Call it inside `precision.on_host()`."""
+    problems = [statement.problem for statement in statements]
+    has_costs = any(problem.costs for problem in problems)
+    if has_costs == any(statement.readings for statement in statements):
+        raise ValueError(
+            "laws, bounds and several experiments need something to decide the unknowns: either "
+            "Data or a Cost, and not both"
+        )
+    if not any(problem.unknowns for problem in problems):
+        raise ValueError("the experiments have no unknown or law to share; solve each on its own")
+    parameters = Parameters(problems)
+    models = [forward_of(each, observed(each), tolerance, budget) for each in statements]
+    shooting = Shooting(Experiments(statements, models, parameters), tolerance, robust)
+    return [Experiment(shooting, number) for number in range(len(statements))]
 
 
 class Shooting:

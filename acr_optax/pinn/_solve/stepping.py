@@ -27,9 +27,8 @@ from acr_optax.pinn._methods.stepping.terms import UnsuitedError
 from acr_optax.pinn._methods.stepping.trajectory import Trajectory
 from acr_optax.pinn._model.materials import place_in_words
 from acr_optax.pinn._results.solution import Solution
-from acr_optax.pinn._solve.controller import Budget
 from acr_optax.pinn._solve.estimate import Convergence
-from acr_optax.pinn._solve.method import Method
+from acr_optax.pinn._solve.method import Budget, Method
 from acr_optax.pinn._solve.verdict import MANY_DIGITS, Answer, Finding
 
 _PROBES = 2**14
@@ -160,7 +159,7 @@ class Stepping(Method):
             return None
         finally:
             if work := self._discrete and self._discrete[0].work:
-                self._budget.left -= work
+                self._budget.spend(work)
                 self._pace = min((time.monotonic() - began) / work, 1)  # more may be compilation
 
     def fall_back(self) -> None:

@@ -15,7 +15,8 @@ from acr_optax.pinn._methods.spectral.statement import Statement
 from acr_optax.pinn._methods.spectral.system import Linearisation
 from acr_optax.pinn._methods.spectral.tiling import Tiles
 from acr_optax.pinn._solve.cell_controller import CellController
-from acr_optax.pinn._solve.controller import Aim, Budget, Candidate
+from acr_optax.pinn._solve.controller import Aim, Candidate
+from acr_optax.pinn._solve.method import Budget
 from acr_optax.pinn._solve.mode_controller import ModeController
 from acr_optax.pinn._solve.verdict import Finding
 from tests.pinn.helpers import LINE, SPAN, decay, fit

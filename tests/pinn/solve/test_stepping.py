@@ -10,8 +10,8 @@ from acr_optax.pinn._methods.stepping.box_problem import BoxProblem
 from acr_optax.pinn._methods.stepping.mesh import Axis
 from acr_optax.pinn._methods.stepping.terms import UnsuitedError
 from acr_optax.pinn._model.grid import Grid
-from acr_optax.pinn._solve.controller import Budget
 from acr_optax.pinn._solve.estimate import Convergence
+from acr_optax.pinn._solve.method import Budget
 from acr_optax.pinn._solve.stepping import Stepping
 from tests.benchmarks.everyday import held_out, tuning
 from tests.pinn.helpers import stop_at
