@@ -88,7 +88,8 @@ class Adaptive(Method):
         return answer if answer and (answer.finding.voids or self._is_whole) else None
 
     def answer(self) -> Answer | None:
-        blocks, start = self.state.blocks, self.state.start
+        blocks = self.state.blocks
+        start = self.state.start
         if blocks.records:
             with precision.on_host():
                 errors = blocks.errors(self._statement.symbol, self._tolerance)
@@ -129,7 +130,8 @@ class Adaptive(Method):
                 self.state = LoopState(self._controller.first(state.blocks.fine), goal)
                 return True
             self._controller.memory = self._controller.memory if start.space.cells else []
-            candidate, self._accepted = self._accepted, None
+            candidate = self._accepted
+            self._accepted = None
             is_coarse = candidate and candidate.residual > goal
             finer = candidate and is_coarse and self._controller.refine(candidate, Aim(goal))
         space = finer if isinstance(finer, Space) else start.space
@@ -159,7 +161,8 @@ class Adaptive(Method):
     @property
     def _aim(self) -> Aim:
         """Later blocks need not be far better than one that missed."""
-        state, rough = self.state, self._controller.goals.rough
+        state = self.state
+        rough = self._controller.goals.rough
         is_rushed = self._is_hurried and self._statement.time_axis is not None
         goal = max(state.goal, rough if is_rushed else min(state.blocks.worst_miss, rough))
         return Aim(goal, self._is_hurried or goal > _LOST * state.goal, len(state.blocks.records))
@@ -171,10 +174,13 @@ class Adaptive(Method):
 
     def _try(self) -> None:
         """Either adds a block, or sets up another try."""
-        state, controller, aim = self.state, self._controller, self._aim
+        state = self.state
+        controller = self._controller
+        aim = self._aim
         assert state.space
         if isinstance(fit := self._solved(self._system(state.space, state.blocks.fine)), Space):
-            state.space, state.start = fit, None
+            state.space = fit
+            state.start = None
             return
         candidate = controller.validated(self._candidate_of(fit), state.blocks.fine, aim, False)
         del fit  # its factor is large
@@ -185,7 +191,8 @@ class Adaptive(Method):
             candidate = controller.validated(candidate, state.blocks.fine, aim, True)
 
         space = candidate.space
-        state.space, state.start = space, candidate.fit.expansion
+        state.space = space
+        state.start = candidate.fit.expansion
         state.data_weight = candidate.fit.system.weights.data
         self._last_residual = candidate.fit.residual
         place = "t = {:.4g} to {:.4g}, ".format(*space.window) if space.window else ""
@@ -208,7 +215,8 @@ class Adaptive(Method):
         )
 
     def _solved(self, system: System) -> Fit | Space:
-        state, goal = self.state, self._aim.goal
+        state = self.state
+        goal = self._aim.goal
         if self._fitting:
             return self._fitting.solve(system, state.start, goal, self._system)
         vector = self._controller.start(system, state.start, state.blocks.fine)
@@ -250,7 +258,9 @@ class Adaptive(Method):
 
     def _accept(self, candidate: Candidate, aim: Aim, finding: Finding | None) -> Space | None:
         """Adds the block, unless a last look at it asks for another try."""
-        state, controller, space = self.state, self._controller, candidate.space
+        state = self.state
+        controller = self._controller
+        space = candidate.space
         if self._fitting and self._fitting.goes_on(finding):
             return space
         start, stop = space.window or (0, 0)
@@ -293,7 +303,8 @@ class Adaptive(Method):
             following = controller.next_block(candidate, aim, finding, longest)
         self.state = LoopState(following, state.goal, None, blocks, state.data_weight)
         self._accepted = None if space.window else candidate._replace(validation=None)
-        self._doubts, self._last_residual = 0, np.inf
+        self._doubts = 0
+        self._last_residual = np.inf
         return None
 
     def _coarse(self, fit: Fit) -> Fit:

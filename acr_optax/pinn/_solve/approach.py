@@ -106,7 +106,8 @@ class Approach:
 
     def _next(self, system: System, fit: Fit) -> Space | None:
         """Notes an attempt, and gives the space for another. `system` has all the readings."""
-        readings, space = self._readings, system.space
+        readings = self._readings
+        space = system.space
         before = self.best.misfit if self._starts else np.inf
         misses = readings.listed(system.residuals(fit.vector)) / readings.spreads[readings.owners]
         misses = np.clip(np.nan_to_num(misses, nan=1), -1, 1)  # so that faults count for little

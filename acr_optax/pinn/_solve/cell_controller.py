@@ -71,7 +71,8 @@ class CellController(Controller):
         self._last_residual = 0.0
 
     def first(self, last_pass: Sequence[Expansion] = ()) -> Space:
-        spans, bounds = self._quadrature.spans, self._quadrature.bounds
+        spans = self._quadrature.spans
+        bounds = self._quadrature.bounds
         cells = self._few_cells(bounds)
         space = self._guess.space.with_degrees(np.minimum(self._guess.space.degrees, 20))
         space = dataclasses.replace(space, window=None, cells=cells, degree=self._degree)
@@ -85,7 +86,8 @@ class CellController(Controller):
         self, guide: Space, start: float, length: float, widths: np.ndarray | None = None
     ) -> Space:
         """Its cells are no wider than those of the `guide` under them, or than their `widths`."""
-        quadrature, tiles = self._quadrature, guide.tiles
+        quadrature = self._quadrature
+        tiles = guide.tiles
         if widths is None:
             widths = np.where(self._is_space, [cell.widths for cell in guide.cells], length)
         window = controller.window_from(quadrature.breakpoints, float(start), float(length))
@@ -96,7 +98,8 @@ class CellController(Controller):
             under &= tiles.pieces == cell.piece
             return cell.widths > 1.1 * widths[under].min(0, initial=np.inf)
 
-        self.memory, self._last_residual = [], 0.0
+        self.memory = []
+        self._last_residual = 0.0
         cells = self._tiling(self._box(window), too_wide)
         return dataclasses.replace(guide, window=window, cells=cells, degree=self._degree)
 
@@ -134,7 +137,8 @@ class CellController(Controller):
         return checked
 
     def refine(self, candidate: Candidate, aim: Aim) -> Space | Finding:
-        space, window = candidate.space, candidate.space.window
+        space = candidate.space
+        window = candidate.space.window
         is_falling = not 0 < self._last_residual < 2 * candidate.residual
         self._last_residual = capped(candidate.residual)
         if self.memory and self.is_loose(candidate, None):
@@ -197,8 +201,10 @@ class CellController(Controller):
 
     def _marked(self, candidate: Candidate, goal: float) -> tuple[np.ndarray, ...] | Finding:
         """Each cell's share of the error, its axes and peak, and whether to grade towards that."""
-        indicators, errors = candidate.indicators, candidate.errors
-        axes, peaks = self._axes(candidate), indicators.peaks
+        indicators = candidate.indicators
+        errors = candidate.errors
+        axes = self._axes(candidate)
+        peaks = indicators.peaks
         is_open = axes.any(1) & (indicators.whole > _ROUNDING_IN_A_CELL)
         if norm(errors * is_open) < max(0.7 * goal, 1e-4 * norm(errors)):
             return Finding.UNRESOLVED if norm(indicators.whole) > ROUNDING else Finding.SENSITIVE
@@ -285,7 +291,8 @@ class CellController(Controller):
         return axes, np.where(halvings < 1, levels, np.minimum(levels, halvings)).astype(int)
 
     def _axes(self, candidate: Candidate) -> np.ndarray:
-        cells, sizes = candidate.space.cells, tails(candidate.fit.linear)
+        cells = candidate.space.cells
+        sizes = tails(candidate.fit.linear)
         wanted = sizes >= 0.2 * sizes.max(1, keepdims=True)
         # A cut cell's modes cancel one another, and say little.
         wanted |= np.outer([cell.is_cut for cell in cells], self._is_space)

@@ -151,7 +151,8 @@ class Solving:
             yield row, f"{words}  residual {residual:.1e}  estimated error {estimate:.1e}"
 
     def _find_work(self) -> bool:
-        best, method = self._best, self._method
+        best = self._best
+        method = self._method
         if best and (best.error <= self._settings.tolerance or self._flaw):
             return False
         if not method.is_over and self._is_relieved():
@@ -214,7 +215,8 @@ class Solving:
 
     def _result(self, answer: Answer) -> tuple[Run, bool]:
         """The run, and whether it calls for a warning."""
-        settings, statement = self._settings, self._statement
+        settings = self._settings
+        statement = self._statement
         verdict, is_doubtful = verdict_on(statement, answer, settings.tolerance, settings.robust)
         found = summary.of_solution(answer.solution, self._scorer, np.zeros(1)) | verdict
         found |= {"steps": self._progress.step, "early_stops": []}

@@ -223,8 +223,11 @@ class ErrorEstimator:
         Errors go as residuals do (Richardson's extrapolation). A block's error is partly its own
         and partly handed on, and what is handed on keeps the ratio of the block that it came from.
         """
-        factor, before, scales = 1.0, 0.0, nonzero(self.scales)
-        factors, weights = [], []
+        factor = 1.0
+        before = 0.0
+        scales = nonzero(self.scales)
+        factors = []
+        weights = []
         for record, comparison in zip(self.records, comparisons, strict=True):
             ours, theirs = record.residuals
             fresh = 1 / (1 / np.clip(_ratio(ours, theirs), 3e-3, 0.8) - 1)

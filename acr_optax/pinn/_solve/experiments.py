@@ -87,7 +87,8 @@ class Experiments:
     def at(self, vector: np.ndarray, units: np.ndarray, level: int) -> Point | None:
         """`None` where some experiment has no solution, which `self.failed` then is."""
         directions = units[:, None] * self.parameters.shapes(level)
-        simulations, rows = [], []
+        simulations = []
+        rows = []
         for number, places in enumerate(self.parameters.places):
             self.failed = self.models[number]
             is_felt = np.asarray(directions[places].any(0))
@@ -100,7 +101,8 @@ class Experiments:
 
     def units_for(self, point: Point) -> np.ndarray:
         """Such that the strongest direction of each group changes what is observed by its size."""
-        parameters, readings = self.parameters, self.readings
+        parameters = self.parameters
+        readings = self.readings
         rows = point.rows / (norm(point.rows[:, 0]) or 1)
         if readings:
             rows = point.rows / readings.spreads[readings.owners, None] / len(readings) ** 0.5
@@ -135,7 +137,8 @@ class Experiments:
             adapts: Whether the noise and the prior are estimated on the way.
             is_free: For each direction.
         """
-        damping, last = _LEAST_DAMPING, np.inf
+        damping = _LEAST_DAMPING
+        last = np.inf
         for iteration in range(_ITERATIONS):
             if weighing and adapts and (iteration < _CHOICES_OF_PRIOR or not self.parameters.laws):
                 reduced = self.reduced(point, weighing)
@@ -152,7 +155,8 @@ class Experiments:
                 trial = self.at(vector, self.units_for(point), level)
                 cost = norm(self._weighted(trial, weighing)[:, 0]) if trial else np.inf
                 if trial and (cost < norm(rows[:, 0]) or size < SHORT_STEP):
-                    point, damping = trial, max(damping / 30, _LEAST_DAMPING)
+                    point = trial
+                    damping = max(damping / 30, _LEAST_DAMPING)
                     break
                 damping = max(10 * damping, 1e-2)
             else:

@@ -31,7 +31,8 @@ class GuessSearch:
 
     def nearest(self, point: Point | None) -> Point | None:
         """Laws begin as constants of the best size. A fit that ends far off begins again."""
-        experiments, parameters = self._experiments, self._experiments.parameters
+        experiments = self._experiments
+        parameters = self._experiments.parameters
         for name in parameters.unguessed_laws:
             vector = point.vector if point else parameters.first
             is_mean = np.arange(len(vector)) == parameters.of_law(name)[0]

@@ -73,7 +73,8 @@ def report_of(
         vector: The fit, at which the readings have the `misses`.
         floor: The misfit, over the readings' spread, that the numerical error may explain.
     """
-    readings, space = reduced.readings, reduced.constraints.space
+    readings = reduced.readings
+    space = reduced.constraints.space
     layout = space.layout
     noise, has_noise = _noise(reduced, weighing, floor)
     is_suspect = ~weighing.kept if robust else ~blame.faults.kept
@@ -86,7 +87,8 @@ def report_of(
     is_poor = bool((misfit > POOR_FIT and not is_noise) or (misfit > floor and is_blind))
 
     steps = reduced.deviations(weighing._replace(noise=noise))
-    undecided, has_errors = _undecided(reduced), has_noise and not is_poor
+    undecided = _undecided(reduced)
+    has_errors = has_noise and not is_poor
     arrays = {
         "fit": readings.values + misses / readings.factors,
         "noise": noise[readings.owners] / readings.factors,
@@ -164,7 +166,8 @@ def scatter_of_repeats(readings: Readings) -> float:
 
 def _noise(reduced: Reduced, weighing: Weighing, floor: float) -> tuple[np.ndarray, bool]:
     """The levels for the error bars, and whether there are any. A stated one may be refuted."""
-    readings, (squares, freedom) = reduced.readings, reduced.scatter(weighing)
+    readings = reduced.readings
+    (squares, freedom) = reduced.scatter(weighing)
     scatter = np.sqrt(squares / np.maximum(freedom, 1e-9))
     is_estimated = np.isnan(readings.stated)
     chances = scipy.special.chdtrc(freedom, squares / readings.stated**2)
@@ -198,7 +201,8 @@ def _without_suspects(reduced: Reduced, weighing: Weighing, trusted: np.ndarray)
 
 def _entangled(values: Mapping[str, Any], summary: Mapping[str, Any]) -> list[str]:
     """Unknowns that trade off against each other over a good part of their own size."""
-    errors, correlations = summary["standard_errors"], summary["correlations"]
+    errors = summary["standard_errors"]
+    correlations = summary["correlations"]
     loose = [name for name in constants(correlations) if errors[name] > abs(values[name]) / 2]
     return [a for a in loose if any(abs(correlations[a][b]) > 0.99 for b in loose if a != b)]
 
@@ -228,7 +232,8 @@ def _error_bars(
 
 
 def _by_column(readings: Readings, levels: np.ndarray, is_aside: np.ndarray) -> dict[str, Any]:
-    noise, aside = {}, {}
+    noise = {}
+    aside = {}
     rows = np.concatenate([mask.nonzero()[0] for mask in readings.present.values()])
     for number, (term, name, _) in enumerate(readings.quantities):
         level = float(levels[number])
@@ -241,7 +246,8 @@ def _groups(
     readings: Readings, blame: Blame, is_suspect: np.ndarray
 ) -> list[tuple[str, np.ndarray]]:
     """The suspect readings by fault, each in words and as a mask."""
-    groups, rest = [], is_suspect.copy()
+    groups = []
+    rest = is_suspect.copy()
     for group in blame.faults.groups:
         if (mask := group & rest).any():
             groups.append((readings.in_words(mask), mask))

@@ -150,7 +150,8 @@ class BySpectralMethods:
         elimination = Elimination(fit.linear)
         vector = fit.vector + elimination.origin
         steps = elimination.directions / fit.linear.units[system.held] @ directions
-        statement, space = self._statement, system.space
+        statement = self._statement
+        space = system.space
         block = Expansion(space, vector)
         self._found = estimate, system, vector
         probe = statement.probe(space, [Patch((), statement.collocation.probe(_PROBES))])

@@ -27,7 +27,8 @@ def longest_block(symbol: Symbol, block: Expansion) -> float:
     if not (symbol.equations and symbol.fields and symbol.spans.all()):
         return np.inf
     is_time = np.array(symbol.coordinates) == TIME
-    length, span = window[1] - window[0], symbol.spans[is_time].item()
+    length = window[1] - window[0]
+    span = symbol.spans[is_time].item()
     points = np.resize(symbol.inside[:: len(symbol.inside) // _POINTS + 1], (_POINTS, len(is_time)))
     shares = np.random.default_rng(0).permutation(np.linspace(0.001, 0.999, _POINTS))
     points[:, is_time] = window[0] + length * shares[:, None]
@@ -54,7 +55,8 @@ def perturbed(block: Expansion, sizes: np.ndarray, seed: int) -> Expansion:
 
     On cells it is a constant, which opens no gap between them.
     """
-    space, random = block.space, np.random.default_rng(seed)
+    space = block.space
+    random = np.random.default_rng(seed)
     noise = random.normal(size=space.size) * space.smoothness
     if space.cells:
         noise = random.normal(size=len(sizes))[space.owners] * (space.smoothness == 1)

@@ -58,7 +58,8 @@ class ModeController(Controller):
     """
 
     def __init__(self, statement: Statement, tolerance: float, has_successor: bool) -> None:
-        layout, time = statement.layout, statement.time_axis
+        layout = statement.layout
+        time = statement.time_axis
         self.has_successor = has_successor
         self.memory: list[float] = []
         # A pass through time is costly to repeat, where one more try on the whole is not.
@@ -158,7 +159,8 @@ class ModeController(Controller):
         return system.on(batches)
 
     def refine(self, candidate: Candidate, aim: Aim) -> Space | Finding:
-        space, window = candidate.space, candidate.space.window
+        space = candidate.space
+        window = candidate.space.window
         has_room = aim.blocks + 1 < self._most_blocks
         if window and has_room and len(self._breakpoints.between(space.layout.time_axis, *window)):
             return self.block(space, window[0], np.ptp(window) / 5)
@@ -212,7 +214,8 @@ class ModeController(Controller):
     def next_block(
         self, candidate: Candidate, aim: Aim, finding: Finding | None, longest: float
     ) -> Space | None:
-        space, shares = candidate.space, _shares(candidate)
+        space = candidate.space
+        shares = _shares(candidate)
         if finding is Finding.UNRESOLVED and self.has_successor:
             # Modes that have earned more than their share go on after a near miss.
             has_earned = space.size > _BREAK_EVEN_WHILE_GAINING[len(space.degrees) - 1]
@@ -271,7 +274,8 @@ class ModeController(Controller):
     def _refine_block(
         self, candidate: Candidate, aim: Aim, is_smooth: bool, may_shorten: bool
     ) -> Space | Finding:
-        fit, space = candidate.fit, candidate.space
+        fit = candidate.fit
+        space = candidate.space
         shares = _shares(candidate)
         start, stop = space.bounds[TIME]
         is_lost = is_smooth or not fit.converged
@@ -309,7 +313,8 @@ class ModeController(Controller):
 
     def _stretch(self, candidate: Candidate, goal: float) -> float:
         """The factor on a block's length after which time would add little to its residual."""
-        shares, axis = _shares(candidate), candidate.space.layout.time_axis
+        shares = _shares(candidate)
+        axis = candidate.space.layout.time_axis
         allowed = 0.1 * max(goal, 3 * shares[self.is_space].max(initial=0))
         return float((allowed / shares[axis]) ** (1 / (candidate.space.degrees[axis] - 1)))
 

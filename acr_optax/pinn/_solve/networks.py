@@ -174,7 +174,8 @@ class Networks(Method):
         return self._plan.phases[not self._attempt.steps].stage
 
     def _begin(self, attempt: Attempt) -> None:
-        width, statement = _WIDTHS[attempt.size], self._statement
+        width = _WIDTHS[attempt.size]
+        statement = self._statement
         with precision.on_host():
             windows = _windows(statement, _LEAST_BLOCKS if attempt.is_hard else 1)
             pseudo_time = attempt.is_hard and not statement.symbol.is_linear
@@ -220,7 +221,8 @@ class Networks(Method):
 
     def _begin_block(self, attempt: Attempt) -> None:
         """From its weights of the last round, or in the first from those of the block before."""
-        plan, number = self._plan, len(attempt.residuals)
+        plan = self._plan
+        number = len(attempt.residuals)
         self._attempt = attempt
         block = plan.block(number, precision.cast(self._blocks, self._stage.dtype))
         terms = plan.objective.conditions
@@ -258,7 +260,8 @@ def _windows(statement: Statement, least: int) -> list[blocks.Window]:
 
 def _first_params(plan: Plan) -> Params:
     """Random, but for a last layer that is fitted to the problem's guess."""
-    params, problem = plan.first_params(0), plan.problem
+    params = plan.first_params(0)
+    problem = plan.problem
     if not problem.guess:
         return params
     points = CollocationPoints(problem).probe(512).points

@@ -75,7 +75,8 @@ class Saver:
 
     def save(self, progress: Progress, answer: Answer, snapshot: Snapshot) -> None:
         began = time.monotonic()
-        best, arrays = snapshot.best, dict(snapshot.arrays)
+        best = snapshot.best
+        arrays = dict(snapshot.arrays)
         notes = {
             "model": identity.settings_of(answer.solution.network.model),
             "best": best and [best.errors, best.finding.name, best.details, best.residuals],

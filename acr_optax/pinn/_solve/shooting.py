@@ -131,7 +131,8 @@ class Shooting:
 
     def _minimised(self, point: Point, accuracy: float) -> tuple[Point, np.ndarray]:
         """With the step that is left. It settles the noise, the prior and what is set aside."""
-        experiments, weighing = self._experiments, self._weighing
+        experiments = self._experiments
+        weighing = self._weighing
         adapts = True
         # A prior that went on changing would pass for an error of the grid.
         if experiments.readings and weighing and weighing.smoothing and self._passes > 1:

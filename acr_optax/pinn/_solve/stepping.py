@@ -137,7 +137,8 @@ class Stepping(Method):
 
     def simulate(self, unknowns: np.ndarray, most_work: float = np.inf) -> Trajectory | None:
         """On the present grid, for each row of `unknowns`. `None` if the steps stall."""
-        state, problem = self.state, self.problem
+        state = self.state
+        problem = self.problem
         span = np.ptp(problem.stops)
         most_work = min(most_work, 10 * state.work + _LEAST_WORK)
         began = time.monotonic()
@@ -245,7 +246,8 @@ class Stepping(Method):
     ) -> Pass:
         """The next pass. Its steps get more exact too, so that the distance shows their error."""
         assert self._discrete
-        state, system = self.state, self._discrete[0]
+        state = self.state
+        system = self._discrete[0]
         is_new = is_smooth != state.is_smooth
         edges = refinement.finer_edges(
             self.problem, system.mesh, indicators, is_smooth, 1 if is_new else wanted
@@ -285,7 +287,8 @@ class Stepping(Method):
         return has_failed or state.tolerance < _LEAST_TOLERANCE or self._mesh.size > most
 
     def _answer_of(self, trajectory: Trajectory, errors: np.ndarray, worst: np.ndarray) -> Answer:
-        problem, layout = self.problem, self.problem.layout
+        problem = self.problem
+        layout = self.problem.layout
         residuals = {}
         for name, term in problem.terms.items():
             squares = np.sum(trajectory.residuals(term, term.batch)[0] ** 2, axis=0)

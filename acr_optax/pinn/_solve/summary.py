@@ -61,7 +61,9 @@ def _about_readings(
     statement: Statement, answer: Answer, robust: bool
 ) -> tuple[Sequence[str], Sequence[str]]:
     """Remarks and doubts for the message."""
-    report, finding, readings = answer.report, answer.finding, statement.readings
+    report = answer.report
+    finding = answer.finding
+    readings = statement.readings
     if report and (not finding.voids or finding is Finding.POOR_FIT):
         names = report.undecided
         loose = [f"The readings do not decide {in_a_list(names)}."] if names else []

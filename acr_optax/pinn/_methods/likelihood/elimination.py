@@ -53,7 +53,8 @@ class Elimination:
             correction = self._solved(-self.residuals(step)[:, None])[:, 0]
             if not (size := self.size(correction)) < 0.8 * last:
                 break
-            step, last = step + correction, size
+            step = step + correction
+            last = size
             if size < precision:
                 break
         return step, last
@@ -68,7 +69,8 @@ class Elimination:
 
     def responses(self) -> dict[str, np.ndarray]:
         """For each term, columns: the steps that follow if it is off by a low polynomial."""
-        linear, responses = self.linear, {}
+        linear = self.linear
+        responses = {}
         for name, term in self.system.without(Role.CONTINUITY).terms.items():
             shapes = _polynomials(term.batch.points, term.role is Role.EQUATION)
             components = np.eye(linear.rows[name].shape[1])

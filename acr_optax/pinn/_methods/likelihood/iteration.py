@@ -69,7 +69,8 @@ class Likelihood:
                     weighing = reduced.smoothed(weighing)
                 weighing = reduced.with_noise(weighing) if adapts else weighing
                 step, radius = self._step(elimination, reduced, weighing, radius)
-            before, stride = stride, linear.relative_size(step)
+            before = stride
+            stride = linear.relative_size(step)
             vector = vector + step
             # On cells the weights follow the fields, which moves the minimum by a little each time.
             is_at_rounding = before / 2 < stride < (_NEAR if self.system.space.cells else _ROUNDING)
@@ -96,7 +97,8 @@ class Likelihood:
         return self.readings.listed(rows)
 
     def _reduced(self, elimination: Elimination, weighing: Weighing) -> Reduced | None:
-        vector, scales = elimination.vector, elimination.linear.scales.whole
+        vector = elimination.vector
+        scales = elimination.linear.scales.whole
         rows = self.slopes(vector, np.column_stack([elimination.directions, elimination.origin]))
         rows[:, -1] += self.residuals(vector)
         if not np.isfinite(rows).all():

@@ -54,7 +54,8 @@ class Pins(NamedTuple):
         """Without the held mode that most keeps the terms unmet, as a spare condition would."""
         if not self.decided:
             return None
-        space, linear = elimination.space, elimination.linear
+        space = elimination.space
+        linear = elimination.linear
         held = linear.system.held
         unmet = elimination.residuals(elimination.origin)
         changes = linear.times(elimination.directions[:, len(linear.system.pins) :])
@@ -101,7 +102,8 @@ def pins_for_cells(system: System, vector: np.ndarray) -> Pins | None:
 
 def inputs_among(fields: tuple[int, ...], system: System, vector: np.ndarray) -> tuple[int, ...]:
     """Sources, fluxes and coefficients: the equations have enough fields without them."""
-    layout, orders = system.space.layout, _orders(system)
+    layout = system.space.layout
+    orders = _orders(system)
     inputs = tuple(field for field in fields if orders[field] < max(orders))
     others = [has for field, has in enumerate(layout.fields.values()) if field not in inputs]
     suffice = layout.coordinates in others and system.equations(vector) <= len(others)
@@ -135,7 +137,8 @@ def _open_shapes(linear: Linearisation, limit: float) -> tuple[Batch, np.ndarray
 
     An unstable problem has cheap changes too, but more modes do not make those any cheaper.
     """
-    system, factor = linear.system, linear.factor()
+    system = linear.system
+    factor = linear.factor()
     is_coarse = ~system.space.is_last[linear.is_free]
     assert factor.triangle is not None
     triangle = np.triu(factor.triangle)

@@ -149,7 +149,8 @@ class Reduced:
 
     def with_noise(self, weighing: Weighing) -> Weighing:
         """With the levels that are not stated as the best move would leave them."""
-        readings, is_estimated = self.readings, np.isnan(self.readings.stated)
+        readings = self.readings
+        is_estimated = np.isnan(self.readings.stated)
         squares, freedom = self.scatter(weighing)
         if not is_estimated.any() or freedom[is_estimated].sum() < 0.5:
             return weighing
@@ -167,7 +168,8 @@ class Reduced:
 
     def scatter(self, weighing: Weighing) -> tuple[np.ndarray, np.ndarray]:
         """For each quantity, the sum of squares after the best move, and its degrees of freedom."""
-        solved, count = Solved(self.rows(weighing)), len(self.readings)
+        solved = Solved(self.rows(weighing))
+        count = len(self.readings)
         squares = weighing.kept * (self.residuals + self.slopes @ solved.move()) ** 2
         leverages = np.sum(solved.basis[:count] ** 2, axis=1)
         return self.readings.sums(squares), self.readings.sums(weighing.kept - leverages)

@@ -85,7 +85,8 @@ def candidates(
         rows: The readings' slopes along the same, with their residuals as a last column.
         count: The number of readings, if their noise is known only up to a factor.
     """
-    slopes, residuals = rows[:, :-1], rows[:, -1]
+    slopes = rows[:, :-1]
+    residuals = rows[:, -1]
     held, flat = split(Smoothing(scales, 1).weights(space)[:, None] * directions)
     if not held.size:
         return [(0, Smoothing(scales, 1))]

@@ -61,7 +61,8 @@ class Triangle(NamedTuple):
 
     def normal_solve(self, cells: np.ndarray, shared: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The inverse of the normal matrix times some vectors, which lie along the last axis."""
-        values, halfway = self._zeros(cells.shape[-1]), []
+        values = self._zeros(cells.shape[-1])
+        halfway = []
         values[-1 - self.shared : -1] = shared
         for (columns, rows), loads in zip(self.cells, cells, strict=True):
             halfway.append(_divided(rows, loads, transposed=True))
@@ -152,12 +153,15 @@ def _eliminated(
     sides: Sequence[Sequence[_Side]],
     shared: np.ndarray,
 ) -> Triangle:
-    cells, mergers, waiting = {}, [], dict[int, Front]()
+    cells = {}
+    mergers = []
+    waiting = dict[int, Front]()
 
     def front_of(part: int) -> Front:
         if part in waiting:
             return waiting.pop(part)
-        columns, group = order.columns(part), sides[part]
+        columns = order.columns(part)
+        group = sides[part]
         rows = np.vstack([0 * triangles[part][:1], *(side.rows for side in group)])
         ends = 1 + np.cumsum([0, *(len(side.rows) for side in group)])
         ties = np.zeros((len(rows), len(columns) - len(shared) - 1), order="F")

@@ -49,7 +49,9 @@ class Order:
         return int(self._sizes[list(slacks)].sum())
 
     def _merge(self) -> None:
-        slacks, ends, used = self._slacks, dict[int, set[int]](), set[int]()
+        slacks = self._slacks
+        ends = dict[int, set[int]]()
+        used = set[int]()
         for cell, around in enumerate(slacks):
             for slack in around:
                 ends.setdefault(slack, set()).add(cell)
@@ -62,7 +64,8 @@ class Order:
             _, a, b = heapq.heappop(offers)
             if used & {a, b}:
                 continue
-            merged, neighbours = len(slacks), set()
+            merged = len(slacks)
+            neighbours = set()
             used |= {a, b}
             self._pairs[merged] = a, b
             slacks.append(slacks[a] ^ slacks[b])

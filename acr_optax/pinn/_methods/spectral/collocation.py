@@ -31,7 +31,8 @@ class Collocation:
         self._is_ode = statement.time_axis is not None and len(statement.layout.bounds) == 1
 
     def system(self, space: Space, earlier: Sequence[Expansion]) -> System:
-        statement, points = self._statement, self._points
+        statement = self._statement
+        points = self._points
         density = _POINTS_A_MODE[self._is_box]
         inside = math.ceil(density * max(len(element.basis) for element in space.elements)) + 32
 

@@ -15,7 +15,8 @@ _SMALL = 1e-6  # of the fields, at which nonlinear terms play no part
 
 def nearest_mode(system: System) -> np.ndarray | None:
     """By inverse iteration. `None` unless zero fields meet all but one number, the mode's size."""
-    space, zero = system.space, system.space.zero().vector
+    space = system.space
+    zero = system.space.zero().vector
     is_field = space.owners >= 0
     has_data = any(term.role is Role.DATA for term in system.terms.values())
     if is_field.all() or len(system.held) or has_data:
@@ -28,7 +29,8 @@ def nearest_mode(system: System) -> np.ndarray | None:
     if np.count_nonzero(miss) != 1 or not np.isfinite(miss).all():
         return None
 
-    weights, rows = {}, []
+    weights = {}
+    rows = []
     for name, term in system.terms.items():
         if (is_met := ~misses[name].any(0)).any():
             jacobian = term.at(zero).jacobian()

@@ -21,7 +21,8 @@ _RIDGE = 1e-12
 
 def first_guess(statement: Statement, system: System, vector: np.ndarray) -> np.ndarray:
     """On global modes, from a `vector` whose fields are zero."""
-    problem, smoothness = statement.problem, system.space.smoothness
+    problem = statement.problem
+    smoothness = system.space.smoothness
     vector = at_rest(system, vector)
     if conditions := system.without(Role.EQUATION).terms:
         targets = dict.fromkeys(conditions.values(), 0)

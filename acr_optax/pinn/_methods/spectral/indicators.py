@@ -55,7 +55,8 @@ class Indicators(NamedTuple):
 def tails(linear: Linearisation) -> np.ndarray:
     """For each cell and axis, the size of the last modes along it, over the fields' scales."""
     space = linear.system.space
-    element, count = space.elements[0], len(space.cells)
+    element = space.elements[0]
+    count = len(space.cells)
     totals = element.basis.degrees.sum(1)
     is_last = totals >= space.degree - 1
     modes = linear.vector[: count * element.columns.stop].reshape(count, len(totals), -1)

@@ -137,7 +137,9 @@ def sensitivity_of(fit: Fit) -> Sensitivity:
 
     With global modes, where solves are cheap, the power method then sharpens the gains.
     """
-    linear, factor, space = fit.linear, fit.factor, fit.system.space
+    linear = fit.linear
+    factor = fit.factor
+    space = fit.system.space
     units = linear.units[space.unknowns, None]
     influences = np.ones(max(len(space.cells), 1))
     if not factor:
@@ -170,24 +172,28 @@ def by_cell(term: DiscreteTerm, rows: np.ndarray) -> np.ndarray:
 
 def _search(linear: Linearisation, factor: Factor, enough: float) -> tuple[np.ndarray, np.ndarray]:
     """The best vector with one factorisation, and its weighted residuals."""
-    best, least = linear.vector, linear.residuals
+    best = linear.vector
+    least = linear.residuals
 
     def attempt(step: np.ndarray) -> np.ndarray:
         nonlocal best, least
         vector = linear.system.moved(linear.vector, step)
         residuals = linear.residuals_at(vector)
         if norm(residuals) < norm(least):
-            best, least = vector, residuals
+            best = vector
+            least = residuals
         return residuals
 
-    step, last = factor.step, np.inf
+    step = factor.step
+    last = np.inf
     allowed = max(enough, 0.05 * factor.predicted) if enough else 0
     for _ in range(_MOST_CORRECTIONS):
         residuals = attempt(step)
         excess = norm(residuals) - factor.predicted
         if not max(allowed, 1e-14 * norm(residuals)) < excess < 0.7 * last:
             break
-        step, last = step - factor.solve(residuals[:, None])[:, 0], excess
+        step = step - factor.solve(residuals[:, None])[:, 0]
+        last = excess
     for share in SHORTER_STEPS:
         if best is linear.vector:
             attempt(share * factor.step)

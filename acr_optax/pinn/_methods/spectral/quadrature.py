@@ -42,7 +42,8 @@ _MOST_POINTS_A_MODE = 7  # in a patch, beyond which a rule on many facets is thi
 
 def can_tile(statement: Statement) -> bool:
     """Whether a field has all coordinates, and the domain and the terms have rules in any box."""
-    problem, names = statement.problem, statement.layout.coordinates
+    problem = statement.problem
+    names = statement.layout.coordinates
     if not problem.domain.dimension == len(names) <= MOST_COORDINATES:
         return False
     terms = [problem.terms[name] for name in statement.conditions]
@@ -55,7 +56,8 @@ class CellQuadrature:
     """Most cells outlast a round of refinement, so what one system has found serves the next."""
 
     def __init__(self, statement: Statement, degree: int) -> None:
-        problem, names = statement.problem, statement.layout.coordinates
+        problem = statement.problem
+        names = statement.layout.coordinates
         self.degree = degree
         self.breakpoints = statement.collocation.breakpoints
         self.bounds = np.transpose(list(statement.layout.bounds.values()))
@@ -85,7 +87,8 @@ class CellQuadrature:
 
     def system(self, space: Space, earlier: Sequence[Expansion]) -> System:
         statement = self._statement
-        self._older, self._known = self._known, {}
+        self._older = self._known
+        self._known = {}
         patches = {name: self._patches(name, space) for name in statement.conditions}
         if earlier:
             patches[HANDOVER] = list(self._floors(space))
@@ -125,7 +128,8 @@ class CellQuadrature:
 
     def cell(self, piece: int, tile: np.ndarray) -> Cell | None:
         """`None` if the piece has nothing of the tile."""
-        frame, whole = tile, np.prod(tile[1] - tile[0])
+        frame = tile
+        whole = np.prod(tile[1] - tile[0])
         # Gauss points stop short of the ends, and a short stretch has few of them at first.
         for margin in (0.5, 2 * gauss(self._order)[0][0]):
             if not (rule := self._rule(self.solids[piece], tile, frame)):
@@ -157,7 +161,8 @@ class CellQuadrature:
         if isinstance(term, Data) or condition.size:
             batch = statement.collocation.of_term(name, 1, space.window, crowded=False)
             return self._scattered(name, batch, space)
-        where, patches = self._boxed(term.where), []
+        where = self._boxed(term.where)
+        patches = []
         for group in _touching(self._pieces_of(term.where), space.tiles, where):
             if patch := self._on(where, [space.cells[cell] for cell in group], condition.interior):
                 patches.append(patch._replace(cells=group))
@@ -220,7 +225,8 @@ class CellQuadrature:
 
     def _off_walls_of_others(self, piece: int, frame: np.ndarray) -> np.ndarray:
         """A side steps back if a wall faces it there, whose points belong to the cell beyond."""
-        widths, sides = frame[1] - frame[0], []
+        widths = frame[1] - frame[0]
+        sides = []
         for end, is_across in itertools.product(frame, np.eye(len(self.spans), dtype=bool)):
             unit = _tensor_rule(2 * self._order, ~is_across)[0]
             side = np.where(is_across, end, frame[0] + unit * widths)

@@ -95,7 +95,8 @@ def _halves(quadrature: CellQuadrature, cell: Cell, axes: np.ndarray) -> Iterato
 
 def _nearest(modes: np.ndarray, values: np.ndarray) -> np.ndarray:
     """It is only a start, so the normal equations will do, with a ridge for cut cells."""
-    gram, mean = modes.T @ modes, values.mean(0)
+    gram = modes.T @ modes
+    mean = values.mean(0)
     gram[np.diag_indices_from(gram)] += _RIDGE * modes.size
     found = scipy.linalg.lapack.dposv(gram, modes.T @ (values - mean))[1]
     found[0] += mean

@@ -161,7 +161,8 @@ class Sampler:
         return next((cell for cell in cells if self._space.cells[cell].piece == number), -1)
 
     def _pieces_of(self, points: np.ndarray) -> np.ndarray:
-        materials, site = self._space.layout.materials, self._site
+        materials = self._space.layout.materials
+        site = self._site
         if not len(points) or materials.of_field(site.coordinates) == (None,):
             return np.zeros(len(points), int)
         if site.is_own and site.piece and site.piece in materials:

@@ -86,7 +86,8 @@ def scales_of(responses: Iterable[Response], sizes: np.ndarray, cells: int) -> S
     needed = np.full(len(sizes), np.inf)
     local = np.full((max(cells, 1) + 1, len(sizes)), np.inf)
     for response in responses:
-        term, by_field = response.term, response.by_field
+        term = response.term
+        by_field = response.by_field
         alone = by_field * sizes
         others = alone @ (1 - np.eye(len(sizes)))
         if cells and term.role is Role.EQUATION:
@@ -146,7 +147,8 @@ def _lifts(response: Response, scales: Scales, equilibrates: bool) -> np.ndarray
     """For rows that respond less than their patch: a branch may drop a derivative, as at an
     obstacle, or the whole equation may have a factor that nearly vanishes.
     """
-    term, responses = response.term, response.linear.responses
+    term = response.term
+    responses = response.linear.responses
     is_read = responses > 0
     is_read_in_patch = term.by_patch(is_read.astype(int))[term.patch_of] > 0
     has_dropped = (is_read_in_patch & ~is_read).any(2)

@@ -98,7 +98,8 @@ class DiscreteTerm:
 
     def _evaluated(self, vector: np.ndarray) -> tuple[Evaluation, list, list]:
         """The form says where its sites are, which may depend on what other sites read."""
-        sites, count = self.form.sites, len(self.shares)
+        sites = self.form.sites
+        count = len(self.shares)
         for _ in range(len(sites) + 1):
             reads = [
                 sampler.reads(vector).reshape(count, -1, len(site.reads))

@@ -43,20 +43,24 @@ class Tiles:
 
     def owners(self, piece: int, points: np.ndarray) -> np.ndarray:
         """The cell of a piece that holds each point, or else the nearest."""
-        cells, found = np.flatnonzero(self.pieces == piece), []
+        cells = np.flatnonzero(self.pieces == piece)
+        found = []
         for chunk in np.array_split(points, len(points) // 512 + 1):
             # Points that come cell by cell have few cells near them.
             margin = np.outer([-1e-6, 1e-6], self._spans)
             near = cells[meet(self.boxes[cells], margin + np.array([chunk.min(0), chunk.max(0)]))]
             near = near if len(near) else cells
-            low, high = self.frames[near, 0], self.frames[near, 1]
+            low = self.frames[near, 0]
+            high = self.frames[near, 1]
             gaps = np.maximum(low - chunk[:, None], chunk[:, None] - high) / self._spans
             found.append(near[gaps.max(2).argmin(1)])
         return np.concatenate(found)
 
     def faces(self, cell: int, axis: int, period: np.ndarray | None) -> Iterator[int]:
         """The cells of its piece that lie against its upper face, or across a period from it."""
-        tile, low, high = self.boxes[cell], self.boxes[:, 0], self.boxes[:, 1]
+        tile = self.boxes[cell]
+        low = self.boxes[:, 0]
+        high = self.boxes[:, 1]
         wall = period[0] if period is not None and tile[1, axis] == period[1] else tile[1, axis]
         overlaps = (low < tile[1]) & (tile[0] < high)
         overlaps[:, axis] = low[:, axis] == wall

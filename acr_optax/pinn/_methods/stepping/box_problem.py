@@ -105,7 +105,8 @@ class BoxProblem:
 
 def suits_a_grid(statement: Statement) -> bool:
     """What can be seen without tracing the terms."""
-    problem, layout = statement.problem, statement.layout
+    problem = statement.problem
+    layout = statement.layout
     is_timed = (
         all(TIME in coordinates for coordinates in layout.fields.values())
         and TIME not in layout.periodic

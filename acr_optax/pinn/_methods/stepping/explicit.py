@@ -28,7 +28,8 @@ _NO_UNKNOWNS = np.zeros((1, 0))
 
 def explicit_steps(system: SemiDiscrete, trajectory: Trajectory) -> float:
     """How many would be stable for a solution, if the system can take them at all."""
-    problem, mesh = system.problem, system.mesh
+    problem = system.problem
+    mesh = system.mesh
     is_plain = len(mesh.solids) == len(mesh.patches) and not mesh.layout.guesses
     is_plain &= all(problem.order(TIME, field) == 1 for field in mesh.layout.fields)
     is_plain &= not any(TIME in along for term in problem.conditions for along in term.along)
@@ -73,7 +74,8 @@ class Explicit:
         for waves in system.waves:
             waves.follow(system.problem.stops[0], y, _NO_UNKNOWNS[0])
             waves.sharpen()
-        steps, values = [], []
+        steps = []
+        values = []
         shortest = 5 * y.size * np.ptp(system.problem.stops) / most_values  # that can be stored
         for time, stop, self._window in system.problem.stretches():
             y = self._with_walls(time, y)
@@ -101,7 +103,8 @@ class Explicit:
             for share, begins, ends in ((1, 0, 1), (1 / 4, 1, 1 / 2), (2 / 3, 1 / 2, 1)):
                 moved = stage + h * self._rates(time + begins * h, stage, is_frozen=not begins)
                 stage = self._with_walls(time + ends * h, y + share * (moved - y))
-            y, time = stage, time + h
+            y = stage
+            time = time + h
         return y
 
     def _stable_steps(self, time: float, y: np.ndarray) -> np.ndarray:
@@ -126,7 +129,8 @@ class Explicit:
 
     def _with_walls(self, time: float, y: np.ndarray) -> np.ndarray:
         """By Newton's method, with an old factor while that serves."""
-        system, walls = self._system, self._walls
+        system = self._system
+        walls = self._walls
         y = y.copy()
         for iteration in range(self._iterations):
             rows = self._residuals(time, y, system.conditions)[walls, None]

@@ -55,9 +55,11 @@ class Radau:
     def run(self, state: np.ndarray, most_work: float, most_values: float) -> Trajectory:
         """From `y` and `y'` by (order, entry, member)."""
         self._y, self._v = state
-        newton, stops = self._newton, self._system.problem.stops
+        newton = self._newton
+        stops = self._system.problem.stops
         newton.begin_at(self._y)
-        steps, values = [], []
+        steps = []
+        values = []
         length = 1e-3 * (stops[1] - stops[0])
         for start, stop, window in self._system.problem.stretches():
             self._time = start
@@ -85,7 +87,8 @@ class Radau:
                 elif h < shortest:
                     raise UnsuitedError
                 elif jets is None:
-                    length, guess = 0.4 * h, None
+                    length = 0.4 * h
+                    guess = None
                 else:
                     length = max(h * max(0.8 * error**-0.25, 0.05), 0.9 * unchecked)
         return newton.trajectory(steps, values)

@@ -103,7 +103,8 @@ def interpolation_errors(
 
     That is relative to the fields' `scales`, and given as its part of the mean square.
     """
-    mesh, steps = trajectory.mesh, trajectory.steps
+    mesh = trajectory.mesh
+    steps = trajectory.steps
     count = min(max(_MOST_SAMPLED // mesh.size, 16), len(steps))
     groups = np.array_split(np.arange(len(steps)), count)
     shares = np.array([np.ptp(steps[group]) for group in groups]) / np.ptp(steps)

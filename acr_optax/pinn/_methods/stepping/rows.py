@@ -115,7 +115,8 @@ class TermRows:
 
     def _inputs(self, jets: np.ndarray, times: int) -> np.ndarray:
         inputs = self.inputs @ jets
-        states, tangents = jets[: len(jets) // 3, :times], jets[: len(jets) // 3, times:]
+        states = jets[: len(jets) // 3, :times]
+        tangents = jets[: len(jets) // 3, times:]
         for limiter, places in self.limiters:
             found = limiter(states)
             if members := tangents.shape[1] // times:

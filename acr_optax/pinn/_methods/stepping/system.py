@@ -107,7 +107,8 @@ class SemiDiscrete:
         return found
 
     def _add_equations(self, patch: MeshPatch, is_open: np.ndarray) -> Waves:
-        mesh, problem = self.mesh, self.problem
+        mesh = self.mesh
+        problem = self.problem
         slots = self._slots(patch)
         fields = [name for name in patch.fields if problem.order(TIME, name) == 1]
         waves = Waves(mesh, patch, slots, fields)

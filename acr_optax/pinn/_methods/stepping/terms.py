@@ -77,7 +77,8 @@ class PointwiseTerm:
         if all(site.is_own for site in sites):
             return [(read, batch.points) for read in self.reads]
         later = batch._replace(points=batch.points + self.is_time)
-        first, second = self._places(batch, 1), self._places(later, 2)
+        first = self._places(batch, 1)
+        second = self._places(later, 2)
         found = []
         for site, (nodes, _), ours, theirs in zip(sites, self._shapes, first, second, strict=True):
             points = np.repeat(batch.points[None], nodes, axis=0)

@@ -28,14 +28,17 @@ class Rank(enum.IntEnum):
 
 def sample_on(problem: BoxProblem, mesh: TensorMesh, term: PointwiseTerm) -> TermSample:
     """A condition at the nodes of the walls that it covers, or at its own few points."""
-    where, layout, batch = problem.sets[term.name], mesh.layout, term.batch
+    where = problem.sets[term.name]
+    layout = mesh.layout
+    batch = term.batch
     is_space = np.array(layout.coordinates) != TIME
     if problem.is_at_points(term):
         rows = np.unique(batch.points[:, is_space], axis=0, return_index=True)[1]
         extra = {name: array[rows] for name, array in batch.extra.items()}
         return sample_of(mesh, term, batch_at(batch.points[rows], **extra))
 
-    points, normals = [], []
+    points = []
+    normals = []
     is_covered = np.zeros(len(batch.points), bool)
     for patch in mesh.solids:
         nodes = mesh.nodes(patch)[patch.walls == 1]
