@@ -33,7 +33,7 @@ _AFTER_FAILURE = 4.0
 _AFTER_SUCCESS = 0.95
 
 _FULL_BATCH = 384  # residuals; fewer give a noisy step, which is shortened in proportion
-_MIN_BATCH_FRACTION = 0.25
+_MIN_BATCH_FRACTION = 0.25  # or a tiny batch would hardly move
 _LOSS_DECAY = 0.9  # of the mean loss, which sets the damping
 _ROUND_OFF = 1e-6  # of a second moment, relative to its mean
 _MAX_LOSS_GROWTH = 4.0  # a direction that raises the batch's loss more is shortened

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import optax
 
-FIRST_DAMPING = 1e-4
-MOST_CORRECTIONS = 12
+FIRST_DAMPING = 1e-4  # over the mean squared column, so that the first steps are cautious
+MOST_CORRECTIONS = 12  # of a step; each costs a pass over the points, but no factorisation
 _MAX_LOSS_RATIO = 0.97  # corrections stop once one lowers the loss by less than 3%
-_AFTER_SUCCESS = 0.6
+_AFTER_SUCCESS = 0.6  # the damping falls slowly, and after a failed step rises fast
 _AFTER_FAILURE = 4.0
 # With more damping, a step would be below rounding and fail, so the damping could never fall.
 _DAMPING_RANGE = {"float32": (1e-8, 1e4), "float64": (1e-16, 1e8)}

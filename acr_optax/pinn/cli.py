@@ -28,7 +28,7 @@ from acr_optax.pinn._study.plan import is_study, read_plan
 from acr_optax.pinn._tables import read_table
 
 _MOST_CPU_DEVICES = 4  # the default batch has that many chunks
-_CACHE_BYTES = 2**30
+_CACHE_BYTES = 2**30  # of compiled programs on disk
 _EXPECTED = (
     ValueError,
     TypeError,

@@ -7,8 +7,8 @@ from typing import Any
 
 import yaml
 
-MAX_BYTES = 100_000
-MAX_VALUES = 10_000
+MAX_BYTES = 100_000  # a larger file is no config
+MAX_VALUES = 10_000  # aliases can expand a small file without bound
 
 _INT = "tag:yaml.org,2002:int"
 _FLOAT = "tag:yaml.org,2002:float"

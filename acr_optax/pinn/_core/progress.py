@@ -13,7 +13,7 @@ import rich.console
 import rich.progress
 import rich.text
 
-_SECONDS_BETWEEN_LINES = 5
+_SECONDS_BETWEEN_LINES = 5  # so that a log stays short
 
 Show = Callable[[Mapping[str, float]], None]
 

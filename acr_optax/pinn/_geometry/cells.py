@@ -25,7 +25,7 @@ from acr_optax.pinn._geometry.quadrature import quadrature
 from acr_optax.pinn._geometry.shape import Shape, hull, widest_scales
 from acr_optax.pinn._geometry.simplices import MeshPart
 
-MAX_CELLS = 20_000_000
+MAX_CELLS = 20_000_000  # more would take gigabytes
 _USUAL_RESOLUTION = {0: 1, 1: 512, 2: 128, 3: 24}  # by the dimension
 _MOST_EDGES = 256  # of a polygon whose corners are kept sharp; each costs a pass over the grid
 _ROUND_EDGE = 8  # radii, over the resolution: the longest edge on an ellipsoid

@@ -18,7 +18,7 @@ from acr_optax.pinn._geometry.shape import Shape
 from acr_optax.pinn._geometry.union import Union
 
 _BOUNDARY_POINTS = 4096  # shared evenly among the walls
-_LEAST_WALL_POINTS = 64
+_LEAST_WALL_POINTS = 64  # however many walls there are
 _LEAST_UNIT_SHARE = 0.5  # below it, most of a batch from the unit cube would be wasted
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from acr_optax.pinn._meshes.curved import Bends
 
-MAX_CELLS = 10_000_000
+MAX_CELLS = 10_000_000  # more would take gigabytes
 UNLISTED = "Some of its cells have nodes that it does not list."
 
 _SIMPLICES = {"vertex": 1, "line": 2, "triangle": 3, "tetra": 4}

@@ -24,10 +24,10 @@ _SLOPE = 0.7  # of the features; steeper ones would make a high derivative count
 _CONDITION_SHARE = 0.3  # of the fit's weight: first-order methods bear less uneven weights
 _LEAST_SCALE = 0.3  # of what the terms need; a field that began small would else be held small
 _DAMPING = 1e-9  # the fit is to be tame, not exact
-_FEATURES = 96
-_POINTS = 512
-_MOST_ROWS = 2048
-_ITERATIONS = 20
+_FEATURES = 96  # random ones; sizes need only a rough fit
+_POINTS = 512  # of a term: a few for each feature
+_MOST_ROWS = 2048  # of a table, which is thinned to them
+_ITERATIONS = 20  # the first guesses may be far off
 
 
 class Units(NamedTuple):

@@ -24,7 +24,7 @@ from acr_optax.pinn._model.terms import MAX_NODES, NORMAL, Integral, Term
 
 _POINTS = (128, 128, 1024, 8000)  # by the dimension
 _POINTS_WHEN_CUT = 20_000  # the order falls until a rule with cuts has no more
-_LEAST_ORDER_WHEN_CUT = 16
+_LEAST_ORDER_WHEN_CUT = 16  # whatever that costs, or the rule would be too rough
 _MOST_SPOTS = 64  # along an axis; more are a thin line that runs across the axes
 _PLACES = 16  # a step, where the integral holds at every time
 

@@ -8,7 +8,7 @@ from acr_optax.pinn._core import checks
 from acr_optax.pinn._geometry import Domain
 
 NORMAL = "normal"
-MAX_NODES = 100_000
+MAX_NODES = 100_000  # of an integral, all of which each step reads
 
 
 @dataclasses.dataclass(frozen=True)

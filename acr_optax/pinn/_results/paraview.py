@@ -22,8 +22,8 @@ from acr_optax.pinn._model.layout import Layout
 from acr_optax.pinn._results.integrals import refuse_normal
 
 PIECE = "piece"
-MAX_TIMES = 10_000
-_USUAL_TIMES = 11
+MAX_TIMES = 10_000  # each is a file
+_USUAL_TIMES = 11  # the start, and each tenth
 _CELL_TYPES = ("vertex", "line", "triangle", "tetra")
 _XYZ = ("x", "y", "z")
 

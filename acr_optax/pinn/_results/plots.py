@@ -19,7 +19,7 @@ from acr_optax.pinn._model.problem import Problem
 from acr_optax.pinn._results import scoring
 from acr_optax.pinn._results.run import Run, plain_members
 
-_SNAPSHOTS = 3
+_SNAPSHOTS = 3  # the start, the middle and the end
 _TICKS = 257  # along each axis of a panel; where there are more panels, each gets fewer
 _SECTION_TICKS = 161
 _SNAPSHOT_TICKS = 101

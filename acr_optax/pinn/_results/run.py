@@ -24,7 +24,7 @@ from acr_optax.pinn._results.export import ExportedSolution
 from acr_optax.pinn._results.outline import Outline
 from acr_optax.pinn._results.solution import Evaluator, Solution
 
-MAX_POINTS = 100_000_000
+MAX_POINTS = 100_000_000  # each field then takes 0.8 GB
 _ROUNDING = 1e-7  # of a time, which may have been through float32
 
 

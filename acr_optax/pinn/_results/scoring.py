@@ -24,8 +24,8 @@ from acr_optax.pinn._results.solution import Solution
 _FRESH_POINTS = 8192  # of each term, for its reported residual
 _FRESH_SEED = 2**31 - 1  # far from the seeds that people train with
 _QUICK_POINTS = 4096  # for the error in the log, which is taken often
-_TIME_BINS = 10
-_SCORING_POINTS = 100_000
+_TIME_BINS = 10  # enough to show where in time a residual lies
+_SCORING_POINTS = 100_000  # for the final error, which is taken once
 _SCORING_TICKS = 2048, 320, 47, 18  # by the dimension: about as many points, and fewer on a line
 
 

@@ -24,12 +24,12 @@ from acr_optax.pinn._methods.spectral.terms import Role
 from acr_optax.pinn._solve.mode_controller import ModeController
 
 _ROWS = 1000  # of readings, which suffice for a start
-_DATA_WEIGHTS = (1, 0.1, 0.01, 0.001)
+_DATA_WEIGHTS = (1, 0.1, 0.01, 0.001)  # in turn, each fit starting from the last
 _NEAR_THE_TERMS = 3e-3  # a weighted residual, from which the exact fit converges
 _ALIKE = 1.02  # the ratio of two misfits that are taken for one minimum
 FAR = 0.35  # a misfit, over the readings' spread
 _LOST = 0.55  # one that says nothing of whether the modes suffice
-_MOST_STARTS = 12
+_MOST_STARTS = 12  # after which the best must do
 _MOST_WORK = 1200  # in modes, summed over the starts
 
 

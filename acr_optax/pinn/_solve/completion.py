@@ -13,7 +13,7 @@ from acr_optax.pinn._solve.controller import Controller
 
 _SECONDS = 2  # past max_seconds, so they are few
 _MOST_BLOCKS = 64  # each adds to the size of the answer
-_ITERATIONS = 4
+_ITERATIONS = 4  # a rough block need not converge
 
 
 def completed(

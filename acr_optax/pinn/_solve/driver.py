@@ -29,7 +29,7 @@ from acr_optax.pinn._solve.summary import verdict_on
 from acr_optax.pinn._solve.verdict import AccuracyWarning, Answer, Finding
 
 _MOST_ROWS = 20_000  # of Points; each is a row of a dense Jacobian
-_MOST_READINGS = 1_000_000
+_MOST_READINGS = 1_000_000  # of Data; each is a row only of the small, reduced problem
 _LEAST_WHOLE = 5  # seconds, in which time stepping should reach the end of time
 _LEAST_GRACE = 6  # seconds past max_seconds, in which a try may still finish
 

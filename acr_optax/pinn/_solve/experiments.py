@@ -19,10 +19,10 @@ from acr_optax.pinn._model.terms import NORMAL, Term
 from acr_optax.pinn._solve.forward import Forward, Simulation
 from acr_optax.pinn._solve.parameters import Parameters
 
-_ITERATIONS = 40
+_ITERATIONS = 40  # from guesses that may be far off
 _CHOICES_OF_PRIOR = 8  # iterations, after which a prior is held so that the steps can settle
 SHORT_STEP = 3e-3  # a step that the noise of adaptive simulations could make seem uphill
-_LEAST_DAMPING = 1e-9
+_LEAST_DAMPING = 1e-9  # so that what the readings cannot see stays where it is
 _COST_POINTS = (1, 1024, 4096, 8000)  # by the dimension
 
 

@@ -27,7 +27,7 @@ from acr_optax.pinn._solve.fit_report import in_a_list
 from acr_optax.pinn._solve.verdict import ROUGH, Answer, Finding
 
 _UNMET = Finding.UNRESOLVED, Finding.NO_SOLUTION, Finding.OUT_OF_TIME
-_PROBES = 2048
+_PROBES = 2048  # points at which a law's argument is looked at
 
 
 class Flaw(NamedTuple):

@@ -30,7 +30,7 @@ from acr_optax.pinn._solve.verdict import ROUGH, Answer
 
 _FIRST_WORK = 1.0  # for 100 switches without space
 _JITTER = 0.03  # of a direction
-_PROBES = 256
+_PROBES = 256  # points; each carries a slope for every parameter
 
 
 class Simulation(NamedTuple):

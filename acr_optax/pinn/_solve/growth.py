@@ -16,7 +16,7 @@ from acr_optax.pinn._model.derivatives import TIME
 SLACK = 1.3  # by which a block may be longer than the longest, to spare a try
 _E_FOLDINGS = 0.55  # in a block, for each degree of its polynomials in time
 _WAVE_NUMBERS = (1, 4, 12, 36, 108)  # over a span
-_POINTS = 32
+_POINTS = 32  # each takes an eigenproblem for every wave number
 _SHORTEST = 1 / 128  # of all time; frozen coefficients may overstate the growth of a field in space
 
 

@@ -34,16 +34,16 @@ from acr_optax.pinn._solve import continuation, controller, flaws
 from acr_optax.pinn._solve.controller import GROWTH, Aim, Candidate, Controller, Goals
 from acr_optax.pinn._solve.verdict import ROUGH, Finding
 
-MOST_COORDINATES = 4
+MOST_COORDINATES = 4  # with more, a dense fit has room for too few degrees
 _FIRST_DEGREES = (20, 14, 10, 6)  # by the number of coordinates, as are the next three
 _DEGREES_IN_TIME = (24, 12, 12, 8)
 _BREAK_EVEN = (400, 1200, 1500)  # modes, beyond which cells are quicker
 _BREAK_EVEN_WHILE_GAINING = (400, 1200, 5000)  # for equations up to the second order
 _MOST_MODES = 5000  # a dense factorisation then takes about half a minute
-_MOST_MODES_IN_A_BLOCK = 3500
+_MOST_MODES_IN_A_BLOCK = 3500  # fewer, since there are many blocks
 _MOST_MODES_WHEN_ROUGH = 1000  # in a block, once the tolerance is lost
 _MOST_MODES_FOR_HOMOTOPY = 700  # with more it takes longer than cells would
-_MOST_DEGREE = 1000
+_MOST_DEGREE = 1000  # beyond it, rounding spoils the derivatives
 _KEPT_POINTS = 16  # of those at which the validation finds a large residual
 _FAR_WORSE = 10  # than the rest, if a residual is to call for more points
 _MOST_GAIN = 1e6  # of error per unit of residual

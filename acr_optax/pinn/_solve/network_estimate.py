@@ -20,7 +20,7 @@ from acr_optax.pinn._solve import estimate
 from acr_optax.pinn._solve.verdict import ROUGH, Answer, Finding
 from acr_optax.pinn._train.plan import Plan
 
-_PROBES = 8192
+_PROBES = 8192  # points at which the two networks are compared
 _MOVED = 0.7  # the error of a round, over its distance from the last
 _MOST_GAIN = 1e3  # of distance per unit of residual; with more, the terms leave a field free
 

@@ -41,18 +41,18 @@ from acr_optax.pinn._train.options import Options
 from acr_optax.pinn._train.plan import Plan
 
 _WIDTHS = (24, 48)  # the wider pair costs four times as much, so it comes second
-_DEPTH = 3
-_HARMONICS = 4
+_DEPTH = 3  # small enough for the finish's dense factorisation
+_HARMONICS = 4  # of a periodic coordinate
 _POINTS = 6  # in a step, for each unit of width
 _STEPS = 300  # of the first round
 _LONGER = 3  # each round than the last
-_ROUNDS = 5
+_ROUNDS = 5  # the last has 81 times the steps of the first
 _HEAVIER = 1.5  # the residual of a condition, in each round
 _CHUNK = 100  # steps, between which the clock can stop them
-_FINISH_CHUNK = 5
+_FINISH_CHUNK = 5  # iterations, each of which costs many steps
 _PATIENCE = 8  # chunks of the finish, in which the loss must halve
 _LOST = 0.05  # an error, after which wider networks get blocks of time and pseudo-time
-_LEAST_BLOCKS = 4
+_LEAST_BLOCKS = 4  # for a transient on which one block got lost
 _MOST_BLOCKS = 8  # each takes a whole round of training
 
 

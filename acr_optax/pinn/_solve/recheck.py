@@ -15,10 +15,10 @@ from acr_optax.pinn._model.problem import Problem
 from acr_optax.pinn._model.terms import NORMAL, Term
 from acr_optax.pinn._results.solution import Solution
 
-_POINTS = 16_384
+_POINTS = 16_384  # of a term; narrow features have their own
 _PLACES = 16  # of an integral, each of which sums a whole rule
 _MARGIN = 10  # the stored residuals were taken on other points
-_ROUNDING = 1e-13
+_ROUNDING = 1e-13  # of each weight, as another processor may round
 
 
 def still_holds(problem: Problem, solution: Solution, residuals: Mapping[str, float]) -> bool:

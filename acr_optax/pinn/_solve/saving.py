@@ -22,7 +22,7 @@ from acr_optax.pinn._results.solution import Solution
 from acr_optax.pinn._solve.fit_report import FitReport
 from acr_optax.pinn._solve.verdict import Answer, Finding
 
-_SECONDS_BETWEEN_CHECKPOINTS = 30
+_SECONDS_BETWEEN_CHECKPOINTS = 30  # the work that a crash may lose
 
 
 class Snapshot(NamedTuple):

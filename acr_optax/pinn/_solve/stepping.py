@@ -31,7 +31,7 @@ from acr_optax.pinn._solve.estimate import Convergence
 from acr_optax.pinn._solve.method import Budget, Method
 from acr_optax.pinn._solve.verdict import MANY_DIGITS, Answer, Finding
 
-_PROBES = 2**14
+_PROBES = 2**14  # points at which two passes are compared; enough to meet a front
 _FIRST_TOLERANCE = 3e-3  # of a step, as is the next
 _LEAST_TOLERANCE = 1e-13
 _LEAST_WORK = 20  # that a pass may take beyond ten times the forecast, before it counts as stalled

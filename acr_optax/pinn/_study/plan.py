@@ -15,7 +15,7 @@ from acr_optax.pinn._study.descent import Burst
 from acr_optax.pinn._study.probes import PROBES
 from acr_optax.pinn._study.search import SEARCHES, Search
 
-MAX_RUNS = 1000
+MAX_RUNS = 1000  # a larger grid is likely a mistake
 ROSENBROCK = "rosenbrock"  # the one case that is no preset or file
 _SEED_KEYS = ("seed", "seeds")
 

@@ -1,6 +1,6 @@
 """How large a table may be."""
 
-MAX_ROWS = 10_000_000
+MAX_ROWS = 10_000_000  # a table is held in memory
 MAX_BYTES = 2**30  # of a file, and of the arrays that it unpacks to
 
 

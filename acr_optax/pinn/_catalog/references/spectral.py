@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from acr_optax.pinn._catalog.references.arguments import within, wrapped
 
-_DEGREE = 7
+_DEGREE = 7  # of the spline; a cubic would lose the series' digits
 _OVERSAMPLING = 4  # a spline needs more points to a wave than a Fourier series does
 
 Function = Callable[..., np.ndarray]

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from acr_optax.pinn._catalog.references.arguments import within
 
 MOST_REYNOLDS = 5000  # that the grids resolve
-_MAX_ITERATIONS = 12
+_MAX_ITERATIONS = 12  # Newton's method needs few from a solution nearby
 
 
 def cavity(x: ArrayLike, y: ArrayLike, reynolds: float = 100) -> tuple[np.ndarray, np.ndarray]:

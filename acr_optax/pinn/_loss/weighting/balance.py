@@ -13,7 +13,7 @@ from acr_optax.pinn._loss.weighting.protocol import Step, Weighting, by_componen
 from acr_optax.pinn._model.layout import Params
 
 BALANCES = ("grad_norm", "ntk")
-_MOMENTUM = 0.9
+_MOMENTUM = 0.9  # since one batch gives noisy norms
 
 Factors = dict[str, jax.Array]
 

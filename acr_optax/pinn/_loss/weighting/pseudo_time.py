@@ -24,10 +24,10 @@ from acr_optax.pinn._model.derivatives import TIME, Request
 from acr_optax.pinn._model.layout import BlockParams, Params
 from acr_optax.pinn._model.problem import Problem
 
-_MOMENTUM = 0.9
+_MOMENTUM = 0.9  # since one batch gives a noisy goal
 _WEIGHTS = (0.01, 100.0)  # the least and the most
 _DECADES = (2, 6)  # of the loss's fall, over which the weights are lowered
-_LAST_SHARE = 0.1
+_LAST_SHARE = 0.1  # of a weight, after that fall
 _PROBE = 0.5  # every field and derivative, where an equation's coefficients are taken
 
 

@@ -12,7 +12,7 @@ from acr_optax.pinn._methods.spectral.scaling import norm
 from acr_optax.pinn._methods.spectral.system import Linearisation
 from acr_optax.pinn._methods.spectral.terms import Role
 
-_MOST_CORRECTIONS = 10
+_MOST_CORRECTIONS = 10  # with one factor; a step that needs more is too long
 
 
 class Elimination:

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 import scipy
 
-_PANEL = 64
+_PANEL = 64  # columns that LAPACK reflects at once
 _LEAST_RIDGE = 1e-25  # its root is a few thousand roundings
-_LEAST_RIDGE_WHEN_SQUARED = 1e-14
+_LEAST_RIDGE_WHEN_SQUARED = 1e-14  # above the rounding of the Gram matrix
 _MOST_CONDITION_WHEN_SQUARED = 1e7  # with more, iterative refinement would not converge
 
 Solve = Callable[[np.ndarray], np.ndarray]

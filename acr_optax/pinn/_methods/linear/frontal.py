@@ -17,7 +17,7 @@ from acr_optax.pinn._methods.linear import fronts
 from acr_optax.pinn._methods.linear.fronts import Front
 from acr_optax.pinn._methods.linear.ordering import Order
 
-MOST_BYTES = 3.5e9
+MOST_BYTES = 3.5e9  # of a factorisation, so that a solve fits a laptop
 
 
 class Rows(NamedTuple):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-_PANEL = 32
+_PANEL = 32  # columns that LAPACK reflects at once; fronts are small
 _LEAST_PIVOT = 1e-5  # where columns have a length near 1; less would leave too few digits
 
 

@@ -16,7 +16,7 @@ from acr_optax.pinn._model.data import Data
 from acr_optax.pinn._model.integrals import Summed
 
 VALIDATION_POINTS = 2**16  # over all time
-LEAST_VALIDATION_POINTS = 2048
+LEAST_VALIDATION_POINTS = 2048  # in a block, however short
 _VALIDATED_SUMS = 128  # each of which reads a whole rule
 _POINTS_A_MODE = {True: 2.2, False: 3.0}  # in a box, and in any other shape
 _ODE_POINTS = 128  # the short series of a block in time needs few

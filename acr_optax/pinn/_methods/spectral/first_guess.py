@@ -13,7 +13,7 @@ from acr_optax.pinn._model.problem import guess_at
 
 _IMPLAUSIBLE = 100  # a weighted residual that no change of the fields within their spread explains
 _NEGLIGIBLE = 1e-9  # modes that count for less play no part in a start
-_SMOOTH_STEPS = 5
+_SMOOTH_STEPS = 5  # for the terms that are nonlinear
 _SMOOTH_RIDGE = 1e-4  # the more that is left to choose, the larger a ridge
 _RIDGE_AT_EDGES = 1e-9
 _RIDGE = 1e-12

@@ -13,7 +13,7 @@ from acr_optax.pinn._methods.spectral.terms import DiscreteTerm, Role
 ROUNDING = 1e-11  # a weighted residual below this may be no more than rounding
 ITERATIONS = 40  # from a start that may be far off
 SHORTER_STEPS = 0.5, 0.2, 0.05  # tried in turn where a whole one goes uphill
-_FIRST_DAMPING = 1e-8
+_FIRST_DAMPING = 1e-8  # after an undamped step has failed
 _MOST_DAMPING = 1e3  # beside columns of length 1, so that steps are all but zero
 _LEAST_GAIN = 1e-3  # of the residual, for another iteration to be worth its factorisation
 _MOST_CORRECTIONS = 12  # of a step, with the same factor

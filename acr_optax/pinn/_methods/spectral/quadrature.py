@@ -33,7 +33,7 @@ from acr_optax.pinn._model.integrals import RULE, Summed
 from acr_optax.pinn._model.sides import holders
 from acr_optax.pinn._model.terms import NORMAL
 
-MOST_COORDINATES = 3
+MOST_COORDINATES = 3  # with more, the rules and the fronts are too large
 _NUDGE = 1e-3  # of a cell's width, by which a point on a wall is moved inside to test it
 _HAIR = 1e-5  # of a cell's width
 _WHOLE = 1 - 1e-9  # of a tile's volume, but for rounding

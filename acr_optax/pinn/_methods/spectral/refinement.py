@@ -12,7 +12,7 @@ from acr_optax.pinn._methods.spectral.spaces import Expansion, Space
 from acr_optax.pinn._methods.spectral.tiling import Cell, Tiles
 
 _NARROWEST = 2e-8  # of a coordinate's size; narrower cells would see its rounding
-_RIDGE = 1e-13
+_RIDGE = 1e-13  # just above the rounding of a Gram matrix
 
 
 def can_split(quadrature: CellQuadrature, cell: Cell) -> np.ndarray:

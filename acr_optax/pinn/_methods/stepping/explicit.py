@@ -22,7 +22,7 @@ _COURANT = 0.7  # a margin below 1, since the speeds change within a step
 _COURANT_AT_WALLS = 0.4  # for the one-sided differences of a high order
 _STORED = 5.6  # steps for each one that is stored, which then take 1, 3 and 2 to its stages
 _MOST_SUBSTEPS = 1e3  # in a stored step; with more the equations are stiff
-_ITERATIONS = 30
+_ITERATIONS = 30  # for nonlinear conditions on the walls; linear ones take one
 _NO_UNKNOWNS = np.zeros((1, 0))
 
 

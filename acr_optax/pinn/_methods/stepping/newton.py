@@ -15,7 +15,7 @@ from acr_optax.pinn._methods.stepping.trajectory import Trajectory
 from acr_optax.pinn._model.grid import STAGES
 
 CONVERGED = 0.03  # of the tolerance, so that the iteration adds little to the error of a step
-_ITERATIONS = 50
+_ITERATIONS = 50  # a steady problem or a sudden start may begin far off
 _MOST_DENSE = 120  # entries, up to which LAPACK is quicker than SuperLU
 _ROUNDING = 100 * np.finfo(float).eps
 _SECONDS_A_FACTOR = 7e-8  # for each entry of it, as is the next

@@ -26,7 +26,7 @@ _COMPLEX = int(np.imag(_EIGENVALUES).argmax())
 _INVERSE = np.linalg.inv(_VECTORS)
 
 _LARGE = 4000  # entries, beyond which a factorisation is worth a few more steps and iterations
-_ITERATIONS = 8
+_ITERATIONS = 8  # of Newton's method, beyond which a shorter step is cheaper
 _LOOSER = 100  # the tolerance for a sensitivity, which only steers a fit
 _MOST_LEAP = 40  # of a field's variation, in one step
 _SHORTEST = 1e-13  # of the time between two switches; a shorter step is lost to rounding

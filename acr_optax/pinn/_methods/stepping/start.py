@@ -12,7 +12,7 @@ from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._model.materials import holds
 from acr_optax.pinn._model.problem import guess_at
 
-_ITERATIONS = 60
+_ITERATIONS = 60  # at a double root, Newton's method gains only a bit with each
 
 
 class InitialState:

@@ -23,8 +23,8 @@ from acr_optax.pinn._model.integrals import Summed
 IS_FLUX = "is a flux"
 
 _CHUNKS = (8, 512, 4096)  # points; each size is compiled once, whatever the grid
-_MOST_READS_AT_ONCE = 2**17
-_SAMPLES = 128
+_MOST_READS_AT_ONCE = 2**17  # an integral reads many nodes for each point
+_SAMPLES = 128  # points at which a term's structure is probed
 
 
 class UnsuitedError(Exception):
