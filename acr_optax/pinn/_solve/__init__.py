@@ -9,7 +9,7 @@ from acr_optax.pinn._results.run import Run
 from acr_optax.pinn._solve.driver import Settings, Solving, experiments
 
 
-class _Options(TypedDict, total=False):
+class _Keywords(TypedDict, total=False):
     tolerance: float
     max_seconds: float
     robust: bool
@@ -20,9 +20,9 @@ class _Options(TypedDict, total=False):
 
 
 @overload
-def solve(problem: Problem, **options: Unpack[_Options]) -> Run: ...
+def solve(problem: Problem, **options: Unpack[_Keywords]) -> Run: ...
 @overload
-def solve(problem: Sequence[Problem], **options: Unpack[_Options]) -> list[Run]: ...
+def solve(problem: Sequence[Problem], **options: Unpack[_Keywords]) -> list[Run]: ...
 def solve(  # pyright: ignore[reportInconsistentOverload]
     problem: Problem | Sequence[Problem],
     *,

@@ -164,7 +164,7 @@ class Adaptive(Method):
         state = self.state
         rough = self._controller.goals.rough
         is_rushed = self._is_hurried and self._statement.time_axis is not None
-        goal = max(state.goal, rough if is_rushed else min(state.blocks.worst_miss, rough))
+        goal = max(state.goal, rough if is_rushed else min(state.blocks.worst_unresolved, rough))
         return Aim(goal, self._is_hurried or goal > _LOST * state.goal, len(state.blocks.records))
 
     def _completed(self) -> Solution:
@@ -298,7 +298,7 @@ class Adaptive(Method):
         blocks = state.blocks.extended(candidate.fit.expansion, theirs, record)
         following = None
         if space.window and stop < space.layout.bounds[TIME][1] and finding not in _FATAL:
-            goal = max(aim.goal, min(blocks.worst_miss, controller.goals.rough))
+            goal = max(aim.goal, min(blocks.worst_unresolved, controller.goals.rough))
             aim = aim._replace(goal=goal, is_rough=aim.is_rough or goal > _LOST * state.goal)
             following = controller.next_block(candidate, aim, finding, longest)
         self.state = LoopState(following, state.goal, None, blocks, state.data_weight)

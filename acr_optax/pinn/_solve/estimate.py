@@ -178,7 +178,7 @@ class ErrorEstimator:
 
     Attributes:
         scales: The largest that each field has been.
-        worst_miss: The largest residual of a block that could not reach its goal.
+        worst_unresolved: The largest residual of a block that could not reach its goal.
     """
 
     fine: Sequence[Expansion] = ()
@@ -193,7 +193,7 @@ class ErrorEstimator:
         return np.max([record.comparison[-1] for record in self.records], axis=0)
 
     @functools.cached_property
-    def worst_miss(self) -> float:
+    def worst_unresolved(self) -> float:
         paced = None, Finding.OUT_OF_TIME.name
         return max((r.residuals[0] for r in self.records if r.finding not in paced), default=0)
 

@@ -31,7 +31,7 @@ class Point(NamedTuple):
 
     Attributes:
         directions: Columns of steps, each of which should change what is observed by its size.
-        rows: By (row, direction), after a first column of the misses: the readings' or the costs'.
+        rows: By (row, direction), after a first column of the residuals: the readings' or the costs'.
     """
 
     space: Parameters
@@ -118,7 +118,7 @@ class Experiments:
     def reduced(self, point: Point, weighing: Weighing) -> Reduced:
         assert self.readings
         scales = [point.units[self.parameters.of_law(name)[0]] for name in self.parameters.laws]
-        rows = np.roll(point.rows, -1, axis=1)  # it takes the misses last
+        rows = np.roll(point.rows, -1, axis=1)  # it takes the residuals last
         return Reduced(self.readings, point, rows, weighing.kept, np.array(scales))
 
     def minimised(

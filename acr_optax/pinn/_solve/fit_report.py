@@ -12,7 +12,7 @@ from acr_optax.pinn._loss import faults
 from acr_optax.pinn._loss.faults import Blame
 from acr_optax.pinn._loss.readings import Readings
 from acr_optax.pinn._methods.likelihood import smoothing
-from acr_optax.pinn._methods.likelihood.reduced import Reduced, Solved, Weighing
+from acr_optax.pinn._methods.likelihood.reduced import LinearLeastSquares, Reduced, Weighing
 from acr_optax.pinn._model.notation import constants
 
 POOR_FIT = 0.5  # a misfit, over the readings' spread
@@ -61,7 +61,7 @@ def report_of(
     reduced: Reduced,
     weighing: Weighing,
     vector: np.ndarray,
-    misses: np.ndarray,
+    at_fit: np.ndarray,
     open_fields: Sequence[str],
     blame: Blame,
     robust: bool,
@@ -70,7 +70,7 @@ def report_of(
     """And, if there is a band, columns of independent steps of one standard deviation.
 
     Args:
-        vector: The fit, at which the readings have the `misses`.
+        vector: The fit, and `at_fit` the readings' residuals there.
         floor: The misfit, over the readings' spread, that the numerical error may explain.
     """
     readings = reduced.readings
@@ -90,7 +90,7 @@ def report_of(
     undecided = _undecided(reduced)
     has_errors = has_noise and not is_poor
     arrays = {
-        "fit": readings.values + misses / readings.factors,
+        "fit": readings.values + at_fit / readings.factors,
         "noise": noise[readings.owners] / readings.factors,
         "is_suspect": is_suspect,
     }
@@ -149,8 +149,8 @@ def blame_of(
     readings = reduced.readings
     noise = weighing.noise[readings.owners]
     levels = np.maximum(noise, floor * readings.spreads[readings.owners])
-    misses = reduced.residuals / readings.factors
-    stuck = faults.stuck_runs(readings, misses, levels / readings.factors)
+    residuals = reduced.residuals / readings.factors
+    stuck = faults.stuck_runs(readings, residuals, levels / readings.factors)
     by_term = {name: slopes / noise[:, None] for name, slopes in responses.items()}
     return faults.blame(reduced.for_tests(weighing, floor), by_term, stuck)
 
@@ -195,7 +195,7 @@ def _without_suspects(reduced: Reduced, weighing: Weighing, trusted: np.ndarray)
     """The residuals after a fit to the trusted readings alone."""
     if np.array_equal(trusted, weighing.kept):
         return reduced.residuals
-    move = Solved(reduced.rows(weighing._replace(kept=trusted))).move()
+    move = LinearLeastSquares(reduced.rows(weighing._replace(kept=trusted))).move()
     return reduced.residuals + reduced.slopes @ move
 
 

@@ -24,7 +24,7 @@ from acr_optax.pinn._loss import blocks
 from acr_optax.pinn._loss.collocation import CollocationPoints
 from acr_optax.pinn._methods import units
 from acr_optax.pinn._methods.gauss_newton import GaussNewton
-from acr_optax.pinn._methods.linear.dense import Dense
+from acr_optax.pinn._methods.linear.dense import DenseMatrix
 from acr_optax.pinn._methods.outcome import Ending
 from acr_optax.pinn._methods.spectral.statement import Statement
 from acr_optax.pinn._methods.stage import Stage
@@ -273,7 +273,7 @@ def _first_params(plan: Plan) -> Params:
         networks = {name: params["networks"][name] | {"output": layers[name]} for name in layers}
         return params | {"networks": networks}
 
-    def misses(layers: Any, member: int) -> jax.Array:
+    def residuals(layers: Any, member: int) -> jax.Array:
         of_member = jax.tree.map(lambda leaf: leaf[member], with_layers(layers))
         block_params = BlockParams(of_member, plan.frames[0])
         fields = jax.vmap(lambda point: plan.network.fields(block_params, point))(points)
@@ -283,9 +283,9 @@ def _first_params(plan: Plan) -> Params:
         vector, unravel = jax.flatten_util.ravel_pytree(precision.cast(layers, np.float64))
 
         def both(vector: jax.Array) -> jax.Array:
-            rows = [misses(unravel(vector), member) for member in range(len(plan.seeds))]
+            rows = [residuals(unravel(vector), member) for member in range(len(plan.seeds))]
             return jax.numpy.concatenate(rows) / np.sqrt(len(points))
 
         slopes, rows = programs.Compiled(lambda at: (jax.jacfwd(both)(at), both(at)))(vector)
-        step = Dense(np.asarray(slopes)).factor(1e-4)[1](np.asarray(rows)[:, None])[:, 0]
+        step = DenseMatrix(np.asarray(slopes)).factor(1e-4)[1](np.asarray(rows)[:, None])[:, 0]
         return with_layers(jax.device_get(unravel(vector - step)))

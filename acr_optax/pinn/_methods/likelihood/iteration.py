@@ -10,7 +10,7 @@ from acr_optax.pinn._core import deadline
 from acr_optax.pinn._loss.readings import Readings
 from acr_optax.pinn._methods.likelihood.elimination import Elimination
 from acr_optax.pinn._methods.likelihood.pins import Pins
-from acr_optax.pinn._methods.likelihood.reduced import Reduced, Solved, Weighing
+from acr_optax.pinn._methods.likelihood.reduced import LinearLeastSquares, Reduced, Weighing
 from acr_optax.pinn._methods.spectral.newton import ITERATIONS, SHORTER_STEPS, Fit
 from acr_optax.pinn._methods.spectral.scaling import norm
 from acr_optax.pinn._methods.spectral.system import Linearisation, System
@@ -110,7 +110,7 @@ class Likelihood:
         self, elimination: Elimination, reduced: Reduced, weighing: Weighing, radius: float
     ) -> tuple[np.ndarray, float]:
         """A step that fits the readings better, and the length of move to allow next."""
-        solved = Solved(reduced.rows(weighing))
+        solved = LinearLeastSquares(reduced.rows(weighing))
         before = reduced.cost(weighing, reduced.residuals, reduced.origin)
         # Until the terms are met, the cost here is too uncertain to hold a short move against.
         near = max(_NEAR, elimination.size(reduced.origin))

@@ -132,10 +132,10 @@ class Reduced:
     def deviations(self, weighing: Weighing) -> np.ndarray:
         """Columns of independent steps, each of one standard deviation."""
         if not weighing.smoothing:
-            return self.directions @ Solved(self.rows(weighing)).deviations
+            return self.directions @ LinearLeastSquares(self.rows(weighing)).deviations
         prior = smoothing.roughest(self.priors(weighing))
-        rough = Solved(self.rows(weighing._replace(smoothing=prior)))
-        bias = rough.move() - Solved(self.rows(weighing)).move()
+        rough = LinearLeastSquares(self.rows(weighing._replace(smoothing=prior)))
+        bias = rough.move() - LinearLeastSquares(self.rows(weighing)).move()
         return self.directions @ np.column_stack([rough.deviations, bias])
 
     def rounding(self) -> float:
@@ -168,7 +168,7 @@ class Reduced:
 
     def scatter(self, weighing: Weighing) -> tuple[np.ndarray, np.ndarray]:
         """For each quantity, the sum of squares after the best move, and its degrees of freedom."""
-        solved = Solved(self.rows(weighing))
+        solved = LinearLeastSquares(self.rows(weighing))
         count = len(self.readings)
         squares = weighing.kept * (self.residuals + self.slopes @ solved.move()) ** 2
         leverages = np.sum(solved.basis[:count] ** 2, axis=1)
@@ -177,7 +177,7 @@ class Reduced:
     def for_tests(self, weighing: Weighing, floor: float) -> LinearFit:
         """All readings, in the directions that they have a say in. `floor` is of their spread."""
         rows = self.rows(weighing._replace(kept=np.ones_like(weighing.kept)))
-        basis = Solved(rows).basis
+        basis = LinearLeastSquares(rows).basis
         residuals = rows[:, -1]
         count = len(self.readings)
         spare = len(rows) - count - basis.shape[1]
@@ -195,7 +195,7 @@ class Reduced:
         return LinearFit(self.readings, residuals, slopes, floors, spare)
 
 
-class Solved:
+class LinearLeastSquares:
     """A small least-squares problem, from its slopes with its residuals as a last column."""
 
     def __init__(self, rows: np.ndarray) -> None:

@@ -14,7 +14,7 @@ Solve = Callable[[np.ndarray], np.ndarray]
 """Takes and gives columns."""
 
 
-class Dense:
+class DenseMatrix:
     """A matrix whose columns have lengths of about 1, ready for any ridge.
 
     Args:

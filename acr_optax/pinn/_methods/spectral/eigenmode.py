@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from acr_optax.pinn._methods.linear.dense import Dense
+from acr_optax.pinn._methods.linear.dense import DenseMatrix
 from acr_optax.pinn._methods.spectral.first_guess import smooth_weights
 from acr_optax.pinn._methods.spectral.newton import ITERATIONS
 from acr_optax.pinn._methods.spectral.scaling import nonzero, norm
@@ -21,18 +21,18 @@ def nearest_mode(system: System) -> np.ndarray | None:
     has_data = any(term.role is Role.DATA for term in system.terms.values())
     if is_field.all() or len(system.held) or has_data:
         return None
-    misses = system.residuals(zero)
-    unmet = [name for name in misses if misses[name].any()]
+    at_zero = system.residuals(zero)
+    unmet = [name for name in at_zero if at_zero[name].any()]
     if len(unmet) != 1 or system.terms[unmet[0]].role is Role.EQUATION:
         return None
-    miss = misses[unmet[0]]
-    if np.count_nonzero(miss) != 1 or not np.isfinite(miss).all():
+    unmet_rows = at_zero[unmet[0]]
+    if np.count_nonzero(unmet_rows) != 1 or not np.isfinite(unmet_rows).all():
         return None
 
     weights = {}
     rows = []
     for name, term in system.terms.items():
-        if (is_met := ~misses[name].any(0)).any():
+        if (is_met := ~at_zero[name].any(0)).any():
             jacobian = term.at(zero).jacobian()
             factors = np.where(is_met, 1 if term.role is Role.EQUATION else _CONDITION_WEIGHT, 0)
             weights[term] = factors[:, None] * smooth_weights(jacobian, space.smoothness)
@@ -40,7 +40,7 @@ def nearest_mode(system: System) -> np.ndarray | None:
     if not rows or not np.isfinite(matrix := np.concatenate(rows)).all():
         return None
     lengths = nonzero(np.linalg.norm(matrix, axis=0))
-    solve = Dense(matrix / lengths).factor()[1]
+    solve = DenseMatrix(matrix / lengths).factor()[1]
 
     def with_fields(modes: np.ndarray, shift: float = 0) -> np.ndarray:
         unknowns = zero[~is_field]
@@ -63,7 +63,7 @@ def nearest_mode(system: System) -> np.ndarray | None:
     def reached(size: float) -> float:
         """The share of its target, for the term that fixes the size. That is a power of it."""
         residuals = system.terms[unmet[0]].at(with_fields(size * modes)).residuals
-        return 1 - residuals[:, miss.any(0)].sum() / miss.sum()
+        return 1 - residuals[:, unmet_rows.any(0)].sum() / unmet_rows.sum()
 
     for size in 1e5 ** np.arange(8):
         if abs(once := reached(size)) > 1e-8:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from acr_optax.pinn._methods.linear.dense import Dense
+from acr_optax.pinn._methods.linear.dense import DenseMatrix
 from acr_optax.pinn._methods.spectral.scaling import nonzero, norm, rms
 from acr_optax.pinn._methods.spectral.statement import Statement
 from acr_optax.pinn._methods.spectral.system import Linearisation, System
@@ -77,7 +77,7 @@ def _nearest(
     if not np.isfinite(rows).all():
         return vector
     step = np.zeros_like(vector)
-    step[is_moved] = Dense(rows[:, :-1]).factor(ridge)[1](rows[:, -1:])[:, 0]
+    step[is_moved] = DenseMatrix(rows[:, :-1]).factor(ridge)[1](rows[:, -1:])[:, 0]
     return vector - smoothness * step
 
 

@@ -226,7 +226,7 @@ class Linearisation:
         return rows
 
     @functools.cached_property
-    def _dense(self) -> tuple[dense.Dense, np.ndarray]:
+    def _dense(self) -> tuple[dense.DenseMatrix, np.ndarray]:
         size = len(self.vector)
         parts = [term.jacobian(self.factors[name]) for name, term in self.terms.items()]
         parts.append(np.asarray(self.system.pins))
@@ -236,7 +236,7 @@ class Linearisation:
         matrix /= lengths
         matrix = matrix[:, self.is_free] if len(self.system.held) else matrix
         deadline.check(len(matrix) * size**2 / _PRODUCTS_A_SECOND)  # LAPACK cannot be stopped
-        return dense.Dense(matrix, self.system.may_square), lengths
+        return dense.DenseMatrix(matrix, self.system.may_square), lengths
 
     def _dense_factor(self, damping: float) -> Factor:
         decomposition, lengths = self._dense

@@ -48,18 +48,18 @@ class InitialState:
         for _ in range(_ITERATIONS):
             parts = [rows.jacobian(time, jets[:, 0], unknowns[0]) for rows in self._rows]
             jacobian = sparse.vstack(parts, format="csr")
-            misses = [rows.residuals(np.array([time]), jets, unknowns) for rows in self._rows]
-            misses = np.vstack(misses)
+            residuals = [rows.residuals(np.array([time]), jets, unknowns) for rows in self._rows]
+            residuals = np.vstack(residuals)
             squares = jacobian.power(2)
-            if not (np.isfinite(misses).all() and squares.sum(0)[self._is_needed.ravel()].all()):
+            if not (np.isfinite(residuals).all() and squares.sum(0)[self._is_needed.ravel()].all()):
                 return False
             sizes = abs(jacobian) @ abs(jets)
-            if (abs(misses) <= 1e-13 * (sizes + 1e-3 * sizes.mean(0))).all():
+            if (abs(residuals) <= 1e-13 * (sizes + 1e-3 * sizes.mean(0))).all():
                 return True
             weighted = jacobian.T / nonzero(squares.sum(1))
             normal = weighted @ jacobian
             ridge = sparse.diags_array(1e-13 * nonzero(normal.diagonal()))
-            jets -= sparse.linalg.splu(sparse.csc_array(normal + ridge)).solve(weighted @ misses)
+            jets -= sparse.linalg.splu(sparse.csc_array(normal + ridge)).solve(weighted @ residuals)
         return False
 
     def _rows_of(self, problem: BoxProblem, mesh: TensorMesh, term: PointwiseTerm) -> TermRows:
