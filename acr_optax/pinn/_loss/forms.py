@@ -30,7 +30,7 @@ SHIFT = "shift of transforms"  # an extra that takes a transform to its own side
 
 _ROWS = 1024  # that one call of a compiled form takes
 _ROWS_ON_A_LINE = 128  # where a term has few points, most of a larger call would be padding
-_MOST_READS_AT_ONCE = 2**17  # which bounds the memory of an integral
+MOST_READS_AT_ONCE = 2**17  # which bounds the memory of an integral
 _MOST_FORWARD = 32  # inputs, beyond which reverse mode is quicker
 
 
@@ -133,7 +133,7 @@ class TracedForm:
     ) -> Any:
         count, coordinates = batch.points.shape
         size = _ROWS_ON_A_LINE if coordinates == 1 and count < 8 * _ROWS else _ROWS
-        size = int(np.clip(_MOST_READS_AT_ONCE // max(self._inputs, 1), 1, size))
+        size = int(np.clip(MOST_READS_AT_ONCE // max(self._inputs, 1), 1, size))
         chunks = []
         for start in range(0, count, size):
             take = operator.itemgetter(np.minimum(start + np.arange(size), count - 1))

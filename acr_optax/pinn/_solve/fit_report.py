@@ -16,6 +16,8 @@ from acr_optax.pinn._methods.likelihood.reduced import LinearLeastSquares, Reduc
 from acr_optax.pinn._model.notation import constants
 
 POOR_FIT = 0.5  # a misfit, over the readings' spread
+USEFUL_FIT = 1e-2  # an error with which error bars are worth more than further digits
+ROBUST_ROUNDS = 4  # of setting readings aside and fitting again
 _UNEXPLAINED = 0.75  # a noise, over that spread, that a wrong minimum could leave as well
 _LEVEL = 0.005  # of the test of a stated noise
 _MOST_NAMED = 4  # suspects, in a message
@@ -51,6 +53,10 @@ class FitReport:
     def undecided(self) -> list[str]:
         """The unknowns and fields that can change at no cost."""
         return self.summary["undecided"]
+
+    def hides(self, error: float) -> bool:
+        """Whether a numerical error is small beside all the error bars."""
+        return error < self.blur / 5
 
     def plain(self) -> dict[str, Any]:
         names = [field.name for field in dataclasses.fields(self) if field.name != "arrays"]

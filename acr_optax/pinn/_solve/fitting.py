@@ -21,12 +21,11 @@ from acr_optax.pinn._methods.spectral.terms import Role
 from acr_optax.pinn._results.error_bars import DEVIATIONS
 from acr_optax.pinn._solve.approach import Approach
 from acr_optax.pinn._solve.controller import Controller
-from acr_optax.pinn._solve.fit_report import FitReport, blame_of, report_of
+from acr_optax.pinn._solve.fit_report import ROBUST_ROUNDS, FitReport, blame_of, report_of
 from acr_optax.pinn._solve.mode_controller import ModeController
 from acr_optax.pinn._solve.verdict import Finding
 
 _MOST_GAIN = 1e3  # of error per unit of residual, if readings are as good as a condition
-_ROUNDS = 4  # of setting readings aside and fitting again
 
 
 class Fitting:
@@ -99,14 +98,14 @@ class Fitting:
     def fit(self, system: System, vector: np.ndarray, goal: float) -> Fit:
         likelihood = self._likelihood(system, vector)
         is_first = self._last is None
-        for rounds in range(1, _ROUNDS + 1):
+        for rounds in range(1, ROBUST_ROUNDS + 1):
             self._last = estimate = likelihood.maximised(vector, self._weighing)
             self._blame = None
             self._weighing = estimate.weighing
             self._residual = goal if system.space.cells else estimate.fit.residual
             vector = estimate.fit.vector
             is_due = self._robust and (is_first or self._residual <= goal)
-            if not (is_due and estimate.reduced) or rounds == _ROUNDS or deadline.is_due():
+            if not (is_due and estimate.reduced) or rounds == ROBUST_ROUNDS or deadline.is_due():
                 break
             if np.array_equal(kept := self._blamed().faults.kept, self._weighing.kept):
                 break

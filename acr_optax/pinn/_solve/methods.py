@@ -11,11 +11,12 @@ from acr_optax.pinn._methods.stepping.box_problem import BoxProblem, suits_a_gri
 from acr_optax.pinn._methods.stepping.terms import UnsuitedError
 from acr_optax.pinn._model.derivatives import TIME
 from acr_optax.pinn._solve.adaptive import Adaptive
+from acr_optax.pinn._solve.fit_report import USEFUL_FIT
 from acr_optax.pinn._solve.method import Budget, Method
 from acr_optax.pinn._solve.mode_controller import MOST_COORDINATES
 from acr_optax.pinn._solve.networks import Networks
 from acr_optax.pinn._solve.shooting import shooting_of
-from acr_optax.pinn._solve.spectral import USEFUL_FIT, SpectralMethods
+from acr_optax.pinn._solve.spectral import SpectralMethods
 from acr_optax.pinn._solve.stepping import Stepping
 from acr_optax.pinn._solve.verdict import MANY_DIGITS, Answer, Finding
 

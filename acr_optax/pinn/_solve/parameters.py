@@ -9,13 +9,13 @@ import scipy
 from numpy.typing import ArrayLike
 
 from acr_optax.pinn._methods.spectral.bases import DECAY
+from acr_optax.pinn._methods.spectral.system import NEAR_ZERO
 from acr_optax.pinn._model.laws import LAW_SIZE, law_basis
 from acr_optax.pinn._model.layout import Layout
 from acr_optax.pinn._model.notation import coefficients_of, is_coefficient
 from acr_optax.pinn._model.problem import Problem
 
 _MOST_FACTOR = 8.0  # by which one step changes a constant
-_NEAR_ZERO = 1e-4  # of its first guess, below which a constant may change its sign
 
 
 class Parameters:
@@ -120,7 +120,7 @@ class Parameters:
 
     def room(self, vector: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """How far one step may lower and raise each. A constant nears zero before it turns."""
-        is_far = self.is_constant & (abs(vector) > _NEAR_ZERO * abs(self.first)) & (self.first != 0)
+        is_far = self.is_constant & (abs(vector) > NEAR_ZERO * abs(self.first)) & (self.first != 0)
         low, high = np.sort([vector / _MOST_FACTOR, vector * _MOST_FACTOR], axis=0)
         low = np.maximum(self.low, np.where(is_far, low, -np.inf))
         high = np.minimum(self.high, np.where(is_far, high, np.inf))

@@ -20,13 +20,19 @@ from acr_optax.pinn._results.error_bars import DEVIATIONS
 from acr_optax.pinn._solve.estimate import Convergence
 from acr_optax.pinn._solve.experiments import SHORT_STEP, Experiments, Point, observed, spreads_of
 from acr_optax.pinn._solve.first_point import first_point
-from acr_optax.pinn._solve.fit_report import FitReport, blame_of, in_a_list, report_of
+from acr_optax.pinn._solve.fit_report import (
+    ROBUST_ROUNDS,
+    USEFUL_FIT,
+    FitReport,
+    blame_of,
+    in_a_list,
+    report_of,
+)
 from acr_optax.pinn._solve.forward import forward_of
 from acr_optax.pinn._solve.method import Budget, Method
 from acr_optax.pinn._solve.parameters import Parameters
 from acr_optax.pinn._solve.verdict import Answer, Finding
 
-_ROUNDS = 4  # of setting readings aside and fitting again
 _COST = "the cost"  # no unknown can have this name
 
 
@@ -138,7 +144,7 @@ class Shooting:
         if experiments.readings and weighing and weighing.smoothing and self._passes > 1:
             adapts = 10 * self._error > min(weighing.noise / experiments.readings.spreads)
         step = np.zeros_like(point.vector)
-        for _ in range(_ROUNDS):
+        for _ in range(ROBUST_ROUNDS):
             point, weighing, step = experiments.minimised(
                 point, weighing, self._passes, accuracy, adapts
             )
@@ -161,7 +167,8 @@ class Shooting:
         before = self._error
         self._error = max(errors.values())
         report, steps = self._report(point)
-        self._is_stalled = bool(report and before / 3 < self._error < min(report.blur / 5, 1e-2))
+        is_hidden = report and report.hides(self._error)
+        self._is_stalled = bool(is_hidden and before / 3 < self._error < USEFUL_FIT)
 
         self.answers = []
         for number, answer in enumerate(answers):
@@ -224,7 +231,7 @@ class Shooting:
             return Finding.MANY_SOLUTIONS, details | {"name": in_a_list(report.undecided)}
         if self._truncation.any() and self._error <= self._truncation.max():
             return Finding.COARSE_CONTROL, details
-        if report and self._error < report.blur / 5:
+        if report and report.hides(self._error):
             return Finding.WITHIN_NOISE, details
         return Finding.UNRESOLVED if answer.finding.voids else answer.finding, details
 

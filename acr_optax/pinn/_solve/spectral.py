@@ -11,13 +11,13 @@ from acr_optax.pinn._solve import flaws
 from acr_optax.pinn._solve.adaptive import Adaptive
 from acr_optax.pinn._solve.cell_controller import CellController
 from acr_optax.pinn._solve.controller import Controller
+from acr_optax.pinn._solve.fit_report import USEFUL_FIT
 from acr_optax.pinn._solve.fitting import Fitting
 from acr_optax.pinn._solve.method import Budget
 from acr_optax.pinn._solve.mode_controller import ModeController
 from acr_optax.pinn._solve.verdict import Answer, Finding
 
 _USEFUL_START = 0.1  # an error beyond which an answer may lead Newton's method astray
-USEFUL_FIT = 1e-2  # an error with which error bars are worth more than further digits
 _QUICK_PASS = 60  # of work, in which cells take a transient on a plane to about two digits
 
 

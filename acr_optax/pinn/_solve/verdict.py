@@ -166,7 +166,7 @@ class Answer:
 
     @property
     def is_within_noise(self) -> bool:
-        return bool(self.report and self.error < self.report.blur / 5)
+        return bool(self.report and self.report.hides(self.error))
 
     def with_finding(self, finding: Finding, details: Mapping[str, Any]) -> "Answer":
         return dataclasses.replace(self, finding=finding, details={**self.details, **details})

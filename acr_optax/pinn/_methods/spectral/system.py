@@ -19,7 +19,7 @@ from acr_optax.pinn._methods.spectral.terms import DiscreteTerm, Role
 _PRODUCTS_A_SECOND = 1.5e10
 _SECONDS_A_PATCH = 3.5e-3  # with its rules, its rows and its indicators
 _CELL_RIDGE = 1e-13  # on modes over their field's scale
-_NEAR_ZERO = 1e-4  # of an unknown's first guess
+NEAR_ZERO = 1e-4  # of its first guess, below which an unknown may change its sign
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,7 +69,7 @@ class System:
         moved = vector + step
         guesses = self.space.layout.guesses.values() if self.keeps_signs else ()
         for place, guess in enumerate(guesses, start=self.space.unknowns.start):
-            is_far = abs(vector[place]) > _NEAR_ZERO * (abs(guess) or 1)
+            is_far = abs(vector[place]) > NEAR_ZERO * (abs(guess) or 1)
             if is_far and (factor := moved[place] / vector[place]) < 0.1:
                 # Exact for an unknown that divides, whose Newton step would pass through zero.
                 moved[place] = vector[place] * min(0.1, 1 / (2 - factor))

@@ -16,6 +16,7 @@ import numpy as np
 
 from acr_optax.pinn._core import programs
 from acr_optax.pinn._loss.conditions import Batch
+from acr_optax.pinn._loss.forms import MOST_READS_AT_ONCE
 from acr_optax.pinn._methods.spectral.statement import Statement
 from acr_optax.pinn._model.derivatives import TIME, Request
 from acr_optax.pinn._model.integrals import Summed
@@ -23,7 +24,6 @@ from acr_optax.pinn._model.integrals import Summed
 IS_FLUX = "is a flux"
 
 _CHUNKS = (8, 512, 4096)  # points; each size is compiled once, whatever the grid
-_MOST_READS_AT_ONCE = 2**17  # an integral reads many nodes for each point
 _SAMPLES = 128  # points at which a term's structure is probed
 
 
@@ -169,7 +169,7 @@ class PointwiseTerm:
     ) -> np.ndarray:
         count = len(batch.points)
         size = next((size for size in _CHUNKS if 5 * size >= count), _CHUNKS[-1])
-        size = min(size, max(_MOST_READS_AT_ONCE // (len(self.reads) + 1), _CHUNKS[0]))
+        size = min(size, max(MOST_READS_AT_ONCE // (len(self.reads) + 1), _CHUNKS[0]))
         key = function.__name__, size, len(unknowns)
         chunks = []
         for start in range(0, count, size):
