@@ -26,7 +26,7 @@ matmul = functools.partial(jnp.matmul, precision=PRECISION)
 _slice = functools.partial(jax.lax.dynamic_slice_in_dim, allow_negative_indices=False)
 _put = functools.partial(jax.lax.dynamic_update_slice_in_dim, axis=0, allow_negative_indices=False)
 
-_SINGLE_THREAD_ELEMENTS = 8192  # beyond, LAPACK starts threads that cost more than they gain
+_SINGLE_THREAD_ELEMENTS = 8192  # a larger call wakes OpenBLAS's threads
 # Rows that are reflected at once, and how many of them LAPACK gets at a time.
 _PANELS_AND_STRIPS = (32, 32), (64, 16)
 

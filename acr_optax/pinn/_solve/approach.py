@@ -109,12 +109,9 @@ class Approach:
         readings = self._readings
         space = system.space
         before = self.best.misfit if self._starts else np.inf
-        residuals = (
-            readings.listed(system.residuals(fit.vector)) / readings.spreads[readings.owners]
-        )
-        residuals = np.clip(
-            np.nan_to_num(residuals, nan=1), -1, 1
-        )  # so that faults count for little
+        residuals = readings.listed(system.residuals(fit.vector))
+        residuals = np.nan_to_num(residuals / readings.spreads[readings.owners], nan=1)
+        residuals = residuals.clip(-1, 1)  # so that faults count for little
         misfit = float(np.sqrt(np.mean(residuals[self._kept] ** 2))) + min(fit.residual, 1)
         self._starts.append(Restart(misfit, fit.residual, fit.expansion, self._guess))
         is_noise = len(residuals) >= 20 and abs(readings.likeness(residuals, self._kept)) < 0.3

@@ -31,7 +31,7 @@ class Point(NamedTuple):
 
     Attributes:
         directions: Columns of steps, each of which should change what is observed by its size.
-        rows: By (row, direction), after a first column of the residuals: the readings' or the costs'.
+        rows: By (row, direction), after a first column of the readings' or the costs' residuals.
     """
 
     space: Parameters
