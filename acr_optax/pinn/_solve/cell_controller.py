@@ -42,7 +42,8 @@ _LARGE_BLOCK = 25_000  # parameters
 _FIRST_BLOCK = 1 / 16  # of all time, as are the next two
 _LEAST_HALVED_BLOCK = 2e-3
 _LEAST_BLOCK = 1e-7
-_LONG_TRY = 1 / 30  # of the work that is left
+_LONG_TRY = 1 / 30  # of the work that is left, as is the next
+_LONG_FIRST_TRY = 1 / 10  # a sudden start causes most of the error
 
 
 class CellController(Controller):
@@ -149,8 +150,7 @@ class CellController(Controller):
             return self.block(space, window[0], np.ptp(window) / 4)
         if not np.isfinite(candidate.residual):
             return Finding.NOT_FINITE
-        is_long = candidate.fit.work > _LONG_TRY * self._budget.left
-        if window and is_long and window[1] < space.layout.bounds[TIME][1]:
+        if window and self._is_long(candidate):
             return Finding.OUT_OF_TIME  # or later blocks would get no time
         finer = self._split(candidate, aim.goal)
         if finer in (Finding.NO_SOLUTION, Finding.SENSITIVE) and is_falling:
@@ -159,7 +159,7 @@ class CellController(Controller):
         if tail > max(aim.goal, candidate.residual / 10):
             finer = (finer if isinstance(finer, Space) else space).scaled(controller.GROWTH)
             return Finding.UNRESOLVED if _is_too_dense(finer) else finer
-        return self._halved(finer) if window and isinstance(finer, Space) and not is_long else finer
+        return self._halved(finer) if window and isinstance(finer, Space) else finer
 
     def is_loose(self, candidate: Candidate, coarse: Fit | None) -> bool:
         data_weight = min(candidate.fit.system.weights.data, 1)
@@ -193,6 +193,16 @@ class CellController(Controller):
         widths[:, self._time] = widths[:, self._time].clip(least)
         guide = dataclasses.replace(space, cells=[space.cells[n] for n in last.tolist()])
         return self.block(guide, stop, length, widths)
+
+    def _is_long(self, candidate: Candidate) -> bool:
+        """Whether a finer try would take more than its block's share of the work."""
+        start, stop = candidate.space.bounds[TIME]
+        first, last = candidate.space.layout.bounds[TIME]
+        is_quick = bool(self._budget.whole)
+        if stop == last and not is_quick:
+            return False
+        share = _LONG_FIRST_TRY if start == first and not is_quick else _LONG_TRY
+        return candidate.fit.work > share * self._budget.left
 
     def _of_degree(self, degree: int) -> CellQuadrature:
         if degree not in self._quadratures:
