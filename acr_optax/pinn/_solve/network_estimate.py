@@ -117,6 +117,8 @@ class PairEstimator:
 
     def _residual_at_switches(self, solution: Solution) -> float:
         """The weighted one at switches and peaks, which random points may never meet."""
+        # In float32, the points on a short pulse would be rounded off it.
+        solution = solution.with_blocks(precision.cast(solution.blocks, np.float64))
         sizes = []
         for name, (points, weights, extra) in self._at_switches.items():
             residual = solution.evaluator(self._objective.conditions[name].residual)

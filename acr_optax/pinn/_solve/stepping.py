@@ -154,7 +154,7 @@ class Stepping(Method):
                 # Without spreads, a field that starts from rest has no scale for its error.
                 unchecked = min(state.tolerance / 30, 1e-4) if state.edges else 0
                 unchecked = 1e-4 if state.spreads is None else unchecked
-                steps = Radau(newton, unchecked, span / min(16 * _MORE_STEPS**state.number, 200))
+                steps = Radau(newton, unchecked, span / 16 / _MORE_STEPS**state.number)
             return steps.run(start(unknowns), most_work, _MOST_VALUES)
         except UnsuitedError:
             return None

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy
+from scipy import optimize
 
 from acr_optax import pinn
 from tests.benchmarks import fit_cases as cases
@@ -50,10 +51,16 @@ def ringing(t, readings, **options):
 )
 def test_sparse_readings_of_a_ringing_give_its_frequency(seed):
     t = np.sort(np.random.default_rng(seed + 1).uniform(0, 10, 40))
-    noise = np.random.default_rng(seed).normal(0, 0.2, 40)
-    run = solve(ringing(t, np.exp(-0.1 * t) * np.cos(7 * t) + noise))
+    readings = np.exp(-0.1 * t) * np.cos(7 * t) + np.random.default_rng(seed).normal(0, 0.2, 40)
+
+    def closed_form(t, k, c, size, phase):
+        return size * np.exp(-c * t / 2) * np.cos(np.sqrt(k - c**2 / 4) * t + phase)
+
+    values, covariance = optimize.curve_fit(closed_form, t, readings, [49.01, 0.2, 1, 0])
+    run = solve(ringing(t, readings))
     assert run.success
-    assert abs(run.unknowns["k"] - 49.01) < 3 * run.standard_errors["k"] < 2
+    assert run.unknowns["k"] == pytest.approx(values[0], rel=1e-5)
+    assert run.standard_errors["k"] == pytest.approx(covariance[0, 0] ** 0.5, rel=1e-2)
 
 
 def test_a_fit_that_explains_little_is_a_success_only_if_the_noise_is_stated():

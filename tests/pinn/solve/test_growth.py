@@ -40,7 +40,6 @@ def test_a_pendulum_falls_from_just_off_its_top():
     np.testing.assert_allclose(run.predict(t=t)["u"] - np.pi, fall.y[0], atol=1e-3)
 
 
-@pytest.mark.slow
 def test_a_field_in_space_grows_back():
     rod = pinn.Box(t=(0, 80), x=(0, 1))
 

@@ -128,7 +128,6 @@ def test_a_bounded_control_keeps_to_its_bound():
     assert run.predict(t=T)["q"].min() == pytest.approx(-0.5)
 
 
-@pytest.mark.slow
 def test_a_steady_source_is_chosen():
     terms = {
         "heat": pinn.Term(lambda u, f: pinn.laplacian(u) + f(), ROD),

@@ -233,7 +233,6 @@ def test_an_integral_doubts_a_weight_that_its_rule_cannot_follow(is_on):
         assert not solve(pinn.Problem(SQUARE, terms)).success
 
 
-@pytest.mark.slow
 def test_the_networks_estimate_counts_a_source_that_their_points_miss():
     terms = {
         "slope": pinn.Term(lambda u, x: u.d("x")(x) - 1 - pulse(x, 0.3, 1e-9), LINE),

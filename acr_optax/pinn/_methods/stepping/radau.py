@@ -27,6 +27,10 @@ _INVERSE = np.linalg.inv(_VECTORS)
 
 _LARGE = 4000  # entries, beyond which a factorisation is worth a few more steps and iterations
 _ITERATIONS = 8  # of Newton's method, beyond which a shorter step is cheaper
+# A field that has faded far below its scale may grow again, with whatever relative error it has by
+# then. So it gets a few more iterations, in which its scale is at most so many times its size.
+_FAINT = 100
+_FAINT_ITERATIONS = 3
 _LOOSER = 100  # the tolerance for a sensitivity, which only steers a fit
 _MOST_LEAP = 40  # of a field's variation, in one step
 _SHORTEST = 1e-13  # of the time between two switches; a shorter step is lost to rounding
@@ -140,8 +144,12 @@ class Radau:
             if not np.isfinite(size) or (size > 1e-3 and rate > (0.9 if iteration > 1 else 2)):
                 break
             left = size * max(rate / max(1 - rate, 0.01), 0.1)
+            is_met = size < 1e-3 or left < CONVERGED
+            if is_met and iteration < _FAINT_ITERATIONS:
+                faint = np.fmin(scales, _FAINT * newton.sizes(jets[0, :, 0, 2]))
+                is_met = newton.size(move, faint) <= max(size, 1)
             # The sensitivities must converge too, which one iteration does not show.
-            if (size < 1e-3 or left < CONVERGED) and (iteration or len(newton.unknowns) == 1):
+            if is_met and (iteration or len(newton.unknowns) == 1):
                 if iteration > (4 if self._is_large else 2):
                     newton.jacobians = []
                 return jets, self._error(errors, jets, h, scales)
