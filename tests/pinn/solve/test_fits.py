@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy
-from scipy import optimize
 
 from acr_optax import pinn
 from tests.benchmarks import fit_cases as cases
@@ -56,7 +55,7 @@ def test_sparse_readings_of_a_ringing_give_its_frequency(seed):
     def closed_form(t, k, c, size, phase):
         return size * np.exp(-c * t / 2) * np.cos(np.sqrt(k - c**2 / 4) * t + phase)
 
-    values, covariance = optimize.curve_fit(closed_form, t, readings, [49.01, 0.2, 1, 0])
+    values, covariance = scipy.optimize.curve_fit(closed_form, t, readings, [49.01, 0.2, 1, 0])
     run = solve(ringing(t, readings))
     assert run.success
     assert run.unknowns["k"] == pytest.approx(values[0], rel=1e-5)
