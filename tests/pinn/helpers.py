@@ -11,6 +11,7 @@ from acr_optax.pinn._loss import blocks
 from acr_optax.pinn._loss.symbol import Symbol
 from acr_optax.pinn._model.cells import Cells
 from acr_optax.pinn._model.derivatives import point_of
+from acr_optax.pinn._model.grid import Grid
 from acr_optax.pinn._model.layout import Layout
 from acr_optax.pinn._model.network import Network
 from acr_optax.pinn._model.spectral import Spectral
@@ -34,11 +35,12 @@ def solve(problem, **options):
 
 
 def solve_by(method, problem, out=None, callback=None, **settings):
-    """With "modes" or "cells" from the start."""
+    """With "modes", "cells" or "steps" from the start."""
     solving = Solving(problem, Settings(**settings), out)
     solving._use(method)
     run = solving.run(callback, shown=False)
-    assert type(run._solution.network.model) is {"modes": Spectral, "cells": Cells}[method]
+    models = {"modes": Spectral, "cells": Cells, "steps": Grid}
+    assert type(run._solution.network.model) is models[method]
     return run
 
 

@@ -1,53 +1,82 @@
-"""Keeps blocks of time short enough for an instability to show in them.
+"""Keeps blocks and steps of time short enough for an instability to show in them.
 
-Least squares does not follow a growth that its polynomials cannot resolve: it drops the seed, at
-the cost of a residual as small as that seed. Both resolutions would lose it alike.
+Least squares and implicit steps do not follow a growth that they cannot resolve: they drop the
+seed, at the cost of a residual as small as that seed. Two resolutions would lose it alike.
 """
 
 import functools
 
 import numpy as np
 
-from acr_optax.pinn._loss.symbol import Symbol, roots
+from acr_optax.pinn._loss.blocks import Window
+from acr_optax.pinn._loss.symbol import Symbol, Values, roots
 from acr_optax.pinn._methods.spectral.sampler import values_at
 from acr_optax.pinn._methods.spectral.spaces import Expansion
+from acr_optax.pinn._methods.stepping.trajectory import Trajectory
 from acr_optax.pinn._model.derivatives import TIME
 
-SLACK = 1.3  # by which a block may be longer than the longest, to spare a try
-_E_FOLDINGS = 0.55  # in a block, for each degree of its polynomials in time
+SLACK = 1.3  # by which a block or a step may be longer than the longest, to spare a try
+# The length times the rate of growth, which for one that swings is the size of a complex number.
+_BLOCK_LENGTH = 0.55  # for each degree of the polynomials in time
+_STEP_LENGTH = 1.5  # such a step of Radau's errs by about 0.1%
 _WAVE_NUMBERS = (1, 4, 12, 36, 108)  # over a span
 _POINTS = 32  # each takes an eigenproblem for every wave number
-_SHORTEST = 1 / 128  # of all time; frozen coefficients may overstate the growth of a field in space
+# Over all time. A slower growth lifts no hidden error, and in space a faster one is likely to be
+# overstated by frozen coefficients.
+_LEAST_E_FOLDINGS = 3
+_MOST_E_FOLDINGS = 850
 
 
 def longest_block(symbol: Symbol, block: Expansion) -> float:
-    """By the fastest growth of the equations, linearised about a block."""
-    window = block.space.bounds[TIME]
     degree = block.space.degree or block.space.degrees[block.space.layout.time_axis]
+    values = functools.partial(values_at, block)
+    return _BLOCK_LENGTH * degree * _time_to_grow(symbol, values, block.space.bounds[TIME])
+
+
+def longest_step(symbol: Symbol, trajectory: Trajectory) -> float:
+    """With unknowns there is none, since the symbol has only their first guesses."""
+    layout = trajectory.mesh.layout
+    if layout.guesses or TIME not in layout.bounds:
+        return np.inf
+    window = layout.bounds[TIME]
+    return _STEP_LENGTH * _time_to_grow(symbol, lambda at: trajectory.fields(at)[0], window)
+
+
+def _time_to_grow(symbol: Symbol, values: Values, window: Window) -> float:
+    """One over the size of the largest growing root, for the equations about a solution."""
     if not (symbol.equations and symbol.fields and symbol.spans.all()):
         return np.inf
-    is_time = np.array(symbol.coordinates) == TIME
+    span = symbol.spans[symbol.is_time].item()
+    rates = np.nan_to_num(_rates(symbol, values, window))
+    is_growing = rates.real > np.maximum(_LEAST_E_FOLDINGS / span, 1e-6 * abs(rates))
+    sizes = abs(rates * is_growing).max(2)
+    if symbol.is_time.all():
+        return 1 / sizes.max() if sizes.any() else np.inf
+    # Where all waves grow alike, the short ones swing the fastest, and are the least likely seeds.
+    growths = rates.real.max(2)
+    fastest = growths.max(1).clip(1 / span)
+    longest_wave = (growths >= 0.9 * fastest[:, None]).argmax(1)
+    sizes = sizes[range(_POINTS), longest_wave] * np.minimum(_MOST_E_FOLDINGS / span / fastest, 1)
+    # A front or a shock has a high rate at a few points, out of which errors move at once.
+    size = np.sort(sizes)[-1 if symbol.is_linear else -3]
+    return 1 / size if size else np.inf
+
+
+def _rates(symbol: Symbol, values: Values, window: Window) -> np.ndarray:
+    """Complex, by (point, wave number, root)."""
+    is_time = symbol.is_time
     length = window[1] - window[0]
-    span = symbol.spans[is_time].item()
     points = np.resize(symbol.inside[:: len(symbol.inside) // _POINTS + 1], (_POINTS, len(is_time)))
     shares = np.random.default_rng(0).permutation(np.linspace(0.001, 0.999, _POINTS))
     points[:, is_time] = window[0] + length * shares[:, None]
     box = np.where(is_time, np.reshape(window, (2, 1)), symbol.box)
-    state = symbol.state(points, functools.partial(values_at, block), box)
+    state = symbol.state(points, values, box)
 
     numbers = _WAVE_NUMBERS if len(is_time) > 1 else (0,)
     points, state = (np.repeat(array, len(numbers), axis=0) for array in (points, state))
     across = 1j * np.outer(np.resize(numbers, len(points)), ~is_time)
-    matrix = symbol.matrix(points, state, is_time * span / length, across)
-    rates = roots(matrix, bands=2) / length
-    if len(is_time) > 1:
-        # A front or a shock has a high rate at a few points, out of which errors move at once.
-        fastest = np.nan_to_num(rates.real).reshape(_POINTS, -1).max(1)
-        rate = np.minimum(np.sort(fastest)[-3], _E_FOLDINGS * degree / (_SHORTEST * span))
-    else:
-        is_growing = rates.real > np.maximum(3 / span, 1e-6 * abs(rates))
-        rate = abs(rates[is_growing]).max(initial=0)
-    return _E_FOLDINGS * degree / rate if rate > 0 else np.inf
+    matrix = symbol.matrix(points, state, is_time * symbol.spans / length, across)
+    return roots(matrix, bands=2).reshape(_POINTS, len(numbers), -1) / length
 
 
 def perturbed(block: Expansion, sizes: np.ndarray, seed: int) -> Expansion:

@@ -27,6 +27,7 @@ from acr_optax.pinn._methods.stepping.terms import UnsuitedError
 from acr_optax.pinn._methods.stepping.trajectory import Trajectory
 from acr_optax.pinn._model.materials import place_in_words
 from acr_optax.pinn._results.solution import Solution
+from acr_optax.pinn._solve import growth
 from acr_optax.pinn._solve.estimate import Convergence
 from acr_optax.pinn._solve.method import Budget, Method
 from acr_optax.pinn._solve.verdict import MANY_DIGITS, Answer, Finding
@@ -53,6 +54,7 @@ class Pass:
         tolerance: For an implicit step.
         resolved: The ratio of the errors of interpolation, at the high order and at the second,
             below which the high one is tried. It is infinite if only that can serve.
+        longest: Of a step, as a share of all time.
         steps: How many implicit ones it should take.
         spreads: Of the fields in the last pass, and `indicator` its error of interpolation.
         work: That this pass is expected to take.
@@ -68,6 +70,7 @@ class Pass:
     number: int = 0
     smooth_passes: int = 0
     failures: int = 0
+    longest: float = 1 / 16
     steps: float = 0
     spreads: Any = None
     indicator: float = 0.0
@@ -149,12 +152,13 @@ class Stepping(Method):
             if not problem.has_time:
                 return newton.steady(start(unknowns)[0])
             if state.is_explicit:
-                steps = Explicit(system, span / state.steps * (1 if state.is_smooth else 4))
+                usual = (1 if state.is_smooth else 4) / state.steps
+                steps = Explicit(system, span * min(usual, state.longest))
             else:
                 # Without spreads, a field that starts from rest has no scale for its error.
                 unchecked = min(state.tolerance / 30, 1e-4) if state.edges else 0
                 unchecked = 1e-4 if state.spreads is None else unchecked
-                steps = Radau(newton, unchecked, span / 16 / _MORE_STEPS**state.number)
+                steps = Radau(newton, unchecked, span * state.longest)
             return steps.run(start(unknowns), most_work, _MOST_VALUES)
         except UnsuitedError:
             return None
@@ -208,6 +212,9 @@ class Stepping(Method):
         errors = np.maximum(convergence.errors(gain), trajectory.least_error)
         if self.problem.needs_high_order:  # what rounding may have done is not extrapolated away
             errors = np.maximum(errors, np.minimum(convergence.distances[-1], drift))
+        longest = growth.longest_step(self.problem.statement.symbol, trajectory)
+        if np.ptp(trajectory.steps, axis=1).max() > growth.SLACK * longest:
+            errors = np.ones_like(errors)
         changes = abs(fields - self._convergence.last) / spreads
         cells = " x ".join(str(len(edges) - 1) for edges in state.edges.values())
         steps = f"{len(trajectory.steps)} steps"
@@ -224,6 +231,7 @@ class Stepping(Method):
         self.state = self._following(
             trajectory, is_smooth, indicators[is_smooth], sizes[is_smooth], wanted
         )
+        self.state.longest = min(state.longest / _MORE_STEPS, longest / np.ptp(trajectory.steps))
         self.state.spreads = spreads
         self.state.indicator = sizes[state.is_smooth]
         self._is_late = self._pace * self.state.work > deadline.seconds_left()

@@ -54,3 +54,24 @@ def test_a_field_in_space_grows_back():
     run = solve(pinn.Problem(rod, terms), tolerance=1e-3)
     assert run.success
     assert run.predict(t=80, x=0)["u"] == pytest.approx(np.exp(-0.08 * np.pi**2), abs=1e-3)
+
+
+@pytest.mark.parametrize(("tolerance", "method"), [(0.1, "steps"), (1e-2, "modes")])
+def test_a_swing_that_grows_out_of_a_slow_drift_is_not_damped_away(tolerance, method):
+    rod = pinn.Box(t=(0, 1), x=(0, 1))
+
+    def swing(u, t):
+        spring = (250**2 + 16**2 - np.pi**2) * (u() - t) - u.d("x", "x")()
+        return u.d("t", "t")() - 32 * (u.d("t")() - 1) + spring
+
+    terms = {
+        "swing": pinn.Term(swing, rod),
+        "start": pinn.Term(
+            lambda u, x: (u(), u.d("t")() - 1 - 25e-6 * jnp.sin(jnp.pi * x)), rod.at(t=0)
+        ),
+        "ends": pinn.Term(lambda u, t: u() - t, rod.boundary),
+    }
+    run = solve_by(method, pinn.Problem(rod, terms), tolerance=tolerance)
+    t, x = np.random.default_rng(0).random((2, 4000))
+    truth = t + 1e-7 * np.exp(16 * t) * np.sin(250 * t) * np.sin(np.pi * x)
+    assert np.sqrt(np.mean((run.predict(t=t, x=x)["u"] - truth) ** 2)) < tolerance * truth.std()
