@@ -42,12 +42,26 @@ def longest_step(symbol: Symbol, trajectory: Trajectory) -> float:
     return _STEP_LENGTH * _time_to_grow(symbol, lambda at: trajectory.fields(at)[0], window)
 
 
+def fastest_rate(symbol: Symbol, trajectory: Trajectory) -> float:
+    """Of growth, decay or swing, for the longest waves. It is the problem's, and not the grid's."""
+    if not _has_rates(symbol):
+        return 0
+    shares = np.geomspace(1e-12, 0.999, _POINTS)  # a fast reaction may be over at once
+    window = trajectory.mesh.layout.bounds[TIME]
+    rates = _rates(symbol, lambda at: trajectory.fields(at)[0], window, shares, bands=4)
+    return float(abs(rates[:, 0]).max())
+
+
+def _has_rates(symbol: Symbol) -> bool:
+    return bool(symbol.equations and symbol.fields and symbol.spans.all() and symbol.is_time.any())
+
+
 def _time_to_grow(symbol: Symbol, values: Values, window: Window) -> float:
     """One over the size of the largest growing root, for the equations about a solution."""
-    if not (symbol.equations and symbol.fields and symbol.spans.all()):
+    if not _has_rates(symbol):
         return np.inf
     span = symbol.spans[symbol.is_time].item()
-    rates = np.nan_to_num(_rates(symbol, values, window))
+    rates = _rates(symbol, values, window, np.linspace(0.001, 0.999, _POINTS), bands=2)
     is_growing = rates.real > np.maximum(_LEAST_E_FOLDINGS / span, 1e-6 * abs(rates))
     sizes = abs(rates * is_growing).max(2)
     if symbol.is_time.all():
@@ -62,12 +76,14 @@ def _time_to_grow(symbol: Symbol, values: Values, window: Window) -> float:
     return 1 / size if size else np.inf
 
 
-def _rates(symbol: Symbol, values: Values, window: Window) -> np.ndarray:
-    """Complex, by (point, wave number, root)."""
+def _rates(
+    symbol: Symbol, values: Values, window: Window, shares: np.ndarray, bands: int
+) -> np.ndarray:
+    """Complex, by (point, wave number, root), at these `shares` of the window."""
     is_time = symbol.is_time
     length = window[1] - window[0]
     points = np.resize(symbol.inside[:: len(symbol.inside) // _POINTS + 1], (_POINTS, len(is_time)))
-    shares = np.random.default_rng(0).permutation(np.linspace(0.001, 0.999, _POINTS))
+    shares = np.random.default_rng(0).permutation(shares)
     points[:, is_time] = window[0] + length * shares[:, None]
     box = np.where(is_time, np.reshape(window, (2, 1)), symbol.box)
     state = symbol.state(points, values, box)
@@ -76,7 +92,7 @@ def _rates(symbol: Symbol, values: Values, window: Window) -> np.ndarray:
     points, state = (np.repeat(array, len(numbers), axis=0) for array in (points, state))
     across = 1j * np.outer(np.resize(numbers, len(points)), ~is_time)
     matrix = symbol.matrix(points, state, is_time * symbol.spans / length, across)
-    return roots(matrix, bands=2).reshape(_POINTS, len(numbers), -1) / length
+    return np.nan_to_num(roots(matrix, bands)).reshape(_POINTS, len(numbers), -1) / length
 
 
 def perturbed(block: Expansion, sizes: np.ndarray, seed: int) -> Expansion:

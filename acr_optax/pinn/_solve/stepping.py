@@ -39,6 +39,7 @@ _LEAST_WORK = 20  # that a pass may take beyond ten times the forecast, before i
 _MOST_VALUES = 1.2e8  # of a whole solution, which then takes 1 GB
 _MOST_EXPLICIT_ENTRIES = 1e6  # of the state
 _MORE_STEPS = 1.3  # the least by which their number grows, from one pass to the next
+_MOST_UNCHECKED = 1e-4  # of the time between two switches
 _FAR = 3  # an error, over the tolerance, for which a high order pays
 _FAR_IN_SPACE = 15  # where the factors of its wide stencils are dear at each step
 # These are by the dimension of space.
@@ -55,6 +56,7 @@ class Pass:
         resolved: The ratio of the errors of interpolation, at the high order and at the second,
             below which the high one is tried. It is infinite if only that can serve.
         longest: Of a step, as a share of all time.
+        rate: The fastest that the equations have of their own.
         steps: How many implicit ones it should take.
         spreads: Of the fields in the last pass, and `indicator` its error of interpolation.
         work: That this pass is expected to take.
@@ -71,6 +73,7 @@ class Pass:
     smooth_passes: int = 0
     failures: int = 0
     longest: float = 1 / 16
+    rate: float = 0.0
     steps: float = 0
     spreads: Any = None
     indicator: float = 0.0
@@ -155,10 +158,7 @@ class Stepping(Method):
                 usual = (1 if state.is_smooth else 4) / state.steps
                 steps = Explicit(system, span * min(usual, state.longest))
             else:
-                # Without spreads, a field that starts from rest has no scale for its error.
-                unchecked = min(state.tolerance / 30, 1e-4) if state.edges else 0
-                unchecked = 1e-4 if state.spreads is None else unchecked
-                steps = Radau(newton, unchecked, span * state.longest)
+                steps = Radau(newton, self._unchecked, span * state.longest)
             return steps.run(start(unknowns), most_work, _MOST_VALUES)
         except UnsuitedError:
             return None
@@ -205,14 +205,9 @@ class Stepping(Method):
         if state.smooth_passes > 1 and convergence.has_met_rounding(drift.max()):
             return self._stop_before(convergence.distances[-1])
 
-        if (
-            trajectory.mesh.accuracy > 6
-        ):  # the steps' error is then the larger, and falls the slower
-            gain = max(gain, (state.steps / _MORE_STEPS / len(trajectory.steps)) ** 3)
-        errors = np.maximum(convergence.errors(gain), trajectory.least_error)
-        if self.problem.needs_high_order:  # what rounding may have done is not extrapolated away
-            errors = np.maximum(errors, np.minimum(convergence.distances[-1], drift))
-        longest = growth.longest_step(self.problem.statement.symbol, trajectory)
+        symbol = self.problem.statement.symbol
+        longest = growth.longest_step(symbol, trajectory)
+        errors = self._errors(trajectory, convergence, gain, drift)
         if np.ptp(trajectory.steps, axis=1).max() > growth.SLACK * longest:
             errors = np.ones_like(errors)
         changes = abs(fields - self._convergence.last) / spreads
@@ -232,6 +227,7 @@ class Stepping(Method):
             trajectory, is_smooth, indicators[is_smooth], sizes[is_smooth], wanted
         )
         self.state.longest = min(state.longest / _MORE_STEPS, longest / np.ptp(trajectory.steps))
+        self.state.rate = max(state.rate, growth.fastest_rate(symbol, trajectory))
         self.state.spreads = spreads
         self.state.indicator = sizes[state.is_smooth]
         self._is_late = self._pace * self.state.work > deadline.seconds_left()
@@ -239,6 +235,18 @@ class Stepping(Method):
         self._discrete = None
         self._answer = self._answer_of(trajectory, errors, self.probe[changes.max(1).argmax()])
         return self._answer
+
+    def _errors(
+        self, trajectory: Trajectory, convergence: Convergence, gain: float, drift: np.ndarray
+    ) -> np.ndarray:
+        """`gain` is the ratio by which the error of interpolation has fallen."""
+        # At the twelfth order, the steps' error is the larger and falls the slower.
+        if trajectory.mesh.accuracy > 6:
+            gain = max(gain, (self.state.steps / _MORE_STEPS / len(trajectory.steps)) ** 3)
+        errors = np.maximum(convergence.errors(gain), trajectory.least_error)
+        if self.problem.needs_high_order:  # what rounding may have done is not extrapolated away
+            errors = np.maximum(errors, np.minimum(convergence.distances[-1], drift))
+        return errors
 
     def _stop_before(self, distances: np.ndarray) -> Answer | None:
         """Keeps the last answer, whose wider cells have at most a quarter of the rounding."""
@@ -279,6 +287,16 @@ class Stepping(Method):
             work=system.work * float(np.clip(system.work / (state.last_work or np.inf), 2, 6)),
             last_work=system.work,
         )
+
+    @property
+    def _unchecked(self) -> float:
+        """The share of time in which a step may have any error, for the sake of a jump in space."""
+        state = self.state
+        if state.spreads is None:  # a field that starts from rest has no scale for its error yet
+            return _MOST_UNCHECKED
+        # A longer step would skip a fast reaction or damp a fast swing, in every pass alike.
+        resolving = 0.1 / (state.rate * np.ptp(self.problem.stops) + 1)
+        return min(state.tolerance / 30, resolving, _MOST_UNCHECKED) if state.edges else 0
 
     @property
     def _mesh(self) -> TensorMesh:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from acr_optax.pinn._core import deadline
+from acr_optax.pinn._methods.spectral.scaling import nonzero
 from acr_optax.pinn._methods.stepping.newton import CONVERGED, Newton
 from acr_optax.pinn._methods.stepping.terms import UnsuitedError
 from acr_optax.pinn._methods.stepping.trajectory import Trajectory, cubic_weights
@@ -33,6 +34,7 @@ _FAINT = 100
 _FAINT_ITERATIONS = 3
 _LOOSER = 100  # the tolerance for a sensitivity, which only steers a fit
 _MOST_LEAP = 40  # of a field's variation, in one step
+_UNSEEN = 30  # the error of two Euler steps, over their difference, for a source up to `t^-0.9`
 _SHORTEST = 1e-13  # of the time between two switches; a shorter step is lost to rounding
 
 
@@ -52,6 +54,9 @@ class Radau:
         self._longest = longest
         orders = np.array([system.problem.order(TIME, name) for name in system.mesh.layout.fields])
         self._has_inertia = (orders == 2)[newton.owners] if orders.max() == 2 else None
+        cells = np.hstack([patch.cells.ravel() for patch in system.mesh.patches])
+        self._has_rate = (orders > 0)[newton.owners] & np.isin(range(system.mesh.size), cells)
+        self._skipped = np.zeros(len(orders))  # of each field, by the steps that settle it
         self._is_large = system.mesh.size > _LARGE
         self._slopes: Any = 0  # the largest that any sensitivity of each field has been
         self._is_fresh = False  # whether the Jacobians are of this step
@@ -95,7 +100,9 @@ class Radau:
                     guess = None
                 else:
                     length = max(h * max(0.8 * error**-0.25, 0.05), 0.9 * unchecked)
-        return newton.trajectory(steps, values)
+        found = newton.trajectory(steps, values)
+        skipped = _UNSEEN * np.max(self._skipped / nonzero(newton.scales))
+        return found._replace(least_error=max(found.least_error, min(skipped, 1)))
 
     def _accept(self, time: float, state: np.ndarray) -> None:
         self._time = time
@@ -112,10 +119,15 @@ class Radau:
     def _settle(self, span: float) -> None:
         """Two tiny steps of Euler's, after which the algebraic entries fit the others."""
         h = span * (1e-8 if self._system.has_multiplier else _SHORTEST)
+        states = [self._y[:, 0]]
         for _ in range(2):
             self._time = max(self._time + h, np.nextafter(self._time, np.inf))
             time = max(self._time, self._window[0])
             self._y, self._v = self._newton.euler_step(time, self._y, self._v, h)
+            states.append(self._y[:, 0])
+        # A source like `1 / sqrt(t)` adds more in them than they see, and does so in every pass.
+        first, second = np.diff(states, axis=0) * self._has_rate
+        self._skipped += self._system.mesh.shares @ np.minimum(abs(second - first), abs(second))
 
     def _try(self, h: float, guess: Any) -> tuple[np.ndarray | None, float]:
         """The jets at the points, and the error over the tolerance. `None` if Newton fails."""
