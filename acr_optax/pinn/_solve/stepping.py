@@ -40,6 +40,7 @@ _MOST_VALUES = 1.2e8  # of a whole solution, which then takes 1 GB
 _MOST_EXPLICIT_ENTRIES = 1e6  # of the state
 _MORE_STEPS = 1.3  # the least by which their number grows, from one pass to the next
 _MOST_UNCHECKED = 1e-4  # of the time between two switches
+_LESS_UNCHECKED = 20  # in each pass, since its error may fall as slowly as its root
 _FAR = 3  # an error, over the tolerance, for which a high order pays
 _FAR_IN_SPACE = 15  # where the factors of its wide stencils are dear at each step
 # These are by the dimension of space.
@@ -296,7 +297,8 @@ class Stepping(Method):
             return _MOST_UNCHECKED
         # A longer step would skip a fast reaction or damp a fast swing, in every pass alike.
         resolving = 0.1 / (state.rate * np.ptp(self.problem.stops) + 1)
-        return min(state.tolerance / 30, resolving, _MOST_UNCHECKED) if state.edges else 0
+        most = _MOST_UNCHECKED / _LESS_UNCHECKED**state.number
+        return min(state.tolerance / 30, resolving, most) if state.edges else 0
 
     @property
     def _mesh(self) -> TensorMesh:
