@@ -137,6 +137,39 @@ def test_a_soliton_goes_round_to_nine_digits_on_a_few_hundred_cells():
     assert max(answer.solution.network.model.sizes[1:]) < 1000
 
 
+def test_a_flux_that_is_infinite_at_first_brings_all_its_heat():
+    rod = pinn.Box(t=(0, 1), x=(0, 8))
+    terms = {
+        "heat": pinn.Term(lambda u: u.d("t")() - pinn.laplacian(u), rod),
+        "start": pinn.Term(lambda u: u(), rod.at(t=0)),
+        "ends": pinn.Term(
+            lambda u, t, x: u.d("x")() + (1 - x / 8) / jnp.sqrt(np.pi * t), rod.boundary
+        ),
+    }
+    run = solve(pinn.Problem(rod, terms), 1e-4)
+    assert_honest(run, {"t": T, "x": 8 * X}, {"u": special.erfc(4 * X / np.sqrt(T))}, 1e-4)
+
+
+def test_a_reaction_that_is_over_at_once_has_its_yield():
+    """While `c' = -k c (1 + c)` falls from 1, `k c^2` adds up to `1 - log 2`."""
+
+    def balances(c, u):
+        rate = 1e8 * c() ** 2
+        return c.d("t")() + 1e8 * c() + rate, u.d("t")() - 0.1 * pinn.laplacian(u) - rate * u()
+
+    terms = {
+        "balances": pinn.Term(balances, ROD),
+        "start": pinn.Term(lambda c, u, x: (c() - 1, u() - jnp.cos(np.pi * x)), ROD.at(t=0)),
+        "ends": pinn.Term(lambda u: u.d("x")(), ROD.boundary),
+    }
+    with precision.on_host():
+        problem = BoxProblem(Statement(pinn.Problem(ROD, terms, fields=("c", "u"))))
+    stepping = Stepping(problem, 1e-3, Budget(60))
+    answer = [stepping.advance() for _ in range(3)][-1]
+    found = answer.solution.fields(np.array([[1.0, 0.0]]))[0, 0, 1]
+    assert found == pytest.approx(np.exp(1 - np.log(2) - 0.1 * np.pi**2), rel=3e-4)
+
+
 def test_a_shock_moves_at_its_speed_and_does_not_overshoot():
     terms = {
         "burgers": pinn.Term(lambda u: u.d("t")() + u() * u.d("x")(), ROD),
