@@ -5,6 +5,7 @@ seed, at the cost of a residual as small as that seed. Two resolutions would los
 """
 
 import functools
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -21,6 +22,7 @@ _BLOCK_LENGTH = 0.55  # for each degree of the polynomials in time
 _STEP_LENGTH = 1.5  # such a step of Radau's errs by about 0.1%
 _WAVE_NUMBERS = (1, 4, 12, 36, 108)  # over a span
 _POINTS = 32  # each takes an eigenproblem for every wave number
+_EVEN_SHARES = np.linspace(0.001, 0.999, _POINTS)
 # Over all time. A slower growth lifts no hidden error, and in space a faster one is likely to be
 # overstated by frozen coefficients.
 _LEAST_E_FOLDINGS = 3
@@ -48,8 +50,17 @@ def fastest_rate(symbol: Symbol, trajectory: Trajectory) -> float:
         return 0
     shares = np.geomspace(1e-12, 0.999, _POINTS)  # a fast reaction may be over at once
     window = trajectory.mesh.layout.bounds[TIME]
-    rates = _rates(symbol, lambda at: trajectory.fields(at)[0], window, shares, bands=4)
-    return float(abs(rates[:, 0]).max())
+    rates = _roots(symbol, lambda at: trajectory.fields(at)[0], window, shares, numbers=[1])
+    return float(abs(rates).max())
+
+
+def keeps_short_waves(symbol: Symbol) -> bool:
+    """Whether the equations damp no wave. Nonlinear ones may, in a shock or a fan."""
+    if not (_has_rates(symbol) and symbol.is_linear):
+        return False
+    window = symbol.problem.domain.bounds[TIME]
+    rates = _roots(symbol, None, window, numbers=[1, 100, 1e4])
+    return bool(np.all(-rates.real <= _LEAST_E_FOLDINGS / np.ptp(window) + 1e-6 * abs(rates)))
 
 
 def _has_rates(symbol: Symbol) -> bool:
@@ -61,7 +72,7 @@ def _time_to_grow(symbol: Symbol, values: Values, window: Window) -> float:
     if not _has_rates(symbol):
         return np.inf
     span = symbol.spans[symbol.is_time].item()
-    rates = _rates(symbol, values, window, np.linspace(0.001, 0.999, _POINTS), bands=2)
+    rates = _roots(symbol, values, window, bands=2)
     is_growing = rates.real > np.maximum(_LEAST_E_FOLDINGS / span, 1e-6 * abs(rates))
     sizes = abs(rates * is_growing).max(2)
     if symbol.is_time.all():
@@ -76,19 +87,23 @@ def _time_to_grow(symbol: Symbol, values: Values, window: Window) -> float:
     return 1 / size if size else np.inf
 
 
-def _rates(
-    symbol: Symbol, values: Values, window: Window, shares: np.ndarray, bands: int
+def _roots(
+    symbol: Symbol,
+    values: Values | None,
+    window: Window,
+    shares: np.ndarray = _EVEN_SHARES,
+    numbers: Sequence[float] = _WAVE_NUMBERS,
+    bands: int = 4,
 ) -> np.ndarray:
-    """Complex, by (point, wave number, root), at these `shares` of the window."""
+    """The complex rates by (point, wave number, root), at these `shares` of the window."""
     is_time = symbol.is_time
     length = window[1] - window[0]
     points = np.resize(symbol.inside[:: len(symbol.inside) // _POINTS + 1], (_POINTS, len(is_time)))
-    shares = np.random.default_rng(0).permutation(shares)
-    points[:, is_time] = window[0] + length * shares[:, None]
+    points[:, is_time] = window[0] + length * np.random.default_rng(0).permutation(shares)[:, None]
     box = np.where(is_time, np.reshape(window, (2, 1)), symbol.box)
     state = symbol.state(points, values, box)
 
-    numbers = _WAVE_NUMBERS if len(is_time) > 1 else (0,)
+    numbers = numbers if len(is_time) > 1 else (0,)
     points, state = (np.repeat(array, len(numbers), axis=0) for array in (points, state))
     across = 1j * np.outer(np.resize(numbers, len(points)), ~is_time)
     matrix = symbol.matrix(points, state, is_time * symbol.spans / length, across)

@@ -102,6 +102,7 @@ class Stepping(Method):
         self._pace = 1.0  # seconds for a unit of counted work, on this machine
         self._is_late = False  # whether the next pass would not end in time
         self._discrete: tuple[SemiDiscrete, InitialState] | None = None
+        self._keeps_short_waves = growth.keeps_short_waves(problem.statement.symbol)
         orders = [problem.order(name) for name in problem.space]
         is_high = problem.needs_high_order
         # Differences of a high order need a grid that resolves the start, and a line is cheap.
@@ -195,7 +196,7 @@ class Stepping(Method):
             refinement.interpolation_errors(trajectory, spreads, accuracy)
             for accuracy in (2, self.problem.high_order)
         ]
-        sizes = [sum(map(np.sum, by_axis.values())) ** 0.5 for by_axis in indicators]
+        sizes = list(map(refinement.size_of, indicators))
         gain = sizes[state.is_smooth] / state.indicator if state.indicator > 1e-12 else 0
         convergence = self._convergence.after(fields, spreads)
         is_unstable = convergence.has_leapt and (state.is_smooth or state.is_explicit)
@@ -209,6 +210,8 @@ class Stepping(Method):
         symbol = self.problem.statement.symbol
         longest = growth.longest_step(symbol, trajectory)
         errors = self._errors(trajectory, convergence, gain, drift)
+        if self._keeps_short_waves:
+            errors = np.maximum(errors, refinement.lost_waves(trajectory, spreads))
         if np.ptp(trajectory.steps, axis=1).max() > growth.SLACK * longest:
             errors = np.ones_like(errors)
         changes = abs(fields - self._convergence.last) / spreads

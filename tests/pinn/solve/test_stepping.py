@@ -164,7 +164,7 @@ def test_a_reaction_that_is_over_at_once_has_its_yield():
     }
     with precision.on_host():
         problem = BoxProblem(Statement(pinn.Problem(ROD, terms, fields=("c", "u"))))
-    stepping = Stepping(problem, 1e-3, Budget(60))
+        stepping = Stepping(problem, 1e-3, Budget(60))
     answer = [stepping.advance() for _ in range(3)][-1]
     found = answer.solution.fields(np.array([[1.0, 0.0]]))[0, 0, 1]
     assert found == pytest.approx(np.exp(1 - np.log(2) - 0.1 * np.pi**2), rel=3e-4)

@@ -69,7 +69,8 @@ class Radau:
         newton.begin_at(self._y)
         steps = []
         values = []
-        length = 1e-3 * (stops[1] - stops[0])
+        # It follows the longest, or two passes would begin with the same steps and the same error.
+        length = self._longest / 60 * (stops[1] - stops[0]) / np.ptp(stops)
         for start, stop, window in self._system.problem.stretches():
             self._time = start
             self._window = window

@@ -20,6 +20,7 @@ _LEAST_IN_A_PIECE = 6  # cells along an axis, for the widest stencil
 _GRADING = 0.25  # the most by which a cell is wider than its neighbour
 _NARROWEST = 1e-8  # of a span
 _MOST_BREAKPOINTS = 40  # along an axis; more are the knots of a table
+_SMEARING = 4  # by which a grid lowers the error of interpolation at a moving jump
 _MOST_SAMPLED = 4_000_000  # values that the indicators look at
 
 Edges = dict[str, np.ndarray]
@@ -124,6 +125,24 @@ def interpolation_errors(
             cells = np.searchsorted(mesh.edges[name], axis.centres) - 1
             errors[name][cells] += (squares * mass).reshape(-1, len(cells)).sum(0)
     return errors
+
+
+def lost_waves(trajectory: Trajectory, scales: np.ndarray) -> float:
+    """The size of the start's waves that were too short for the grid, and have been damped away.
+
+    A grid twice as fine would lose them too. A jump stays about as rough as it began.
+    """
+    start = trajectory._replace(steps=trajectory.steps[:1], values=trajectory.values[:1, :1])
+    at_first, later = (
+        size_of(interpolation_errors(part, scales, trajectory.mesh.accuracy))
+        for part in (start, trajectory)
+    )
+    return min(2 * (at_first - _SMEARING * later), 1)
+
+
+def size_of(errors: Mapping[str, np.ndarray]) -> float:
+    """The root mean square, from `interpolation_errors`."""
+    return sum(map(np.sum, errors.values())) ** 0.5
 
 
 def _fixed(problem: BoxProblem, name: str) -> np.ndarray:
