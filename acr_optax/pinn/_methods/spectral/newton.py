@@ -153,7 +153,8 @@ def sensitivity_of(fit: Fit) -> Sensitivity:
         pulls[space.unknowns] = unknowns / units
         steps = factor.normal_solve(pulls)
         if space.cells:
-            changes = linear.changes(steps).items()
+            # Another Jacobian would magnify the steps along which this one is nearly singular.
+            changes = factor.linear.changes(steps).items()
             squares = [by_cell(fit.system.terms[name], rows**2) for name, rows in changes]
             influences = np.sqrt(np.sum(squares, axis=0) / _LOADS)
         steps /= np.sqrt(abs(np.sum(steps * pulls, axis=0)))

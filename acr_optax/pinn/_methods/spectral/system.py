@@ -92,12 +92,14 @@ class Factor(NamedTuple):
     """A damped Jacobian `J`, dense or sparse, for any number of right-hand sides in columns.
 
     Attributes:
+        linear: The system whose Jacobian it is.
         step: The one that minimises the linearised residuals, and `predicted` what it leaves.
         solve: From `b` to the least-squares solution of `J x = b`.
         normal_solve: From `y` to the solution of `J^T J x = y`.
         lengths: Of the columns, if `J` is dense. `triangle` is then that of the scaled ones.
     """
 
+    linear: "Linearisation"
     step: np.ndarray
     predicted: float
     solve: dense.Solve
@@ -256,9 +258,8 @@ class Linearisation:
         predicted = norm(left - matrix @ solve(left))
         work = matrix.size * len(lengths) / _PRODUCTS_A_SECOND
         step = unscaled(step)[:, 0]
-        return Factor(
-            step, predicted, lambda b: unscaled(solve(b)), normal_solve, work, lengths, triangle
-        )
+        solvers = lambda b: unscaled(solve(b)), normal_solve
+        return Factor(self, step, predicted, *solvers, work, lengths, triangle)
 
     def _sparse_factor(self, damping: float) -> Factor:
         """Global modes and unknowns are shared by all cells, and are counted in their units."""
@@ -284,6 +285,7 @@ class Linearisation:
 
         patches = sum(len(term.patches) for term in self.system.terms.values())
         return Factor(
+            linear=self,
             step=joined(*factor.solve())[:, 0],
             predicted=factor.residual,
             solve=lambda b: normal_solve(self.transposed(b)),
