@@ -105,6 +105,21 @@ def test_on_cells_a_smooth_residual_is_a_contradiction_only_once_it_stays():
     assert controller.refine(candidate, AIM) is Finding.NO_SOLUTION
 
 
+def test_no_cell_has_more_influence_than_all_together_after_a_long_step():
+    def law(u):
+        return pinn.laplacian(u) - 1e3 * u() ** 2 * u.d("x")()
+
+    terms = {
+        "law": pinn.Term(law, SQUARE),
+        "walls": pinn.Term(lambda u, x, y: u() - x * y, SQUARE.boundary),
+    }
+    controller = of_cells(pinn.Problem(SQUARE, terms))
+    space = controller.first()
+    start = np.random.default_rng(0).normal(size=space.size) * space.smoothness
+    gains, influences = Candidate.of(minimise(controller.system(space, ()), start, 1)).sensitivity
+    assert 0 < influences.max() < 10 * gains.max()
+
+
 @pytest.mark.parametrize("work", [600, 1e-3])
 def test_counted_work_decides_whether_a_block_may_be_refined(work):
     problem = decay(decay=pinn.Term(lambda u, t: u.d("t")(t) + 3000 * u(t), SPAN))

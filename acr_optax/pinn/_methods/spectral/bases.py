@@ -11,6 +11,7 @@ from acr_optax.pinn._model.cells import degrees_of
 from acr_optax.pinn._model.spectral import differentiation
 
 DECAY = 0.35  # of a smooth function's modes, from one degree to the next
+_FEW_SERIES = 24  # for more, one product with the whole matrix beats a sum along each axis
 _MOST_DEGREE = 100  # that counts for a mode's smoothness, which must not underflow
 
 Axes = tuple[int, ...]
@@ -85,6 +86,8 @@ class Modes:
 
     def values(self, coefficients: np.ndarray, wanted: Sequence[Axes]) -> np.ndarray:
         """From coefficients by (mode, series), some derivatives by (point, derivative, series)."""
+        if coefficients.shape[1] > _FEW_SERIES:
+            return np.stack([self.matrix(axes) @ coefficients for axes in wanted], axis=1)
         tensor = self.basis.tensor(coefficients)
         found = np.empty((len(self._local), len(wanted), coefficients.shape[1]))
         for number, axes in enumerate(wanted):
