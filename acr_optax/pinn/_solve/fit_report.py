@@ -114,20 +114,11 @@ def report_of(
     doubts = list(_doubts(blame))
     if is_poor and is_noise:
         doubts.append("If the readings really are that noisy, say so with noise= of Data.")
-    if (named := _listed([words for words, _ in groups])) and robust:
+    named = _listed([words for words, _ in groups])
+    if named and robust:
         remarks.append(f"Set aside, since the rest contradict them: {named}.")
-    elif named:
-        doubts.append(f"The other readings contradict {named}; robust=True fits without them.")
-    if robust and (stayed := int(np.sum(weighing.kept & ~blame.faults.kept))):
-        doubts.append(f"The test did not settle, and doubts {stayed:,} of the readings that stay.")
-    if blame.rivals and named:
-        rivals = in_a_list(list(map(repr, blame.rivals)), "or")
-        doubts.append(f"A smooth change to term {rivals} would explain the suspects about as well.")
-    doubts += [
-        f"The readings of {readings.label(n)} are {noise[n] / readings.stated[n]:.2g} "
-        "times as far from the fit as their stated noise, and the error bars are widened for that."
-        for n in np.flatnonzero(noise > readings.stated)
-    ]
+    doubts += _doubts_of_suspects(named, blame, weighing.kept, robust)
+    doubts += _doubts_of_noise(readings, noise)
     if misfit > floor and not doubts and likeness > max(0.3, 4 / np.sqrt((~is_suspect).sum())):
         doubts.append(
             f"Neighbouring readings miss the fit alike (a correlation of {likeness:.2f}), so the "
@@ -314,6 +305,24 @@ def _doubts(blame: Blame) -> Iterator[str]:
             "About half of the readings or more disagree with the fit, which is too many to call "
             "them faults; check the equations and the first guesses, or if the noise varies, give "
             "it for each reading."
+        )
+
+
+def _doubts_of_suspects(named: str, blame: Blame, kept: np.ndarray, robust: bool) -> Iterator[str]:
+    if named and not robust:
+        yield f"The other readings contradict {named}; robust=True fits without them."
+    if robust and (stayed := int(np.sum(kept & ~blame.faults.kept))):
+        yield f"The test did not settle, and doubts {stayed:,} of the readings that stay."
+    if named and blame.rivals:
+        rivals = in_a_list(list(map(repr, blame.rivals)), "or")
+        yield f"A smooth change to term {rivals} would explain the suspects about as well."
+
+
+def _doubts_of_noise(readings: Readings, noise: np.ndarray) -> Iterator[str]:
+    for n in np.flatnonzero(noise > readings.stated):
+        yield (
+            f"The readings of {readings.label(n)} are {noise[n] / readings.stated[n]:.2g} times as "
+            "far from the fit as their stated noise, and the error bars are widened for that."
         )
 
 

@@ -62,9 +62,7 @@ class Methods:
         layout = statement.layout
         self._is_large_transient = len(layout.bounds) > 2 and statement.time_axis is not None
         self._stepped = "shooting" if layout.guesses else "steps"
-        self._must_shoot = bool(
-            shooting or problem.costs or problem.bounds or problem.notation.laws
-        )
+        self._must_shoot = any([shooting, problem.costs, problem.bounds, problem.notation.laws])
         with precision.on_host():
             self._spectral = SpectralMethods(statement, tolerance, self._budget, robust)
             self._may_step = _wants_a_grid(statement) and suits_a_grid(statement)

@@ -206,10 +206,7 @@ class Training:
                 early_stops=self.progress.early_stops + notes,
             )
             # One statement, so that Ctrl-C never finds these out of step with each other.
-            self.progress = reached
-            self.solution = solution
-            self.state = state
-            done = stop
+            self.progress, self.solution, self.state, done = reached, solution, state, stop
             if stop % phase.checkpoint_every == 0 or stop == stage.steps:
                 self._save(may_diverge)
             yield from rows

@@ -128,6 +128,13 @@ def test_counted_work_decides_whether_a_block_may_be_refined(work):
     assert (outcome is Finding.OUT_OF_TIME) == (work < 1)
 
 
+def test_a_part_of_a_budget_is_charged_to_the_whole_only_as_it_is_spent():
+    whole = Budget(100)
+    part = whole.part(60)
+    part.spend(25)
+    assert (part.left, whole.left, whole.part(90).left) == (35, 75, 75)
+
+
 def plate(domain, reaction=0):
     def law(u, x, y):
         return u.d("x", "x")(x, y) + u.d("y", "y")(x, y) - reaction * u(x, y)
