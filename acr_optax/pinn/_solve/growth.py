@@ -20,11 +20,12 @@ SLACK = 1.3  # by which a block or a step may be longer than the longest, to spa
 # The length times the rate of growth, which for one that swings is the size of a complex number.
 _BLOCK_LENGTH = 0.55  # for each degree of the polynomials in time
 _STEP_LENGTH = 1.5  # such a step of Radau's errs by about 0.1%
+_EARLY = 1 / 30  # of all time; an unstable start may be over before most points are reached
 _WAVE_NUMBERS = (1, 4, 12, 36, 108)  # over a span
 _POINTS = 32  # each takes an eigenproblem for every wave number
 _EVEN_SHARES = np.linspace(0.001, 0.999, _POINTS)
-# Over all time. A slower growth lifts no hidden error, and in space a faster one is likely to be
-# overstated by frozen coefficients.
+# Less growth lifts no hidden error, and in space more is likely to be overstated by frozen
+# coefficients.
 _LEAST_E_FOLDINGS = 3
 _MOST_E_FOLDINGS = 850
 
@@ -32,7 +33,8 @@ _MOST_E_FOLDINGS = 850
 def longest_block(symbol: Symbol, block: Expansion) -> float:
     degree = block.space.degree or block.space.degrees[block.space.layout.time_axis]
     values = functools.partial(values_at, block)
-    return _BLOCK_LENGTH * degree * _time_to_grow(symbol, values, block.space.bounds[TIME])
+    span = float(np.ptp(block.space.layout.bounds[TIME]))
+    return _BLOCK_LENGTH * degree * _time_to_grow(symbol, values, block.space.bounds[TIME], span)
 
 
 def longest_step(symbol: Symbol, trajectory: Trajectory) -> float:
@@ -40,8 +42,11 @@ def longest_step(symbol: Symbol, trajectory: Trajectory) -> float:
     layout = trajectory.mesh.layout
     if layout.guesses or TIME not in layout.bounds:
         return np.inf
-    window = layout.bounds[TIME]
-    return _STEP_LENGTH * _time_to_grow(symbol, lambda at: trajectory.fields(at)[0], window)
+    start, end = layout.bounds[TIME]
+    return _STEP_LENGTH * min(
+        _time_to_grow(symbol, lambda at: trajectory.fields(at)[0], (start, start + length), length)
+        for length in (end - start) * np.array([1, _EARLY])
+    )
 
 
 def fastest_rate(symbol: Symbol, trajectory: Trajectory) -> float:
@@ -67,13 +72,17 @@ def _has_rates(symbol: Symbol) -> bool:
     return bool(symbol.equations and symbol.fields and symbol.spans.all() and symbol.is_time.any())
 
 
-def _time_to_grow(symbol: Symbol, values: Values, window: Window) -> float:
-    """One over the size of the largest growing root, for the equations about a solution."""
+def _time_to_grow(symbol: Symbol, values: Values, window: Window, duration: float) -> float:
+    """One over the size of the largest growing root, for the equations about a solution.
+
+    Args:
+        duration: For which a growth that shows in the `window` may last.
+    """
     if not _has_rates(symbol):
         return np.inf
     span = symbol.spans[symbol.is_time].item()
     rates = _roots(symbol, values, window, bands=2)
-    is_growing = rates.real > np.maximum(_LEAST_E_FOLDINGS / span, 1e-6 * abs(rates))
+    is_growing = rates.real > np.maximum(_LEAST_E_FOLDINGS / duration, 1e-6 * abs(rates))
     sizes = abs(rates * is_growing).max(2)
     if symbol.is_time.all():
         return 1 / sizes.max() if sizes.any() else np.inf
