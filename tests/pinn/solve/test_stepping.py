@@ -48,6 +48,12 @@ def quench():
     return pinn.Problem(ROD, terms), {"t": T, "x": X}, {"u": special.erfc(X / np.sqrt(0.02 * T))}
 
 
+def after_passes(problem, count):
+    with precision.on_host():
+        stepping = Stepping(BoxProblem(Statement(problem)), 1e-3, Budget(60))
+    return [stepping.advance() for _ in range(count)][-1]
+
+
 def first_pass(problem):
     with precision.on_host():
         stepping = Stepping(BoxProblem(Statement(problem)), 1e-3, Budget(60))
@@ -162,12 +168,33 @@ def test_a_reaction_that_is_over_at_once_has_its_yield():
         "start": pinn.Term(lambda c, u, x: (c() - 1, u() - jnp.cos(np.pi * x)), ROD.at(t=0)),
         "ends": pinn.Term(lambda u: u.d("x")(), ROD.boundary),
     }
-    with precision.on_host():
-        problem = BoxProblem(Statement(pinn.Problem(ROD, terms, fields=("c", "u"))))
-        stepping = Stepping(problem, 1e-3, Budget(60))
-    answer = [stepping.advance() for _ in range(3)][-1]
+    answer = after_passes(pinn.Problem(ROD, terms, fields=("c", "u")), 3)
     found = answer.solution.fields(np.array([[1.0, 0.0]]))[0, 0, 1]
     assert found == pytest.approx(np.exp(1 - np.log(2) - 0.1 * np.pi**2), rel=3e-4)
+
+
+def test_a_ripple_that_coarse_grids_all_damp_away_is_in_the_estimate():
+    ring = pinn.Box(t=(0, 20), x=(0, 1), periodic="x")
+    terms = {
+        "drift": pinn.Term(lambda u: u.d("t")() + u.d("x")() - 0.05, ring),
+        "start": pinn.Term(lambda u, x: u() - 0.01 * jnp.sin(80 * np.pi * x), ring.at(t=0)),
+    }
+    answer = after_passes(pinn.Problem(ring, terms), 2)
+    truth = T + 0.01 * np.sin(80 * np.pi * (X - 20 * T))
+    error = np.std(answer.solution.fields(np.c_[20 * T, X]).ravel() - truth) / truth.std()
+    assert 0.01 < error < answer.error < 10 * error
+
+
+def test_an_unstable_start_leaves_its_equilibrium_in_time():
+    terms = {
+        "bistable": pinn.Term(
+            lambda u: u.d("t")() - pinn.laplacian(u) - 2e3 * u() * (1 - u()) * (u() - 0.5), ROD
+        ),
+        "start": pinn.Term(lambda u: u() - 0.5 - 1e-9, ROD.at(t=0)),
+        "ends": pinn.Term(lambda u: u.d("x")(), ROD.boundary),
+    }
+    truth = 0.5 + 0.5 / np.sqrt(1 + np.exp(-1e3 * T) / 4e-18)
+    assert_honest(solve(pinn.Problem(ROD, terms), 1e-2), {"t": T, "x": X}, {"u": truth}, 1e-2)
 
 
 def test_a_shock_moves_at_its_speed_and_does_not_overshoot():
