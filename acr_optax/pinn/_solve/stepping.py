@@ -210,11 +210,12 @@ class Stepping(Method):
         symbol = self.problem.statement.symbol
         longest = growth.longest_step(symbol, trajectory)
         errors = self._errors(trajectory, convergence, gain, drift)
+        changes = abs(fields - self._convergence.last) / spreads
         if self._keeps_short_waves:
-            errors = np.maximum(errors, refinement.lost_waves(trajectory, spreads))
+            errors = np.maximum(errors, refinement.lost_at_start(trajectory, spreads))
+            errors = np.maximum(errors, refinement.lost_at_walls(self.problem, self.probe, changes))
         if np.ptp(trajectory.steps, axis=1).max() > growth.SLACK * longest:
             errors = np.ones_like(errors)
-        changes = abs(fields - self._convergence.last) / spreads
         cells = " x ".join(str(len(edges) - 1) for edges in state.edges.values())
         steps = f"{len(trajectory.steps)} steps"
         self.status = (

@@ -185,6 +185,18 @@ def test_a_ripple_that_coarse_grids_all_damp_away_is_in_the_estimate():
     assert 0.01 < error < answer.error < 10 * error
 
 
+def test_a_ripple_that_enters_through_a_wall_is_in_the_estimate():
+    terms = {
+        "drift": pinn.Term(lambda u: u.d("t")() + u.d("x")() - 0.5, ROD),
+        "start": START,
+        "inlet": pinn.Term(lambda u, t: u() - t / 2 - 0.005 * jnp.sin(600 * t), ROD.at(x=0)),
+    }
+    answer = after_passes(pinn.Problem(ROD, terms), 2)
+    truth = T / 2 + 0.005 * np.sin(600 * np.maximum(T - X, 0))
+    error = np.std(answer.solution.fields(np.c_[T, X]).ravel() - truth) / truth.std()
+    assert 0.01 < error < answer.error < 10 * error
+
+
 def test_an_unstable_start_leaves_its_equilibrium_in_time():
     terms = {
         "bistable": pinn.Term(

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 import scipy
 
+from acr_optax.pinn._methods.spectral.scaling import rms
 from acr_optax.pinn._methods.stepping.box_problem import BoxProblem
 from acr_optax.pinn._methods.stepping.mesh import Axis, TensorMesh
 from acr_optax.pinn._methods.stepping.trajectory import Trajectory
@@ -20,7 +21,7 @@ _LEAST_IN_A_PIECE = 6  # cells along an axis, for the widest stencil
 _GRADING = 0.25  # the most by which a cell is wider than its neighbour
 _NARROWEST = 1e-8  # of a span
 _MOST_BREAKPOINTS = 40  # along an axis; more are the knots of a table
-_SMEARING = 4  # by which a grid lowers the error of interpolation at a moving jump
+_SMEARING = 4  # the most by which a moving jump is rougher at the start, or at a wall, than in all
 _MOST_SAMPLED = 4_000_000  # values that the indicators look at
 
 Edges = dict[str, np.ndarray]
@@ -127,7 +128,7 @@ def interpolation_errors(
     return errors
 
 
-def lost_waves(trajectory: Trajectory, scales: np.ndarray) -> float:
+def lost_at_start(trajectory: Trajectory, scales: np.ndarray) -> float:
     """The size of the start's waves that were too short for the grid, and have been damped away.
 
     A grid twice as fine would lose them too. A jump stays about as rough as it began.
@@ -138,6 +139,22 @@ def lost_waves(trajectory: Trajectory, scales: np.ndarray) -> float:
         for part in (start, trajectory)
     )
     return min(2 * (at_first - _SMEARING * later), 1)
+
+
+def lost_at_walls(problem: BoxProblem, points: np.ndarray, changes: np.ndarray) -> np.ndarray:
+    """The same of waves that enter through a wall. Two passes then differ only beside it.
+
+    Args:
+        changes: Between them, by (point, field).
+    """
+    changes = np.minimum(changes, 1)
+    beside = np.zeros(changes.shape[1])
+    for name in set(problem.space).difference(problem.layout.periodic):
+        order = np.argsort(points[:, problem.layout.coordinates.index(name)])
+        nearest, *_, farthest = np.array_split(changes[order], 100)
+        beside = np.max([beside, rms(nearest), rms(farthest)], axis=0)
+    # Both passes have some of the wave there, so their distance is only a part of it.
+    return np.minimum(4 * (beside - _SMEARING * rms(changes)), 1)
 
 
 def size_of(errors: Mapping[str, np.ndarray]) -> float:
