@@ -13,6 +13,7 @@ from scipy import sparse
 from acr_optax import pinn
 from acr_optax.pinn._core import precision
 from acr_optax.pinn._methods.spectral.quadrature import CellQuadrature
+from acr_optax.pinn._methods.spectral.sampler import values_at
 from acr_optax.pinn._methods.spectral.spaces import Expansion, Space
 from acr_optax.pinn._methods.spectral.statement import Statement
 from acr_optax.pinn._methods.spectral.system import Linearisation
@@ -33,7 +34,7 @@ def by_superlu(linear):
     """On the normal equations, since SciPy has no sparse QR."""
     space, blocks = linear.system.space, {}
     loads = np.zeros((len(space.cells), len(space.elements[0].basis)))
-    for cells, columns, tail in linear._sparse_rows(space.size, np.zeros(0)):
+    for cells, columns, tail in linear._sparse_rows(np.zeros(0)):
         for (i, left), (j, right) in itertools.product(zip(cells, columns, strict=True), repeat=2):
             blocks[i, j] = blocks.get((i, j), 0) + left.T @ right
         loads[cells] += [own.T @ tail[:, 0] for own in columns]
@@ -56,7 +57,7 @@ def measure(side, method):
     found = Expansion(space, method(linear))
     seconds, memory = time.process_time(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     x, y = (points := np.random.default_rng(0).random((1000, 2))).T
-    error = abs(found.at(points)[:, 0] - x**3 + 3 * x * y**2).max()
+    error = abs(values_at(found, points)[:, 0] - x**3 + 3 * x * y**2).max()
     print(
         f"{method.__name__}, {len(cells)} cells, {space.size:,} parameters: rows "
         f"{assembled - began:.1f} s, step {seconds - assembled:.1f} s, error {error:.0e}, "
