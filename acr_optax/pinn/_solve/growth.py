@@ -65,7 +65,7 @@ def keeps_short_waves(symbol: Symbol) -> bool:
         return False
     window = symbol.problem.domain.bounds[TIME]
     rates = _roots(symbol, None, window, numbers=[1, 100, 1e4])
-    return bool(np.all(-rates.real <= _LEAST_E_FOLDINGS / np.ptp(window) + 1e-6 * abs(rates)))
+    return bool(np.all(-np.real(rates) <= _LEAST_E_FOLDINGS / np.ptp(window) + 1e-6 * abs(rates)))
 
 
 def _has_rates(symbol: Symbol) -> bool:
@@ -82,12 +82,12 @@ def _time_to_grow(symbol: Symbol, values: Values, window: Window, duration: floa
         return np.inf
     span = symbol.spans[symbol.is_time].item()
     rates = _roots(symbol, values, window, bands=2)
-    is_growing = rates.real > np.maximum(_LEAST_E_FOLDINGS / duration, 1e-6 * abs(rates))
+    is_growing = np.real(rates) > np.maximum(_LEAST_E_FOLDINGS / duration, 1e-6 * abs(rates))
     sizes = abs(rates * is_growing).max(2)
     if symbol.is_time.all():
         return 1 / sizes.max() if sizes.any() else np.inf
     # Where all waves grow alike, the short ones swing the fastest, and are the least likely seeds.
-    growths = rates.real.max(2)
+    growths = np.real(rates).max(2)
     fastest = growths.max(1).clip(1 / span)
     longest_wave = (growths >= 0.9 * fastest[:, None]).argmax(1)
     sizes = sizes[range(_POINTS), longest_wave] * np.minimum(_MOST_E_FOLDINGS / span / fastest, 1)
