@@ -139,4 +139,4 @@ class _FeatureModes(Modes):
         return ridges * waves * rates[:, list(axes)].prod(1)
 
     def values(self, coefficients: np.ndarray, wanted: Sequence[Axes]) -> np.ndarray:
-        return np.stack([self.matrix(axes) @ coefficients for axes in wanted], axis=1)
+        return self._by_matrices(coefficients, wanted)

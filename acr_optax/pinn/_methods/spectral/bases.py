@@ -87,7 +87,7 @@ class Modes:
     def values(self, coefficients: np.ndarray, wanted: Sequence[Axes]) -> np.ndarray:
         """From coefficients by (mode, series), some derivatives by (point, derivative, series)."""
         if coefficients.shape[1] > _FEW_SERIES:
-            return np.stack([self.matrix(axes) @ coefficients for axes in wanted], axis=1)
+            return self._by_matrices(coefficients, wanted)
         tensor = self.basis.tensor(coefficients)
         found = np.empty((len(self._local), len(wanted), coefficients.shape[1]))
         for number, axes in enumerate(wanted):
@@ -100,6 +100,9 @@ class Modes:
 
     def forget(self) -> None:
         self._tables.clear()
+
+    def _by_matrices(self, coefficients: np.ndarray, wanted: Sequence[Axes]) -> np.ndarray:
+        return np.stack([self.matrix(axes) @ coefficients for axes in wanted], axis=1)
 
     def _table(self, axis: int, order: int) -> np.ndarray:
         if (axis, order) not in self._tables:

@@ -157,6 +157,11 @@ class TensorMesh:
         """Of the state, with one spare entry at its end."""
         return sum(patch.entries.size for patch in self.patches) + 1
 
+    @functools.cached_property
+    def is_cell(self) -> np.ndarray:
+        """For each entry of the state, whether its node lies on no wall."""
+        return np.isin(range(self.size), np.hstack([patch.cells.ravel() for patch in self.patches]))
+
     @property
     def width(self) -> int:
         """Of the polynomials by which a solution is read."""

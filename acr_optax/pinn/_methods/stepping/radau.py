@@ -54,8 +54,7 @@ class Radau:
         self._longest = longest
         orders = np.array([system.problem.order(TIME, name) for name in system.mesh.layout.fields])
         self._has_inertia = (orders == 2)[newton.owners] if orders.max() == 2 else None
-        cells = np.hstack([patch.cells.ravel() for patch in system.mesh.patches])
-        self._has_rate = (orders > 0)[newton.owners] & np.isin(range(system.mesh.size), cells)
+        self._has_rate = (orders > 0)[newton.owners] & system.mesh.is_cell
         self._skipped = np.zeros(len(orders))  # of each field, by the steps that settle it
         self._is_large = system.mesh.size > _LARGE
         self._slopes: Any = 0  # the largest that any sensitivity of each field has been

@@ -112,8 +112,7 @@ def interpolation_errors(
     shares = np.array([np.ptp(steps[group]) for group in groups]) / np.ptp(steps)
     states = trajectory.values[[group[len(group) // 2] for group in groups], -1, :, 0]
     states = states / np.append(scales, 1)[mesh.shares.argmax(0)]
-    is_cell = np.isin(range(mesh.size), np.hstack([patch.cells.ravel() for patch in mesh.patches]))
-    masses = np.outer(shares, mesh.shares.sum(0) * is_cell)
+    masses = np.outer(shares, mesh.shares.sum(0) * mesh.is_cell)
     errors = {name: np.zeros(len(edges) - 1) for name, edges in mesh.edges.items()}
     for patch in mesh.patches:
         for number, (name, axis) in enumerate(patch.axes.items(), start=1):
